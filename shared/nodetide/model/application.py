@@ -1,0 +1,57 @@
+"""The groups of a request, and the state that only an application has."""
+
+from enum import StrEnum
+
+from nodetide.model.machine import Placement
+from nodetide.model.record import Value
+from nodetide.model.usage import Usage
+
+
+class Port(Value, frozen=True, kw_only=True):
+    number: int
+    protocol: str = "tcp"
+    name: str = ""
+
+
+class Group(Value, frozen=True, kw_only=True):
+    """Machines of one template. `total` counts units in a plain request, and members in an application."""
+
+    template: str
+    total: int
+    name: str = ""
+    essential: int = 0
+    start_order: int = 0
+    preemptible: bool = False
+    environment: dict[str, str] = {}  # Values may hold substitutions, such as {dns_name#master0}.
+    ports: tuple[Port, ...] = ()
+    placement: Placement = Placement()
+
+
+class Application(Value, frozen=True, kw_only=True):
+    """What an application's file says, apart from its groups."""
+
+    name: str
+    user: str = ""
+    same_zone: bool = False
+
+
+class ApplicationState(StrEnum):
+    QUEUED = "queued"
+    STARTING = "starting"
+    RUNNING = "running"
+    CLEANING_UP = "cleaning_up"
+    TERMINATED = "terminated"
+    ERROR = "error"
+
+
+class Execution(Value, frozen=True, kw_only=True):
+    """How far an application has come."""
+
+    state: ApplicationState = ApplicationState.QUEUED
+    then: ApplicationState = ApplicationState.QUEUED  # Where cleaning up leads.
+    round: int = 0  # How many times it has been admitted.
+    held: dict[str, Usage] = {}  # By template: room kept for essential members that are not launched yet.
+    needs: dict[str, Usage] = {}  # By template: the room that all its essential members take.
+    size: float = 0.0  # Cores times memory of the essential members.
+    zone: str = ""
+    requeued: str = ""  # Why it was last queued again.

@@ -1,0 +1,25 @@
+"""The errors that nodetide raises on purpose."""
+
+
+class NodetideError(Exception):
+    """Something went wrong, and the message says what."""
+
+
+class BadInput(NodetideError):
+    """What the user gave cannot be used. `problems` has one line for each cause."""
+
+    def __init__(self, *problems: str) -> None:
+        super().__init__("\n".join(problems))
+        self.problems = problems
+
+
+class Unavailable(NodetideError):
+    """A call to the table, a queue, the archive or a cloud failed. A write may still have happened."""
+
+
+class Conflict(NodetideError):
+    """A record is not at the version that the writer read. Read again, and decide again."""
+
+
+class NewerFormat(NodetideError):
+    """A record or message was written by a newer release."""

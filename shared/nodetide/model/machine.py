@@ -1,0 +1,130 @@
+"""What passes between nodetide and a provider: machines, orders for them, and refusals."""
+
+from enum import StrEnum
+
+from nodetide.model.errors import NodetideError
+from nodetide.model.record import Value
+
+
+class Tag(StrEnum):
+    """Tags on a machine. They are enough to rebuild its node if the table is lost."""
+
+    STACK = "nodetide:stack"
+    TEMPLATE = "nodetide:template"
+    UNITS = "nodetide:units"
+    REQUEST = "nodetide:request"
+    ATTEMPT = "nodetide:attempt"
+    TOKEN = "nodetide:token"
+    OWNER = "nodetide:owner"
+    EXPIRES = "nodetide:expires"
+    MEMBER = "nodetide:member"
+    DNS_NAME = "nodetide:dns-name"
+    ACCOUNT = "RC_ACCOUNT"
+
+
+class Market(StrEnum):
+    ON_DEMAND = "ondemand"
+    SPOT = "spot"
+
+
+class MachineState(StrEnum):
+    PENDING = "pending"
+    RUNNING = "running"
+    STOPPING = "stopping"
+    STOPPED = "stopped"
+    SHUTTING_DOWN = "shutting-down"
+    TERMINATED = "terminated"
+    FAILED = "failed"  # It exists, and the provider says that it is broken.
+    UNKNOWN = "unknown"  # The provider gave no state, or one that we have never heard of.
+
+
+class Machine(Value, frozen=True, kw_only=True):
+    """One sighting of a machine. An empty field is one that the provider did not give."""
+
+    id: str
+    state: MachineState = MachineState.UNKNOWN
+    ours: bool = False  # It carries this stack's tag.
+    tags: dict[str, str] = {}
+    name: str = ""
+    address: str = ""
+    public_name: str = ""
+    public_address: str = ""
+    machine_type: str = ""
+    zone: str = ""
+    market: Market | None = None
+    vcpus: int = 0
+    launched_at: float | None = None
+    reclaimed: bool = False  # The cloud took it back.
+    detail: str = ""  # The cloud's own words for why it is in this state.
+
+
+class Choice(Value, frozen=True, kw_only=True):
+    """One way to get a machine for a template."""
+
+    machine_type: str
+    zone: str = ""
+    market: Market = Market.ON_DEMAND
+    subnet: str = ""
+    reservation: str = ""  # A capacity reservation. It is ordered alone, and cools down alone.
+    weight: int = 1
+    vcpus: int = 0
+    memory_mb: int = 0
+
+
+class Placement(Value, frozen=True, kw_only=True):
+    """Where a group of an application must run. It overrides the template."""
+
+    subnet: str = ""
+    placement_group: str = ""
+    host: str = ""
+
+
+class Order(Value, frozen=True, kw_only=True):
+    """What one launch call asks for: `units`, by the weights of `choices`, which share one market."""
+
+    token: str
+    units: int
+    choices: tuple[Choice, ...]
+    tags: dict[str, str] = {}  # The provider adds the stack's tag and the template's own.
+    account: str = "default"
+    environment: dict[str, str] = {}  # Reaches the machine through its user data, as text.
+    placement: Placement = Placement()
+
+
+class RefusalKind(StrEnum):
+    CAPACITY = "capacity"  # Another type or zone may work.
+    QUOTA = "quota"  # The account's limit: another zone will not help.
+    TRANSIENT = "transient"  # Throttled or unreachable: the same call may work soon.
+    PERMANENT = "permanent"
+
+
+class Refusal(Value, frozen=True, kw_only=True):
+    """Why a provider did not launch. An empty type or zone means all those of the order."""
+
+    kind: RefusalKind
+    message: str  # The cloud's code and words.
+    machine_type: str = ""
+    zone: str = ""
+
+
+class Refused(NodetideError):
+    """A provider certainly did not do what it was asked."""
+
+    def __init__(self, refusal: Refusal) -> None:
+        super().__init__(refusal.message)
+        self.refusal = refusal
+
+
+class Launched(Value, frozen=True, kw_only=True):
+    """The definite answer to a launch: these machines and no others, perhaps none, and why no more."""
+
+    machines: tuple[Machine, ...] = ()
+    refusals: tuple[Refusal, ...] = ()
+
+
+class Rate(Value, frozen=True, kw_only=True):
+    """A provider's token bucket, in machines, and the most that one call should name."""
+
+    batch: int
+    burst: int
+    per_second: float

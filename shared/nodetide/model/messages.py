@@ -1,0 +1,131 @@
+"""What travels on the three queues. Any message may arrive late, twice or out of order."""
+
+from typing import Annotated, Any, ClassVar, Literal
+
+import msgspec
+
+from nodetide.model.application import Application, Group
+from nodetide.model.errors import BadInput, NewerFormat
+from nodetide.model.node import NodeRef, Owner
+from nodetide.model.record import FORMAT, Value
+from nodetide.model.request import Rejected
+
+QueueName = Literal["requests", "events", "terminations"]
+MAX_REFS = 500  # Nodes named in one message.
+
+RequestId = Annotated[str, msgspec.Meta(pattern=r"\A[A-Za-z0-9][A-Za-z0-9._-]{0,99}\Z")]
+Time = Annotated[float, msgspec.Meta(ge=0, le=1e11)]
+
+
+class Envelope(Value, frozen=True, kw_only=True, tag_field="type", tag=str.lower):
+    queue: ClassVar[QueueName]
+
+    sent_at: Time  # By the sender's clock.
+
+
+class Launch(Envelope, frozen=True, kw_only=True):
+    queue: ClassVar[QueueName] = "requests"
+
+    request: RequestId
+    groups: Annotated[tuple[Group, ...], msgspec.Meta(min_length=1, max_length=100)]
+    owner: Owner
+    account: Annotated[str, msgspec.Meta(max_length=256)] = "default"
+    ttl: Annotated[float, msgspec.Meta(gt=0, le=1e9)] | None = None
+    application: Application | None = None
+
+
+class Continue(Envelope, frozen=True, kw_only=True):
+    """Take a request's next step, if one is due."""
+
+    queue: ClassVar[QueueName] = "requests"
+
+    request: RequestId
+    hops: int = 0
+
+
+class Cancel(Envelope, frozen=True, kw_only=True):
+    queue: ClassVar[QueueName] = "requests"
+
+    request: RequestId
+    reason: Annotated[str, msgspec.Meta(max_length=1000)] = ""
+
+
+class GiveBack(Envelope, frozen=True, kw_only=True):
+    """One part of a return."""
+
+    queue: ClassVar[QueueName] = "terminations"
+
+    request: RequestId
+    nodes: tuple[NodeRef, ...] = ()
+    rejected: tuple[Rejected, ...] = ()
+    part: int = 0
+    parts: int = 1
+
+
+class Terminate(Envelope, frozen=True, kw_only=True):
+    """Make the calls for nodes that are already marked. It can mark none."""
+
+    queue: ClassVar[QueueName] = "terminations"
+
+    nodes: tuple[str, ...]
+
+
+class Claim(Envelope, frozen=True, kw_only=True):
+    """The scheduler knows these nodes."""
+
+    queue: ClassVar[QueueName] = "events"
+
+    nodes: tuple[NodeRef, ...] = ()
+
+
+class Unlisted(Envelope, frozen=True, kw_only=True):
+    """The scheduler's list of its hosts left these nodes out."""
+
+    queue: ClassVar[QueueName] = "events"
+
+    nodes: dict[str, int]  # The version of each that the sender read; a later one makes this stale.
+
+
+class Marker(Envelope, frozen=True, kw_only=True):
+    """Sent by a pass to itself, to learn that the events queue is moving."""
+
+    queue: ClassVar[QueueName] = "events"
+
+
+class MachineEvent(Envelope, frozen=True, kw_only=True):
+    """The cloud says that something happened to a machine, which may be anybody's."""
+
+    queue: ClassVar[QueueName] = "events"
+
+    provider: str
+    machine: Annotated[str, msgspec.Meta(min_length=1, max_length=255)]
+    reclaim_at: Time | None = None  # Set by a spot warning.
+
+
+Message = Launch | Continue | Cancel | GiveBack | Terminate | Claim | Unlisted | Marker | MachineEvent
+
+
+class _Body(msgspec.Struct):
+    format: int
+    message: msgspec.Raw
+
+
+_BODY = msgspec.json.Decoder(_Body)
+_MESSAGE: msgspec.json.Decoder[Any] = msgspec.json.Decoder(Message)
+
+
+def encode(message: Message) -> str:
+    return msgspec.json.encode({"format": FORMAT, "message": message}).decode()
+
+
+def decode(text: str) -> Message:
+    try:
+        body = _BODY.decode(text)
+        if body.format > FORMAT:
+            raise NewerFormat(
+                f"the message has format {body.format}, and this release reads {FORMAT}; upgrade"
+            )
+        message: Message = _MESSAGE.decode(body.message)
+    except (ValueError, RecursionError) as error:
+        raise BadInput(f"not a nodetide message: {error}") from error
+    return message

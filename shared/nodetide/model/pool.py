@@ -1,0 +1,71 @@
+"""Shared state: for one template, for admission, and for the passes that watch the cloud."""
+
+from typing import ClassVar
+
+from nodetide.model.machine import Choice, RefusalKind
+from nodetide.model.record import Record, Value
+from nodetide.model.usage import NOTHING, Usage
+
+
+class Breaker(Value, frozen=True, kw_only=True):
+    """Stops launches of a template whose machines do not boot."""
+
+    revision: str = ""  # The failures were of this revision of the template.
+    failures: int = 0
+    booted_at: float = 0.0  # When a machine last became ready.
+    probe_at: float | None = None  # Set while it is open: when one machine may be tried.
+    reason: str = ""
+
+
+class Brake(Value, frozen=True, kw_only=True):
+    """Limits how many working machines we end on our own judgement."""
+
+    endings: tuple[tuple[float, int], ...] = ()  # When, and how many.
+    latched_at: float | None = None
+    waived_until: float = 0.0
+
+
+class Pool(Record, frozen=True, kw_only=True):
+    """Its id is the template's name. The counts change in the same write as the records that they count."""
+
+    kind: ClassVar[str] = "pool"
+
+    used: Usage = NOTHING
+    warm: Usage = NOTHING  # The part of `used` that is stopped, to be restarted.
+    sample: Choice | None = None  # The best choice at the last launch, for clients that cannot ask the cloud.
+    breaker: Breaker = Breaker()
+    brake: Brake = Brake()
+
+
+class Cooldown(Value, frozen=True, kw_only=True):
+    since: float
+    kind: RefusalKind
+    message: str
+
+
+class Bucket(Value, frozen=True, kw_only=True):
+    tokens: float
+    at: float
+
+
+class Cluster(Record, frozen=True, kw_only=True):
+    """Every admission writes this record, so no two can spend the same room under the cluster's caps."""
+
+    kind: ClassVar[str] = "cluster"
+
+    id: str = "current"
+    adopted: tuple[str, ...] = ()  # Providers of which a complete listing has been adopted.
+    cooldowns: dict[str, Cooldown] = {}
+    buckets: dict[str, Bucket] = {}
+
+
+class Watch(Record, frozen=True, kw_only=True):
+    """What passes remember from one to the next."""
+
+    kind: ClassVar[str] = "watch"
+
+    id: str = "current"
+    last_pass: float | None = None
+    complete_since: dict[str, float] = {}  # By provider: the start of its unbroken run of complete listings.
+    marker_back: float = 0.0  # When the newest marker that has come back was sent.
+    scheduler_seen: float = 0.0

@@ -1,0 +1,105 @@
+"""Launch requests, their attempts, and returns."""
+
+from enum import StrEnum
+from typing import Any, ClassVar, NamedTuple
+
+from nodetide.model.application import Application, Execution, Group
+from nodetide.model.machine import Choice, Market, Refusal
+from nodetide.model.node import NodeRef, Owner
+from nodetide.model.record import Record
+from nodetide.model.usage import NOTHING, Usage
+
+MAX_COUNT = 100_000
+
+
+class RequestState(StrEnum):
+    RUNNING = "running"
+    COMPLETE = "complete"
+    COMPLETE_WITH_ERROR = "complete_with_error"
+
+
+class Request(Record, frozen=True, kw_only=True):
+    kind: ClassVar[str] = "request"
+
+    groups: tuple[Group, ...]  # Empty if a cancel overtook the launch.
+    owner: Owner
+    sent_at: float
+    created_at: float
+    deadline: float
+    account: str = "default"
+    expires_at: float | None = None
+    application: Application | None = None
+    execution: Execution | None = None
+
+    state: RequestState = RequestState.RUNNING
+    ended_at: float | None = None
+    message: str = ""  # What it waits for, or why it ended.
+    halted: bool = False  # It launches no more, and `message` says why.
+    cancelled: bool = False
+    attempts: int = 0
+    replacements: int = 0  # Units that failed, and may be launched again.
+    retry_at: float = 0.0
+    paced_since: float | None = None
+
+
+class Attempt(Record, frozen=True, kw_only=True):
+    """One frozen call to a provider, stored before it is made. Its id is `<request>/<number>`."""
+
+    kind: ClassVar[str] = "attempt"
+
+    template: str
+    provider: str
+    token: str
+    units: int  # Asked for.
+    created_at: float
+    called_at: float
+    lease_until: float  # When its last caller must have ended.
+    parameters: dict[str, Any] = {}
+    choices: tuple[Choice, ...] = ()
+    market: Market = Market.ON_DEMAND
+    revision: str = ""
+    restart: bool = False  # It starts the stopped machines in `nodes`.
+    probe: bool = False  # It tests an open breaker.
+    member: str = ""
+    round: int = 0
+
+    held: Usage = NOTHING  # Reserved for machines that are not recorded yet.
+    calls: int = 1
+    quiet_since: float | None = None  # The first complete listing after the lease.
+    nodes: tuple[str, ...] = ()
+    launched: int = 0  # The units of `nodes`.
+    refusals: tuple[Refusal, ...] = ()
+    error: str = ""  # Why the outcome is, or was, unknown.
+    ended_at: float | None = None  # When it was settled.
+
+    @property
+    def request(self) -> str:
+        return self.id.rpartition("/")[0]
+
+    @property
+    def open(self) -> bool:
+        return self.ended_at is None
+
+
+class Rejected(NamedTuple):
+    """A machine that was asked to be returned, and was left alone."""
+
+    name: str
+    machine_id: str
+    why: str
+
+
+class Return(Record, frozen=True, kw_only=True):
+    """One part of a return. Its id is `<request>/<part>`."""
+
+    kind: ClassVar[str] = "return"
+
+    created_at: float
+    nodes: tuple[NodeRef, ...] = ()
+    rejected: tuple[Rejected, ...] = ()
+    parts: int = 1
+    ended_at: float | None = None
+
+    @property
+    def request(self) -> str:
+        return self.id.rpartition("/")[0]

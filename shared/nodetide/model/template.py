@@ -1,0 +1,112 @@
+"""What an administrator pushes: templates, their policy, and the cluster's own settings."""
+
+from enum import StrEnum
+from typing import Any, ClassVar
+
+from nodetide.model.record import Record, Value
+
+MINUTE = 60.0
+HOUR = 60 * MINUTE
+DAY = 24 * HOUR
+DEFAULT_PROVIDER = "ec2"
+
+
+class FailedNodes(StrEnum):
+    TERMINATE = "terminate"
+    REPLACE = "replace"
+    KEEP = "keep"
+
+
+class StrayNodes(StrEnum):
+    REPORT = "report"
+    TERMINATE = "terminate"
+
+
+class Fallback(Value, frozen=True, kw_only=True):
+    on_demand_after: float | None = None
+    templates: tuple[str, ...] = ()
+
+
+class WarmPool(Value, frozen=True, kw_only=True):
+    max_count: int = 0
+    max_age: float = DAY
+
+
+class Policy(Value, frozen=True, kw_only=True):
+    request_timeout: float = 30 * MINUTE
+    boot_timeout: float = 25 * MINUTE
+    claim_timeout: float = 40 * MINUTE
+    settle_time: float = 5 * MINUTE
+    failed_nodes: FailedNodes = FailedNodes.TERMINATE
+    keep_failed_for: float = HOUR
+    stray_nodes: StrayNodes = StrayNodes.REPORT
+    scheduler_lost_timeout: float | None = None
+    history_retention: float = DAY
+    breaker_cooldown: float = 10 * MINUTE
+    fallback: Fallback = Fallback()
+    warm_pool: WarmPool = WarmPool()
+
+
+class Template(Value, frozen=True, kw_only=True):
+    name: str
+    provider: str = DEFAULT_PROVIDER
+    max_units: int | None = None  # maxNumber; None for no limit.
+    weights: dict[str, int] = {}  # Units by machine type; a type that is not here counts 1.
+    on_demand_share: float = 1.0  # Of each request's units. The rest is spot.
+    spec: dict[str, Any] = {}  # The provider's own settings, such as an Ec2Spec.
+    revision: str = ""  # A digest of `spec`: it changes when the machines would.
+    policy: Policy = Policy()
+    attributes: dict[str, tuple[str, str]] = {}
+    extras: dict[str, Any] = {}  # The file's other keys, which the scheduler gets as they were written.
+
+
+class Admission(StrEnum):
+    FIFO = "fifo"
+    SMALLEST = "smallest"
+
+
+class ClusterPolicy(Value, frozen=True, kw_only=True):
+    max_machines: int | None = None
+    max_vcpus: int | None = None
+    admission: Admission = Admission.FIFO
+    ageing: float = 30 * MINUTE  # An application that has waited this long is no longer overtaken.
+
+
+class TemplateSet(Value, frozen=True, kw_only=True):
+    """One templates file, read."""
+
+    templates: dict[str, Template] = {}
+    policy: Policy = Policy()  # The file's own; it also serves machines whose template was removed.
+    cluster: ClusterPolicy = ClusterPolicy()
+
+    def policy_of(self, name: str) -> Policy:
+        template = self.templates.get(name)
+        return template.policy if template else self.policy
+
+    @property
+    def launch_horizon(self) -> float:
+        """The age past which a launch command is refused, whichever template it names."""
+        timeouts = (template.policy.request_timeout for template in self.templates.values())
+        return max(timeouts, default=self.policy.request_timeout)
+
+
+class StoredTemplate(Record, frozen=True, kw_only=True):
+    """A template of one push. Its id is `<edition>/<name>`, and it never changes."""
+
+    kind: ClassVar[str] = "template"
+
+    template: Template
+
+
+class Catalog(Record, frozen=True, kw_only=True):
+    """Names the edition in force. Writing it is what makes a push take effect, all at once."""
+
+    kind: ClassVar[str] = "catalog"
+
+    id: str = "current"
+    edition: str = ""
+    names: tuple[str, ...] = ()
+    providers: tuple[str, ...] = (DEFAULT_PROVIDER,)  # Every provider that any push has named.
+    policy: Policy = Policy()
+    cluster: ClusterPolicy = ClusterPolicy()
+    pushed_at: float = 0.0

@@ -1,0 +1,35 @@
+"""Amounts of room under the caps."""
+
+from nodetide.model.record import Value
+
+
+class Usage(Value, frozen=True, kw_only=True):
+    """Units count against a template's maxNumber; machines and vCPUs against the cluster's caps."""
+
+    units: int = 0
+    machines: int = 0
+    vcpus: int = 0
+
+    def __add__(self, other: "Usage") -> "Usage":
+        return Usage(
+            units=self.units + other.units,
+            machines=self.machines + other.machines,
+            vcpus=self.vcpus + other.vcpus,
+        )
+
+    def __sub__(self, other: "Usage") -> "Usage":
+        return self + other * -1
+
+    def __mul__(self, times: int) -> "Usage":
+        return Usage(units=self.units * times, machines=self.machines * times, vcpus=self.vcpus * times)
+
+    def without(self, other: "Usage") -> "Usage":
+        """What is left of this after `other`, and never less than nothing."""
+        return Usage(
+            units=max(0, self.units - other.units),
+            machines=max(0, self.machines - other.machines),
+            vcpus=max(0, self.vcpus - other.vcpus),
+        )
+
+
+NOTHING = Usage()

@@ -1,0 +1,36 @@
+"""Everything that one invocation of a function may touch."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+from nodetide.model import messages
+from nodetide.model.errors import NodetideError
+from nodetide.model.messages import Message, QueueName
+from nodetide.ports import Archive, Dns, Provider, Queue, Store
+
+WIND_DOWN = 10.0  # Seconds before its timeout at which a function starts nothing new.
+
+
+class OutOfTime(NodetideError):
+    """The function is near its timeout. What is left is in the table, for the next pass."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Context:
+    stack: str
+    store: Store
+    queues: Mapping[QueueName, Queue]
+    archive: Archive
+    provider: Callable[[str], Provider]
+    dns: Dns | None
+    now: Callable[[], float]
+    token: Callable[[], str]  # 32 random hex digits.
+    deadline: float  # When the host ends this invocation.
+    tick: float  # The period of the timers.
+
+    def send(self, message: Message, delay: float = 0.0) -> None:
+        self.queues[message.queue].send([messages.encode(message)], delay)
+
+    def check_time(self) -> None:
+        if self.now() > self.deadline - WIND_DOWN:
+            raise OutOfTime("stopping before the function's timeout")
