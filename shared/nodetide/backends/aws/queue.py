@@ -1,0 +1,120 @@
+"""The Queue port on SQS."""
+
+import math
+import time
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from nodetide.backends.aws import names
+from nodetide.backends.aws.session import Aws
+from nodetide.model.errors import Unavailable
+
+MAX_BATCH = 10
+MAX_BATCH_BYTES = 256 * 1024
+MAX_DELAY = 900
+MAX_DEAD_LETTERS = 1000
+SEND_TRIES = 3
+READING_TIME = 30  # Seconds for which dead letters stay hidden if their reader dies.
+
+_COUNTS = [
+    "ApproximateNumberOfMessages",
+    "ApproximateNumberOfMessagesDelayed",
+    "ApproximateNumberOfMessagesNotVisible",
+]
+
+
+class SqsQueue:
+    def __init__(self, aws: Aws, name: str) -> None:
+        self._aws = aws
+        self._role = name
+        self._name = names.queue(aws.stack, name)
+        self._dead = names.dead_letter_queue(aws.stack, name)
+
+    @property
+    def _sqs(self) -> Any:
+        return self._aws.client("sqs")
+
+    def _url(self, name: str) -> str:
+        return f"{self._sqs.meta.endpoint_url.rstrip('/')}/{self._aws.account(self._role)}/{name}"
+
+    def send(self, bodies: Sequence[str], delay: float = 0.0) -> None:
+        seconds = math.ceil(min(max(delay, 0), MAX_DELAY))
+        with self._aws.trying_to(f"send to the queue {self._name}"):
+            for batch in _batches(bodies):
+                self._send(batch, seconds)
+
+    def _send(self, bodies: Sequence[str], delay: int) -> None:
+        waiting = {str(number): body for number, body in enumerate(bodies)}
+        for tries in range(1, SEND_TRIES + 1):
+            entries = [{"Id": id, "MessageBody": body, "DelaySeconds": delay} for id, body in waiting.items()]
+            reply = self._sqs.send_message_batch(QueueUrl=self._url(self._name), Entries=entries)
+            failed = reply.get("Failed")
+            if not failed:
+                return
+            if tries == SEND_TRIES or any(entry["SenderFault"] for entry in failed):
+                causes = sorted({f"{entry['Code']}: {entry.get('Message', '')}" for entry in failed})
+                raise Unavailable(f"cannot send to the queue {self._name}: {'; '.join(causes)}")
+            waiting = {entry["Id"]: waiting[entry["Id"]] for entry in failed}
+            time.sleep(0.05 * tries)
+
+    def backlog(self) -> int:
+        with self._aws.trying_to(f"read the queue {self._name}"):
+            return self._count(self._name)
+
+    def _count(self, name: str) -> int:
+        reply = self._sqs.get_queue_attributes(QueueUrl=self._url(name), AttributeNames=_COUNTS)
+        return sum(int(reply["Attributes"][count]) for count in _COUNTS)
+
+    def dead_letters(self) -> Sequence[str]:
+        held: dict[str, dict[str, str]] = {}
+        with self._aws.trying_to(f"read the queue {self._dead}"):
+            expected = self._count(self._dead)
+            try:
+                while max(expected, len(held)) <= MAX_DEAD_LETTERS and self._hold_more(held):
+                    pass
+                expected = max(expected, len(held), self._count(self._dead))
+            finally:
+                self._release([message["ReceiptHandle"] for message in held.values()])
+        if expected > MAX_DEAD_LETTERS:
+            raise Unavailable(f"the queue {self._dead} holds over {MAX_DEAD_LETTERS} messages; clear it")
+        if len(held) < expected:
+            raise Unavailable(
+                f"saw only {len(held)} of {expected} messages in the queue {self._dead}; "
+                "something else may be reading it"
+            )
+        return [message["Body"] for message in held.values()]
+
+    def _hold_more(self, held: dict[str, dict[str, str]]) -> bool:
+        # The counts lag, and a short poll asks only some of SQS's servers: only a long poll shows the end.
+        reply = self._sqs.receive_message(
+            QueueUrl=self._url(self._dead),
+            MaxNumberOfMessages=MAX_BATCH,
+            VisibilityTimeout=READING_TIME,
+            WaitTimeSeconds=1,
+        )
+        before = len(held)
+        held.update({message["MessageId"]: message for message in reply.get("Messages", [])})
+        return len(held) > before
+
+    def _release(self, receipts: Sequence[str]) -> None:
+        # An entry that fails here is visible again after READING_TIME.
+        for start in range(0, len(receipts), MAX_BATCH):
+            entries = [
+                {"Id": str(number), "ReceiptHandle": receipt, "VisibilityTimeout": 0}
+                for number, receipt in enumerate(receipts[start : start + MAX_BATCH])
+            ]
+            self._sqs.change_message_visibility_batch(QueueUrl=self._url(self._dead), Entries=entries)
+
+
+def _batches(bodies: Sequence[str]) -> Iterator[list[str]]:
+    batch: list[str] = []
+    size = 0
+    for body in bodies:
+        length = len(body.encode())
+        if batch and (len(batch) == MAX_BATCH or size + length > MAX_BATCH_BYTES):
+            yield batch
+            batch, size = [], 0
+        batch.append(body)
+        size += length
+    if batch:
+        yield batch

@@ -1,0 +1,161 @@
+"""The Store port on DynamoDB: one partition, sorted by kind and id."""
+
+import random
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+from pynamodb.attributes import NumberAttribute, UnicodeAttribute
+from pynamodb.connection import Connection
+from pynamodb.exceptions import PynamoDBException, TransactWriteError
+from pynamodb.expressions.condition import Condition
+from pynamodb.models import Model
+from pynamodb.transactions import TransactWrite
+
+from nodetide.backends.aws import names
+from nodetide.backends.aws.session import Aws
+from nodetide.model.errors import BadInput, Conflict, Unavailable
+from nodetide.model.record import R, Record, changed, check_writable, decode, encode
+from nodetide.ports import MAX_WRITE
+
+PARTITION = "cluster"
+MAX_KEY_BYTES = 1024
+MAX_BATCH_GET = 100
+MAX_EMPTY_BATCHES = 5
+
+
+class Item(Model):
+    pk = UnicodeAttribute(hash_key=True)
+    sk = UnicodeAttribute(range_key=True)
+    version = NumberAttribute()
+    format = NumberAttribute()
+    body = UnicodeAttribute()
+
+
+class _SharedConnection(Connection):
+    """PynamoDB's own connection takes no profile, and loads botocore's data a second time."""
+
+    def __init__(self, aws: Aws) -> None:
+        super().__init__()
+        self._aws = aws
+
+    @property
+    def client(self) -> Any:
+        return self._aws.client("dynamodb")
+
+
+class DynamoStore:
+    def __init__(self, aws: Aws) -> None:
+        class StackItem(Item):
+            class Meta:
+                table_name = names.table(aws.stack)
+
+        self._aws = aws
+        self._name = names.table(aws.stack)
+        self._item: type[Item] = StackItem
+        self._connection = _SharedConnection(aws)
+        table = StackItem._get_connection()
+        self._connection.add_meta_table(table.get_meta_table())
+        table.connection = self._connection
+
+    def get(self, kind: type[R], id: str) -> R | None:
+        key = _key(kind, id)
+        if key is None:
+            return None
+        with self._aws.trying_to(f"read the table {self._name}"):
+            try:
+                return decode(kind, self._item.get(PARTITION, key, consistent_read=True).body)
+            except self._item.DoesNotExist:
+                return None
+
+    def get_many(self, kind: type[R], ids: Iterable[str]) -> dict[str, R]:
+        keys = [key for id in dict.fromkeys(ids) if (key := _key(kind, id))]
+        with self._aws.trying_to(f"read the table {self._name}"):
+            records = [decode(kind, body) for body in self._bodies(keys)]
+        return {record.id: record for record in records}
+
+    def _bodies(self, keys: Sequence[str]) -> Iterator[str]:
+        # Model.batch_get asks again for unprocessed keys with no pause and no limit.
+        waiting: list[Any] = [{"pk": {"S": PARTITION}, "sk": {"S": key}} for key in keys]
+        empty = 0
+        while waiting:
+            reply = self._connection.batch_get_item(self._name, waiting[:MAX_BATCH_GET], consistent_read=True)
+            items = reply["Responses"].get(self._name, [])
+            yield from (item["body"]["S"] for item in items)
+            left = reply.get("UnprocessedKeys", {}).get(self._name, {}).get("Keys", [])
+            waiting = left + waiting[MAX_BATCH_GET:]
+            if left:
+                empty = 0 if items else empty + 1
+                if empty == MAX_EMPTY_BATCHES:
+                    raise Unavailable(f"cannot read the table {self._name}: it keeps leaving keys unread")
+                time.sleep(random.uniform(0, 0.05 * 2**empty))
+
+    def list(self, kind: type[R], prefix: str = "") -> Sequence[R]:
+        key = _key(kind, prefix)
+        if key is None:
+            return []
+        with self._aws.trying_to(f"read the table {self._name}"):
+            items = self._item.query(PARTITION, Item.sk.startswith(key), consistent_read=True)
+            return [decode(kind, item.body) for item in items]
+
+    def write(self, put: Sequence[Record] = (), delete: Sequence[Record] = ()) -> None:
+        records = [*put, *delete]
+        if len(records) > MAX_WRITE:
+            raise ValueError(f"a write of {len(records)} records; the most is {MAX_WRITE}")
+        if len({(record.kind, record.id) for record in records}) < len(records):
+            raise ValueError("a write names one record twice")
+        for record in records:
+            check_writable(record)
+        with self._aws.trying_to(f"write to the table {self._name}"):
+            try:
+                self._write(put, delete)
+            except PynamoDBException as error:
+                if _lost_a_race(error):
+                    others = f", or one of {len(records) - 1} more," if records[1:] else ""
+                    raise Conflict(f"{records[0].kind} {records[0].id}{others} has changed") from error
+                raise
+
+    def _write(self, put: Sequence[Record], delete: Sequence[Record]) -> None:
+        # A transaction costs twice as much as a plain write.
+        if len(put) + len(delete) > 1:
+            with TransactWrite(connection=self._connection) as transaction:
+                for record in put:
+                    transaction.save(self._next(record), _unchanged(record))
+                for record in delete:
+                    transaction.delete(self._named(record), _unchanged(record))
+        elif put:
+            self._next(put[0]).save(_unchanged(put[0]))
+        elif delete:
+            self._named(delete[0]).delete(_unchanged(delete[0]))
+
+    def _named(self, record: Record, **attributes: Any) -> Item:
+        key = _key(type(record), record.id)
+        if key is None:
+            raise BadInput(f"the id of {record.kind} {record.id[:40]!r} is too long, or is not valid text")
+        return self._item(PARTITION, key, **attributes)
+
+    def _next(self, record: Record) -> Item:
+        stored = changed(record, version=record.version + 1)
+        return self._named(record, version=stored.version, format=stored.format, body=encode(stored).decode())
+
+
+def _key(kind: type[Record], id: str) -> str | None:
+    """None for an id that no item can have."""
+    key = f"{kind.kind}#{id}"
+    try:
+        return key if len(key.encode()) <= MAX_KEY_BYTES else None
+    except UnicodeEncodeError:
+        return None
+
+
+def _unchanged(record: Record) -> Condition:
+    return Item.version == record.version if record.version else Item.sk.does_not_exist()
+
+
+def _lost_a_race(error: PynamoDBException) -> bool:
+    reasons = error.cancellation_reasons if isinstance(error, TransactWriteError) else []
+    codes = {error.cause_response_code, *(reason.code for reason in reasons if reason)}
+    return any(
+        code and code.removesuffix("Exception") in ("ConditionalCheckFailed", "TransactionConflict")
+        for code in codes
+    )
