@@ -1,0 +1,169 @@
+"""JSON, with comments and trailing commas. The standard parser reads it; a scan only finds lines."""
+
+import json
+import math
+import re
+from collections.abc import Iterator
+from typing import Any, NoReturn
+
+from nodetide.model.errors import BadInput
+from nodetide.templates.limits import HALF_CHARACTER, MAX_DEPTH, MAX_INTEGER, TOO_DEEP
+from nodetide.templates.values import shown
+
+Place = tuple[str | int, ...]  # The keys and indexes that lead to a value.
+
+# A string or comment that is never closed still matches, so that no text is scanned twice.
+_STRING = r'"(?:[^"\\\n]++|\\.)*+"?'
+_COMMENT = re.compile(rf"{_STRING}|((?://|#)[^\n]*+|/\*(?s:.*?)\*/)|/\*(?s:.*)")
+_TRAILING_COMMA = re.compile(rf"{_STRING}|[\[{{]\s*+,|(,)(?=\s*+[\]}}])")
+_TOKEN = re.compile(rf'{_STRING}|[\[\]{{}},]|[^\s"\[\]{{}},:]++')
+_NUMBER = re.compile(r"-?[0-9]++(\.[0-9]++)?([eE][+-]?[0-9]++)?")
+_ESCAPED_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
+_SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+class _Unfit(Exception):
+    """The parser met something that we refuse, and cannot say where."""
+
+
+def parse(text: str, source: str) -> object:
+    try:
+        try:
+            document = _DECODER.decode(text)
+        except json.JSONDecodeError:
+            text = _strict(text)
+            document = _DECODER.decode(text)
+        if _too_deep(document) or (_ESCAPED_SURROGATE.search(text) and _has_surrogate(document)):
+            raise _Unfit
+    except json.JSONDecodeError as error:
+        raise BadInput(_syntax_problem(error, source)) from None
+    except (_Unfit, RecursionError):
+        position, cause = next(_faults(text), (0, TOO_DEEP))
+        raise BadInput(f"{source}: line {_line(text, position)}: {cause}") from None
+    return document
+
+
+def lines(text: str) -> dict[Place, int]:
+    """The line of each key, in a text that `parse` accepts."""
+    text = _strict(text)
+    found, line, counted = {}, 1, 0
+    for token, place, is_key in _scan(text):
+        if is_key:
+            line += text.count("\n", counted, token.start())
+            counted = token.start()
+            found[tuple(place)] = line
+    return found
+
+
+def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    found = dict(pairs)
+    if len(found) != len(pairs):
+        raise _Unfit
+    return found
+
+
+def _fits(integer: str) -> bool:
+    return len(integer) <= 20 and abs(int(integer)) <= MAX_INTEGER
+
+
+def _integer(written: str) -> int:
+    return int(written) if _fits(written) else _refuse(written)
+
+
+def _float(written: str) -> float:
+    return found if math.isfinite(found := float(written)) else _refuse(written)
+
+
+def _refuse(written: str) -> NoReturn:
+    raise _Unfit
+
+
+_DECODER = json.JSONDecoder(
+    object_pairs_hook=_object, parse_int=_integer, parse_float=_float, parse_constant=_refuse
+)
+
+
+def _strict(text: str) -> str:
+    """Blank out comments and trailing commas, leaving everything else at its line and column."""
+
+    def blank(match: re.Match[str]) -> str:
+        return "\n".join(" " * len(line) for line in match[1].split("\n")) if match[1] else match[0]
+
+    return _TRAILING_COMMA.sub(blank, _COMMENT.sub(blank, text))
+
+
+def _too_deep(document: object) -> bool:
+    level: list[Any] = [[document]]
+    for _ in range(MAX_DEPTH + 1):
+        level = [
+            child
+            for parent in level
+            for child in (parent.values() if type(parent) is dict else parent)
+            if type(child) is dict or type(child) is list
+        ]
+    return bool(level)
+
+
+def _has_surrogate(document: object) -> bool:
+    return _SURROGATE.search(json.dumps(document, ensure_ascii=False)) is not None
+
+
+def _scan(text: str) -> Iterator[tuple[re.Match[str], list[str | int], bool]]:
+    """Each token, its place, and whether it is a key. Sound only as far as the parser has read."""
+    place: list[str | int] = []
+    key_is_next = False
+    for token in _TOKEN.finditer(text):
+        written, is_key, key_is_next = token[0], key_is_next and token[0][0] == '"', False
+        if written in ("{", "["):
+            key_is_next = written == "{"
+            place.append("" if key_is_next else 0)
+        elif written in ("}", "]"):
+            place.pop()
+        elif written == ",":
+            if isinstance(place[-1], int):
+                place[-1] += 1
+            else:
+                key_is_next = True
+        elif is_key:
+            place[-1] = json.loads(written)
+        yield token, place, is_key
+
+
+def _faults(text: str) -> Iterator[tuple[int, str]]:
+    keys: list[dict[str | int, int]] = []  # For each open object or list, where its keys are.
+    for token, place, is_key in _scan(text):
+        written, position = token[0], token.start()
+        if written in ("{", "["):
+            keys.append({})
+        elif written in ("}", "]"):
+            keys.pop()
+        if len(place) > MAX_DEPTH:
+            yield position, TOO_DEEP
+        elif is_key and (first := keys[-1].setdefault(place[-1], position)) != position:
+            yield position, f"duplicate key {shown(place[-1])}, first on line {_line(text, first)}; keep one"
+        elif written[0] == '"' and "\\u" in written and _has_surrogate(json.loads(written)):
+            yield position, HALF_CHARACTER
+        elif written.startswith(("NaN", "Infinity", "-Infinity")):
+            yield position, f"{shown(written)} is not a number that JSON allows"
+        elif (number := _NUMBER.match(written)) and not (
+            math.isfinite(float(number[0])) if number.lastindex else _fits(number[0])
+        ):
+            yield position, f"the number {written[:24]}{'...' * (len(written) > 24)} is too large"
+
+
+def _line(text: str, position: int) -> int:
+    return text.count("\n", 0, position) + 1
+
+
+def _syntax_problem(error: json.JSONDecodeError, source: str) -> str:
+    if not error.doc.strip():
+        return f"{source}: is empty apart from comments; expected JSON"
+    rest = error.doc[error.pos : error.pos + 20].partition("\n")[0]
+    cause = error.msg.removesuffix(" at").removesuffix(" starting")
+    found = f"at {shown(rest)}" if rest else "at the end of the line"
+    if error.pos >= len(error.doc):
+        found = "at the end; is it cut short?"
+    return (
+        f"{source}: line {error.lineno}, column {error.colno}: "
+        f"not valid JSON: {cause[0].lower()}{cause[1:]} {found}"
+    )

@@ -1,0 +1,178 @@
+"""Single values as people write them. Each reader gives a value, or a BadInput that starts with `what`."""
+
+import json
+import math
+import re
+from collections.abc import Mapping
+from typing import Any, TypeVar
+
+from nodetide.model.errors import BadInput
+
+T = TypeVar("T")
+
+_NUMBER = re.compile(r"[+-]?(?:[0-9]++(?:\.[0-9]*+)?|\.[0-9]++)(?:[eE][+-]?[0-9]{1,3})?")
+_THOUSANDS = re.compile(r"[1-9][0-9]{0,2}\.000")
+_SPAN = re.compile(r"([0-9]++(?:\.[0-9]++)?|\.[0-9]++)\s*+([a-z]++)\s*+")
+_SECONDS = {
+    **dict.fromkeys(("s", "sec", "secs", "second", "seconds"), 1),
+    **dict.fromkeys(("m", "min", "mins", "minute", "minutes"), 60),
+    **dict.fromkeys(("h", "hr", "hrs", "hour", "hours"), 3600),
+    **dict.fromkeys(("d", "day", "days"), 86400),
+    **dict.fromkeys(("w", "week", "weeks"), 7 * 86400),
+}
+_TRUTH = {
+    "true": True,
+    "yes": True,
+    "on": True,
+    "1": True,
+    "false": False,
+    "no": False,
+    "off": False,
+    "0": False,
+}
+MAX_DURATION = 3650 * 86400
+
+
+def shown(value: object) -> str:
+    """A value for a message: short, on one line, and with nothing that a terminal would obey."""
+    if isinstance(value, Mapping):
+        return "an object"
+    if isinstance(value, list | tuple):
+        return "a list"
+    if isinstance(value, int) and abs(value) > 10**40:
+        return "a huge number"
+    if isinstance(value, str):
+        short = value if len(value) <= 200 else value[:60] + "..."
+        return json.dumps(short, ensure_ascii=not short.isprintable())
+    return json.dumps(value, default=str)
+
+
+def is_absent(value: object) -> bool:
+    return value is None or (isinstance(value, str) and not value.strip())
+
+
+def wrong(value: object, what: str, expected: str, cause: str = "") -> BadInput:
+    if is_absent(value):
+        return BadInput(f"{what} is {'missing' if value is None else 'empty'}; expected {expected}")
+    return BadInput(f"{what} is {shown(value)}{f', which is {cause}' if cause else ''}; expected {expected}")
+
+
+def field(mapping: Mapping[str, Any], *names: str) -> object | None:
+    """The value under the first of these names that has one, in any letter case."""
+    for name in names:
+        folded = name.lower()
+        keys = [key for key in mapping if key.strip().lower() == folded]
+        if len(keys) > 1:
+            raise BadInput(f"{name} is given twice, as {shown(keys[0])} and {shown(keys[1])}; keep one")
+        if keys and mapping[keys[0]] is not None:
+            found: object = mapping[keys[0]]
+            return found
+    return None
+
+
+def as_number(value: object) -> int | float | None:
+    """The finite number that this is or spells, if any."""
+    if isinstance(value, str):
+        written = value.strip()
+        if len(written) > 40 or not _NUMBER.fullmatch(written):
+            return None
+        value = int(written) if written.lstrip("+-").isdigit() else float(written)
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
+    return value if isinstance(value, int) and not isinstance(value, bool) else None
+
+
+def whole_number(value: object, what: str, *, least: int, most: int) -> int:
+    expected = f"a whole number from {least} to {most}"
+    found = as_number(value)
+    if found is None:
+        raise wrong(value, what, expected, "a boolean" if isinstance(value, bool) else "not a number")
+    if isinstance(value, str) and _THOUSANDS.fullmatch(value.strip()):
+        raise wrong(value, what, f"{int(found)} or {int(found) * 1000}", "ambiguous")
+    if found != int(found):
+        raise wrong(value, what, expected, "fractional")
+    if found < least:
+        raise wrong(value, what, expected, "zero" if found == 0 else "negative" if found < 0 else "too small")
+    if found > most:
+        raise wrong(value, what, expected, "too large")
+    return int(found)
+
+
+def number(value: object, what: str, *, least: float, most: float) -> float:
+    found = as_number(value)
+    if found is None or not least <= found <= most:
+        raise wrong(value, what, f"a number from {least:g} to {most:g}")
+    return float(found)
+
+
+def duration(value: object, what: str) -> float:
+    """Seconds, more than zero, from a number or from text such as "90s", "1h30m" or "2 days"."""
+    seconds = _seconds(value)
+    if seconds is None:
+        raise wrong(value, what, 'a duration: seconds, or such as "90s", "10m", "2h" or "7d"')
+    if not 0 < seconds <= MAX_DURATION:
+        raise wrong(value, what, "a duration of more than zero and at most 3650d")
+    return float(seconds)
+
+
+def wait(value: object, what: str) -> float:
+    """A duration that may be zero."""
+    return 0.0 if _seconds(value) == 0 else duration(value, what)
+
+
+def _seconds(value: object) -> float | None:
+    if (plain := as_number(value)) is not None or not isinstance(value, str) or len(value) > 60:
+        return plain
+    written = value.strip().lower()
+    spans = _SPAN.findall(written)
+    if not spans or _SPAN.sub("", written) or any(unit not in _SECONDS for _, unit in spans):
+        return None
+    return sum(float(count) * _SECONDS[unit] for count, unit in spans)
+
+
+def boolean(value: object, what: str) -> bool:
+    truth = _TRUTH.get(str(value).strip().lower()) if isinstance(value, str) or value in (0, 1) else None
+    if truth is None:
+        raise wrong(value, what, "true or false")
+    return truth
+
+
+def text(value: object, what: str) -> str:
+    """Text exactly as written. A bare number or boolean is text too."""
+    if isinstance(value, bool | int | float):
+        return json.dumps(value)
+    if not isinstance(value, str):
+        raise wrong(value, what, "text")
+    if "\0" in value:
+        raise wrong(value, what, "text with no NUL character")
+    return value
+
+
+def word(value: object, what: str, *, most: int = 255) -> str:
+    """A name or an id, without the space around it."""
+    found = "" if isinstance(value, bool) else text(value, what).strip()
+    if not found or len(found) > most or not found.isprintable():
+        raise wrong(value, what, f"one line of text, of at most {most} characters")
+    return found
+
+
+def words(value: object, what: str) -> tuple[str, ...]:
+    """A list, or text with commas, in order and without blanks or repeats."""
+    items = value if isinstance(value, list) else [value]
+    parts = [part for item in items for part in (item.split(",") if isinstance(item, str) else [item])]
+    return tuple(dict.fromkeys(word(part, what) for part in parts if not is_absent(part)))
+
+
+def folded(name: str) -> str:
+    """What the spellings of one word share: lowestPrice, lowest-price and LOWEST_PRICE."""
+    return re.sub(r"[\s_-]", "", name).lower()
+
+
+def one_of(value: object, what: str, *, options: Mapping[str, T]) -> T:
+    if isinstance(value, str):
+        wanted = folded(value)
+        for name, option in options.items():
+            if folded(name) == wanted:
+                return option
+    *others, last = options
+    raise wrong(value, what, f"{', '.join(others)} or {last}" if others else last)
