@@ -3,8 +3,12 @@ PYTHON ?= python3
 SEEDS ?= 1000
 UV := .tools/uv/bin/uv
 BIN := .venv/bin
+SAM := SAM_CLI_TELEMETRY=0 .tools/sam/bin/sam
+# What the functions are built for. These agree with Runtime and Architectures in template.yaml.
+LAMBDA_PYTHON ?= 3.13
+LAMBDA_PLATFORM ?= x86_64-manylinux_2_28
 
-.PHONY: demo test lint simulate clean
+.PHONY: demo test lint simulate clean sam-validate sam-build sam-invoke
 
 demo: .venv/.synced
 	$(BIN)/nodetide demo
@@ -12,14 +16,39 @@ demo: .venv/.synced
 test: .venv/.synced
 	$(BIN)/pytest -q -n auto --dist worksteal
 
-lint: .venv/.synced
+lint: .venv/.synced .tools/cfn-lint/bin/cfn-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	.tools/cfn-lint/bin/cfn-lint template.yaml
 
 simulate: .venv/.synced
 	$(BIN)/python -m tests.simulation --seeds $(SEEDS)
+
+sam-validate: .tools/sam/bin/sam
+	$(SAM) validate --lint --region us-east-1
+
+sam-build: .tools/sam/bin/sam
+	$(SAM) build
+
+sam-invoke: sam-build .venv/.synced
+	$(BIN)/python -m tests.stack.built
+
+# `sam build` calls this for each function.
+build-CreateRequestFunction: FOLDER = create_request
+build-ReconcileStatusFunction: FOLDER = reconcile_status
+build-TerminateNodesFunction: FOLDER = terminate_nodes
+build-ArchiveHistoryFunction: FOLDER = archive_history
+build-%Function: | $(UV)
+	$(UV) export --quiet --frozen --no-dev --no-emit-project --extra functions --prune click --prune rich \
+		--python .tools/uv/bin/python --output-file "$(ARTIFACTS_DIR)/requirements.txt"
+	$(UV) pip install --quiet --no-deps --only-binary :all: --link-mode copy --python .tools/uv/bin/python \
+		--python-version $(LAMBDA_PYTHON) --python-platform $(LAMBDA_PLATFORM) \
+		--target "$(ARTIFACTS_DIR)" --requirements "$(ARTIFACTS_DIR)/requirements.txt"
+	cp -R functions/$(FOLDER)/handler.py shared/nodetide "$(ARTIFACTS_DIR)"
+	cd "$(ARTIFACTS_DIR)" && rm -rf bin requirements.txt nodetide/cli nodetide/local nodetide/schedulers
+	find "$(ARTIFACTS_DIR)" -name __pycache__ -prune -exec rm -r {} +
 
 clean:
 	rm -rf .venv .tools .aws-sam dist
@@ -31,3 +60,12 @@ $(UV):
 .venv/.synced: pyproject.toml uv.lock | $(UV)
 	$(UV) sync --quiet --frozen --python .tools/uv/bin/python
 	touch $@
+
+# Each of these pins libraries of its own, so each has its own environment.
+.tools/sam/bin/sam: | $(UV)
+	$(UV) venv --quiet --allow-existing --python .tools/uv/bin/python .tools/sam
+	$(UV) pip install --quiet --python .tools/sam 'aws-sam-cli>=1.170,<2'
+
+.tools/cfn-lint/bin/cfn-lint: | $(UV)
+	$(UV) venv --quiet --allow-existing --python .tools/uv/bin/python .tools/cfn-lint
+	$(UV) pip install --quiet --python .tools/cfn-lint 'cfn-lint>=1.58,<2'

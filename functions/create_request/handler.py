@@ -1,0 +1,12 @@
+"""Admits requests under the caps and launches their machines."""
+
+from aws_lambda_powertools.utilities.typing import LambdaContext
+
+from nodetide.hosting.events import Json, each_message
+from nodetide.hosting.invocation import invocation
+from nodetide.workflows import create
+
+
+def handler(event: Json, context: LambdaContext) -> Json:
+    with invocation(context) as ctx:
+        return each_message(ctx, event, create.handle)

@@ -1,0 +1,15 @@
+"""Takes returns, and ends the machines that are marked to end."""
+
+from aws_lambda_powertools.utilities.typing import LambdaContext
+
+from nodetide.hosting.events import Json, each_message, is_timer
+from nodetide.hosting.invocation import invocation
+from nodetide.workflows import terminate
+
+
+def handler(event: Json, context: LambdaContext) -> Json:
+    with invocation(context) as ctx:
+        if not is_timer(event):
+            return each_message(ctx, event, terminate.handle)
+        terminate.sweep(ctx)
+        return {}

@@ -1,0 +1,1003 @@
+AWSTemplateFormatVersion: "2010-09-09"
+Transform: AWS::Serverless-2016-10-31
+Description: nodetide rents EC2 machines for an HPC scheduler, and sees that none outlives its use.
+
+# Clients derive the names of the table, the queues and the bucket from the stack's name
+# (shared/nodetide/backends/aws/names.py). The local runner reads this file too.
+
+Parameters:
+  InstanceRoleArns:
+    Type: CommaDelimitedList
+    Default: ""
+    Description: The roles (not instance profiles) that machines may be launched with. Empty allows none.
+  AlarmEmail:
+    Type: String
+    Default: ""
+    Description: An address to subscribe to the alarm topic.
+  DnsZoneId:
+    Type: String
+    Default: ""
+    AllowedPattern: "[A-Z0-9]{0,32}"
+    Description: A private Route 53 zone in which to name the members of applications.
+  PermissionsBoundaryArn:
+    Type: String
+    Default: ""
+    Description: A permissions boundary for the functions' roles.
+  KmsKeyArn:
+    Type: String
+    Default: ""
+    Description: Your own key for the table, the queues and the archive. Empty leaves the keys to AWS.
+  VolumeKeyArns:
+    Type: CommaDelimitedList
+    Default: ""
+    Description: Your own keys that encrypt the machines' images or volumes.
+  SubnetIds:
+    Type: CommaDelimitedList
+    Default: ""
+    Description: Subnets to run the functions in. Empty runs them outside any VPC.
+  SecurityGroupIds:
+    Type: CommaDelimitedList
+    Default: ""
+    Description: The functions' security groups. Needed with SubnetIds.
+  LogRetentionDays:
+    Type: Number
+    Default: 30
+    AllowedValues: [1, 3, 7, 14, 30, 60, 90, 180, 365, 731, 1827, 3653]
+    Description: How long the functions' logs are kept.
+
+Conditions:
+  HasInstanceRoles: !Not [!Equals [!Join ["", !Ref InstanceRoleArns], ""]]
+  HasAlarmEmail: !Not [!Equals [!Ref AlarmEmail, ""]]
+  HasDnsZone: !Not [!Equals [!Ref DnsZoneId, ""]]
+  HasBoundary: !Not [!Equals [!Ref PermissionsBoundaryArn, ""]]
+  HasKey: !Not [!Equals [!Ref KmsKeyArn, ""]]
+  HasVolumeKeys: !Not [!Equals [!Join ["", !Ref VolumeKeyArns], ""]]
+  InVpc: !Not [!Equals [!Join ["", !Ref SubnetIds], ""]]
+
+Globals:
+  Function:
+    Runtime: python3.13 # The Makefile builds for this version and architecture.
+    Architectures: [x86_64]
+    Handler: handler.handler
+    MemorySize: 512
+    Environment:
+      Variables:
+        NODETIDE_STACK: !Ref AWS::StackName
+        NODETIDE_REGION: !Ref AWS::Region
+        NODETIDE_ACCOUNT: !Ref AWS::AccountId
+        NODETIDE_DNS_ZONE: !Ref DnsZoneId
+    VpcConfig: !If
+      - InVpc
+      - SubnetIds: !Ref SubnetIds
+        SecurityGroupIds: !Ref SecurityGroupIds
+      - !Ref AWS::NoValue
+
+Resources:
+  # Functions
+
+  CreateRequestFunction:
+    Type: AWS::Serverless::Function
+    Metadata: {BuildMethod: makefile, ContextPath: ., WorkingDirectory: .}
+    Properties:
+      CodeUri: functions/create_request
+      Timeout: 60
+      Role: !GetAtt CreateRequestRole.Arn
+      LoggingConfig: {LogGroup: !Ref CreateRequestLogs}
+      Events:
+        Requests:
+          Type: SQS
+          Properties:
+            Queue: !GetAtt RequestsQueue.Arn
+            BatchSize: 5
+            FunctionResponseTypes: [ReportBatchItemFailures]
+            ScalingConfig: {MaximumConcurrency: 4}
+
+  ReconcileStatusFunction:
+    Type: AWS::Serverless::Function
+    Metadata: {BuildMethod: makefile, ContextPath: ., WorkingDirectory: .}
+    Properties:
+      CodeUri: functions/reconcile_status
+      Timeout: 120
+      Role: !GetAtt ReconcileStatusRole.Arn
+      LoggingConfig: {LogGroup: !Ref ReconcileStatusLogs}
+      EventInvokeConfig: {MaximumRetryAttempts: 0, MaximumEventAgeInSeconds: 60} # The next tick is the retry.
+      Events:
+        Events:
+          Type: SQS
+          Properties:
+            Queue: !GetAtt EventsQueue.Arn
+            BatchSize: 100
+            MaximumBatchingWindowInSeconds: 1
+            FunctionResponseTypes: [ReportBatchItemFailures]
+            ScalingConfig: {MaximumConcurrency: 2}
+        Timer:
+          Type: Schedule
+          Properties:
+            Schedule: rate(1 minute)
+
+  TerminateNodesFunction:
+    Type: AWS::Serverless::Function
+    Metadata: {BuildMethod: makefile, ContextPath: ., WorkingDirectory: .}
+    Properties:
+      CodeUri: functions/terminate_nodes
+      Timeout: 60
+      Role: !GetAtt TerminateNodesRole.Arn
+      LoggingConfig: {LogGroup: !Ref TerminateNodesLogs}
+      EventInvokeConfig: {MaximumRetryAttempts: 0, MaximumEventAgeInSeconds: 60} # The next tick is the retry.
+      Events:
+        Terminations:
+          Type: SQS
+          Properties:
+            Queue: !GetAtt TerminationsQueue.Arn
+            BatchSize: 10
+            FunctionResponseTypes: [ReportBatchItemFailures]
+            ScalingConfig: {MaximumConcurrency: 2}
+        Timer:
+          Type: Schedule
+          Properties:
+            Schedule: rate(1 minute)
+
+  ArchiveHistoryFunction:
+    Type: AWS::Serverless::Function
+    Metadata: {BuildMethod: makefile, ContextPath: ., WorkingDirectory: .}
+    Properties:
+      CodeUri: functions/archive_history
+      Timeout: 300
+      Role: !GetAtt ArchiveHistoryRole.Arn
+      LoggingConfig: {LogGroup: !Ref ArchiveHistoryLogs}
+      EventInvokeConfig: {MaximumRetryAttempts: 0, MaximumEventAgeInSeconds: 60} # The next tick is the retry.
+      Events:
+        Timer:
+          Type: Schedule
+          Properties:
+            Schedule: rate(1 hour)
+
+  CreateRequestLogs:
+    Type: AWS::Logs::LogGroup
+    Properties:
+      LogGroupName: !Sub /nodetide/${AWS::StackName}/create_request
+      RetentionInDays: !Ref LogRetentionDays
+
+  ReconcileStatusLogs:
+    Type: AWS::Logs::LogGroup
+    Properties:
+      LogGroupName: !Sub /nodetide/${AWS::StackName}/reconcile_status
+      RetentionInDays: !Ref LogRetentionDays
+
+  TerminateNodesLogs:
+    Type: AWS::Logs::LogGroup
+    Properties:
+      LogGroupName: !Sub /nodetide/${AWS::StackName}/terminate_nodes
+      RetentionInDays: !Ref LogRetentionDays
+
+  ArchiveHistoryLogs:
+    Type: AWS::Logs::LogGroup
+    Properties:
+      LogGroupName: !Sub /nodetide/${AWS::StackName}/archive_history
+      RetentionInDays: !Ref LogRetentionDays
+
+  # State
+
+  Table:
+    Type: AWS::DynamoDB::Table
+    DeletionPolicy: RetainExceptOnCreate
+    UpdateReplacePolicy: Retain
+    Properties:
+      TableName: !Sub ${AWS::StackName}-state
+      BillingMode: PAY_PER_REQUEST
+      AttributeDefinitions:
+        - {AttributeName: pk, AttributeType: S}
+        - {AttributeName: sk, AttributeType: S}
+      KeySchema:
+        - {AttributeName: pk, KeyType: HASH}
+        - {AttributeName: sk, KeyType: RANGE}
+      PointInTimeRecoverySpecification: {PointInTimeRecoveryEnabled: true}
+      SSESpecification: !If
+        - HasKey
+        - {SSEEnabled: true, SSEType: KMS, KMSMasterKeyId: !Ref KmsKeyArn}
+        - !Ref AWS::NoValue
+
+  ArchiveBucket:
+    Type: AWS::S3::Bucket
+    DeletionPolicy: RetainExceptOnCreate
+    UpdateReplacePolicy: Retain
+    Properties:
+      BucketName: !Sub ${AWS::StackName}-${AWS::AccountId}-${AWS::Region}
+      PublicAccessBlockConfiguration:
+        BlockPublicAcls: true
+        BlockPublicPolicy: true
+        IgnorePublicAcls: true
+        RestrictPublicBuckets: true
+      BucketEncryption:
+        ServerSideEncryptionConfiguration:
+          - !If
+            - HasKey
+            - BucketKeyEnabled: true
+              ServerSideEncryptionByDefault: {SSEAlgorithm: "aws:kms", KMSMasterKeyID: !Ref KmsKeyArn}
+            - ServerSideEncryptionByDefault: {SSEAlgorithm: AES256}
+
+  ArchiveBucketPolicy:
+    Type: AWS::S3::BucketPolicy
+    Properties:
+      Bucket: !Ref ArchiveBucket
+      PolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Effect: Deny
+            Principal: "*"
+            Action: s3:*
+            Resource: [!GetAtt ArchiveBucket.Arn, !Sub "${ArchiveBucket.Arn}/*"]
+            Condition:
+              Bool: {aws:SecureTransport: "false"}
+
+  # Queues. Each visibility timeout is six times its function's timeout, plus the batching window.
+
+  RequestsQueue:
+    Type: AWS::SQS::Queue
+    Properties:
+      QueueName: !Sub ${AWS::StackName}-requests
+      VisibilityTimeout: 360
+      RedrivePolicy: {deadLetterTargetArn: !GetAtt RequestsDeadLetters.Arn, maxReceiveCount: 5}
+      SqsManagedSseEnabled: !If [HasKey, !Ref AWS::NoValue, true]
+      KmsMasterKeyId: !If [HasKey, !Ref KmsKeyArn, !Ref AWS::NoValue]
+
+  RequestsDeadLetters:
+    Type: AWS::SQS::Queue
+    Properties:
+      QueueName: !Sub ${AWS::StackName}-requests-dead
+      MessageRetentionPeriod: 1209600
+      SqsManagedSseEnabled: !If [HasKey, !Ref AWS::NoValue, true]
+      KmsMasterKeyId: !If [HasKey, !Ref KmsKeyArn, !Ref AWS::NoValue]
+
+  EventsQueue:
+    Type: AWS::SQS::Queue
+    Properties:
+      QueueName: !Sub ${AWS::StackName}-events
+      VisibilityTimeout: 721
+      RedrivePolicy: {deadLetterTargetArn: !GetAtt EventsDeadLetters.Arn, maxReceiveCount: 5}
+      SqsManagedSseEnabled: !If [HasKey, !Ref AWS::NoValue, true]
+      KmsMasterKeyId: !If [HasKey, !Ref KmsKeyArn, !Ref AWS::NoValue]
+
+  EventsDeadLetters:
+    Type: AWS::SQS::Queue
+    Properties:
+      QueueName: !Sub ${AWS::StackName}-events-dead
+      MessageRetentionPeriod: 1209600
+      SqsManagedSseEnabled: !If [HasKey, !Ref AWS::NoValue, true]
+      KmsMasterKeyId: !If [HasKey, !Ref KmsKeyArn, !Ref AWS::NoValue]
+
+  TerminationsQueue:
+    Type: AWS::SQS::Queue
+    Properties:
+      QueueName: !Sub ${AWS::StackName}-terminations
+      VisibilityTimeout: 360
+      RedrivePolicy: {deadLetterTargetArn: !GetAtt TerminationsDeadLetters.Arn, maxReceiveCount: 5}
+      SqsManagedSseEnabled: !If [HasKey, !Ref AWS::NoValue, true]
+      KmsMasterKeyId: !If [HasKey, !Ref KmsKeyArn, !Ref AWS::NoValue]
+
+  TerminationsDeadLetters:
+    Type: AWS::SQS::Queue
+    Properties:
+      QueueName: !Sub ${AWS::StackName}-terminations-dead
+      MessageRetentionPeriod: 1209600
+      SqsManagedSseEnabled: !If [HasKey, !Ref AWS::NoValue, true]
+      KmsMasterKeyId: !If [HasKey, !Ref KmsKeyArn, !Ref AWS::NoValue]
+
+  # EC2's events carry no tags, so these rules match every instance in the account and region.
+
+  StateChangeRule:
+    Type: AWS::Events::Rule
+    Properties:
+      EventPattern:
+        source: [aws.ec2]
+        detail-type: [EC2 Instance State-change Notification]
+        detail:
+          state: [running, stopped, shutting-down, terminated]
+      Targets:
+        - {Id: events, Arn: !GetAtt EventsQueue.Arn}
+
+  SpotWarningRule:
+    Type: AWS::Events::Rule
+    Properties:
+      EventPattern:
+        source: [aws.ec2]
+        detail-type: [EC2 Spot Instance Interruption Warning]
+      Targets:
+        - {Id: events, Arn: !GetAtt EventsQueue.Arn}
+
+  EventsQueuePolicy:
+    Type: AWS::SQS::QueuePolicy
+    Properties:
+      Queues: [!Ref EventsQueue]
+      PolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Effect: Allow
+            Principal: {Service: events.amazonaws.com}
+            Action: sqs:SendMessage
+            Resource: !GetAtt EventsQueue.Arn
+            Condition:
+              ArnEquals:
+                aws:SourceArn: [!GetAtt StateChangeRule.Arn, !GetAtt SpotWarningRule.Arn]
+
+  # Roles. tests/stack/test_permissions.py holds each one against the calls that its function makes.
+
+  CreateRequestRole:
+    Type: AWS::IAM::Role
+    Properties:
+      AssumeRolePolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - {Effect: Allow, Principal: {Service: lambda.amazonaws.com}, Action: "sts:AssumeRole"}
+      PermissionsBoundary: !If [HasBoundary, !Ref PermissionsBoundaryArn, !Ref AWS::NoValue]
+      ManagedPolicyArns: !If
+        - InVpc
+        - [!Sub "arn:${AWS::Partition}:iam::aws:policy/service-role/AWSLambdaVPCAccessExecutionRole"]
+        - !Ref AWS::NoValue
+      Policies:
+        - PolicyName: function
+          PolicyDocument:
+            Version: "2012-10-17"
+            Statement:
+              - Sid: Log
+                Effect: Allow
+                Action: [logs:CreateLogStream, logs:PutLogEvents]
+                Resource: !GetAtt CreateRequestLogs.Arn
+              - Sid: Table
+                Effect: Allow
+                Action:
+                  - dynamodb:GetItem
+                  - dynamodb:BatchGetItem
+                  - dynamodb:Query
+                  - dynamodb:PutItem
+                  - dynamodb:DeleteItem
+                Resource: !GetAtt Table.Arn
+              - Sid: Consume
+                Effect: Allow
+                Action: [sqs:ReceiveMessage, sqs:DeleteMessage, sqs:GetQueueAttributes]
+                Resource: !GetAtt RequestsQueue.Arn
+              - Sid: Send
+                Effect: Allow
+                Action: sqs:SendMessage
+                Resource: [!GetAtt RequestsQueue.Arn, !GetAtt TerminationsQueue.Arn]
+              - Sid: Look
+                Effect: Allow
+                Action:
+                  - ec2:DescribeCapacityReservations
+                  - ec2:DescribeImages
+                  - ec2:DescribeInstances
+                  - ec2:DescribeInstanceTypes
+                  - ec2:DescribeLaunchTemplates
+                  - ec2:DescribeLaunchTemplateVersions
+                  - ec2:DescribeSubnets
+                Resource: "*"
+              - Sid: LaunchOnlyWithOurTag
+                Effect: Allow
+                Action: [ec2:RunInstances, ec2:CreateFleet]
+                Resource:
+                  - !Sub arn:${AWS::Partition}:ec2:${AWS::Region}:${AWS::AccountId}:instance/*
+                Condition:
+                  StringEquals: {"aws:RequestTag/nodetide:stack": !Ref AWS::StackName}
+              # Any account: images, subnets and reservations can be shared.
+              - Sid: LaunchFrom
+                Effect: Allow
+                Action: [ec2:RunInstances, ec2:CreateFleet]
+                Resource:
+                  - !Sub arn:${AWS::Partition}:ec2:${AWS::Region}:*:capacity-reservation/*
+                  - !Sub arn:${AWS::Partition}:ec2:${AWS::Region}:*:dedicated-host/*
+                  - !Sub arn:${AWS::Partition}:ec2:${AWS::Region}:*:fleet/*
+                  - !Sub arn:${AWS::Partition}:ec2:${AWS::Region}:*:image/*
+                  - !Sub arn:${AWS::Partition}:ec2:${AWS::Region}:*:key-pair/*
+                  - !Sub arn:${AWS::Partition}:ec2:${AWS::Region}:*:launch-template/*
+                  - !Sub arn:${AWS::Partition}:ec2:${AWS::Region}:*:network-interface/*
+                  - !Sub arn:${AWS::Partition}:ec2:${AWS::Region}:*:placement-group/*
+                  - !Sub arn:${AWS::Partition}:ec2:${AWS::Region}:*:security-group/*
+                  - !Sub arn:${AWS::Partition}:ec2:${AWS::Region}:*:snapshot/*
+                  - !Sub arn:${AWS::Partition}:ec2:${AWS::Region}:*:spot-instances-request/*
+                  - !Sub arn:${AWS::Partition}:ec2:${AWS::Region}:*:subnet/*
+                  - !Sub arn:${AWS::Partition}:ec2:${AWS::Region}:*:volume/*
+              - Sid: MakeLaunchTemplates
+                Effect: Allow
+                Action: ec2:CreateLaunchTemplate
+                Resource:
+                  - !Sub arn:${AWS::Partition}:ec2:${AWS::Region}:${AWS::AccountId}:launch-template/*
+                Condition:
+                  StringEquals: {"aws:RequestTag/nodetide:stack": !Ref AWS::StackName}
+              # Tagging an existing instance would make a stranger's machine ours to end.
+              - Sid: TagOnlyOnCreate
+                Effect: Allow
+                Action: ec2:CreateTags
+                Resource: !Sub arn:${AWS::Partition}:ec2:${AWS::Region}:*:*/*
+                Condition:
+                  StringEquals:
+                    ec2:CreateAction: [RunInstances, CreateFleet, CreateLaunchTemplate]
+              - Sid: Restart
+                Effect: Allow
+                Action: ec2:StartInstances
+                Resource:
+                  - !Sub arn:${AWS::Partition}:ec2:${AWS::Region}:${AWS::AccountId}:instance/*
+                Condition:
+                  StringEquals: {"aws:ResourceTag/nodetide:stack": !Ref AWS::StackName}
+              - Sid: FirstSpotOrFleet
+                Effect: Allow
+                Action: iam:CreateServiceLinkedRole
+                Resource: !Sub arn:${AWS::Partition}:iam::${AWS::AccountId}:role/aws-service-role/*
+                Condition:
+                  StringEquals:
+                    iam:AWSServiceName: [spot.amazonaws.com, ec2fleet.amazonaws.com]
+              - !If
+                - HasInstanceRoles
+                - Sid: PassInstanceRoles
+                  Effect: Allow
+                  Action: iam:PassRole
+                  Resource: !Ref InstanceRoleArns
+                  Condition:
+                    StringEquals:
+                      iam:PassedToService: [ec2.amazonaws.com, ec2.amazonaws.com.cn]
+                - !Ref AWS::NoValue
+              - !If
+                - HasVolumeKeys
+                - Sid: VolumeKeys
+                  Effect: Allow
+                  Action:
+                    - kms:CreateGrant
+                    - kms:Decrypt
+                    - kms:DescribeKey
+                    - kms:GenerateDataKeyWithoutPlaintext
+                    - kms:ReEncryptFrom
+                    - kms:ReEncryptTo
+                  Resource: !Ref VolumeKeyArns
+                  Condition:
+                    StringEquals:
+                      kms:ViaService: !Sub ec2.${AWS::Region}.amazonaws.com
+                - !Ref AWS::NoValue
+              - !If
+                - HasDnsZone
+                - Sid: DnsDomain
+                  Effect: Allow
+                  Action: route53:GetHostedZone
+                  Resource: !Sub arn:${AWS::Partition}:route53:::hostedzone/${DnsZoneId}
+                - !Ref AWS::NoValue
+              - !If
+                - HasKey
+                - Sid: Key
+                  Effect: Allow
+                  Action: [kms:Decrypt, kms:GenerateDataKey]
+                  Resource: !Ref KmsKeyArn
+                  Condition:
+                    StringEquals:
+                      kms:ViaService:
+                        - !Sub dynamodb.${AWS::Region}.amazonaws.com
+                        - !Sub sqs.${AWS::Region}.amazonaws.com
+                - !Ref AWS::NoValue
+
+  ReconcileStatusRole:
+    Type: AWS::IAM::Role
+    Properties:
+      AssumeRolePolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - {Effect: Allow, Principal: {Service: lambda.amazonaws.com}, Action: "sts:AssumeRole"}
+      PermissionsBoundary: !If [HasBoundary, !Ref PermissionsBoundaryArn, !Ref AWS::NoValue]
+      ManagedPolicyArns: !If
+        - InVpc
+        - [!Sub "arn:${AWS::Partition}:iam::aws:policy/service-role/AWSLambdaVPCAccessExecutionRole"]
+        - !Ref AWS::NoValue
+      Policies:
+        - PolicyName: function
+          PolicyDocument:
+            Version: "2012-10-17"
+            Statement:
+              - Sid: Log
+                Effect: Allow
+                Action: [logs:CreateLogStream, logs:PutLogEvents]
+                Resource: !GetAtt ReconcileStatusLogs.Arn
+              - Sid: Table
+                Effect: Allow
+                Action:
+                  - dynamodb:GetItem
+                  - dynamodb:BatchGetItem
+                  - dynamodb:Query
+                  - dynamodb:PutItem
+                  - dynamodb:DeleteItem
+                Resource: !GetAtt Table.Arn
+              - Sid: Consume
+                Effect: Allow
+                Action: [sqs:ReceiveMessage, sqs:DeleteMessage, sqs:GetQueueAttributes]
+                Resource: !GetAtt EventsQueue.Arn
+              - Sid: Send
+                Effect: Allow
+                Action: sqs:SendMessage
+                Resource:
+                  - !GetAtt RequestsQueue.Arn
+                  - !GetAtt EventsQueue.Arn
+                  - !GetAtt TerminationsQueue.Arn
+              - Sid: ReadDeadLetters
+                Effect: Allow
+                Action: [sqs:ReceiveMessage, sqs:ChangeMessageVisibility, sqs:GetQueueAttributes]
+                Resource: !GetAtt EventsDeadLetters.Arn
+              - Sid: Look
+                Effect: Allow
+                Action: ec2:DescribeInstances
+                Resource: "*"
+              - !If
+                - HasDnsZone
+                - Sid: Dns
+                  Effect: Allow
+                  Action: [route53:GetHostedZone, route53:ListResourceRecordSets]
+                  Resource: !Sub arn:${AWS::Partition}:route53:::hostedzone/${DnsZoneId}
+                - !Ref AWS::NoValue
+              - !If
+                - HasDnsZone
+                - Sid: DnsAddresses
+                  Effect: Allow
+                  Action: route53:ChangeResourceRecordSets
+                  Resource: !Sub arn:${AWS::Partition}:route53:::hostedzone/${DnsZoneId}
+                  Condition:
+                    ForAllValues:StringEquals:
+                      route53:ChangeResourceRecordSetsRecordTypes: [A]
+                - !Ref AWS::NoValue
+              - !If
+                - HasKey
+                - Sid: Key
+                  Effect: Allow
+                  Action: [kms:Decrypt, kms:GenerateDataKey]
+                  Resource: !Ref KmsKeyArn
+                  Condition:
+                    StringEquals:
+                      kms:ViaService:
+                        - !Sub dynamodb.${AWS::Region}.amazonaws.com
+                        - !Sub sqs.${AWS::Region}.amazonaws.com
+                - !Ref AWS::NoValue
+
+  TerminateNodesRole:
+    Type: AWS::IAM::Role
+    Properties:
+      AssumeRolePolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - {Effect: Allow, Principal: {Service: lambda.amazonaws.com}, Action: "sts:AssumeRole"}
+      PermissionsBoundary: !If [HasBoundary, !Ref PermissionsBoundaryArn, !Ref AWS::NoValue]
+      ManagedPolicyArns: !If
+        - InVpc
+        - [!Sub "arn:${AWS::Partition}:iam::aws:policy/service-role/AWSLambdaVPCAccessExecutionRole"]
+        - !Ref AWS::NoValue
+      Policies:
+        - PolicyName: function
+          PolicyDocument:
+            Version: "2012-10-17"
+            Statement:
+              - Sid: Log
+                Effect: Allow
+                Action: [logs:CreateLogStream, logs:PutLogEvents]
+                Resource: !GetAtt TerminateNodesLogs.Arn
+              - Sid: Table
+                Effect: Allow
+                Action:
+                  - dynamodb:GetItem
+                  - dynamodb:BatchGetItem
+                  - dynamodb:Query
+                  - dynamodb:PutItem
+                  - dynamodb:DeleteItem
+                Resource: !GetAtt Table.Arn
+              - Sid: Consume
+                Effect: Allow
+                Action: [sqs:ReceiveMessage, sqs:DeleteMessage, sqs:GetQueueAttributes]
+                Resource: !GetAtt TerminationsQueue.Arn
+              - Sid: Send
+                Effect: Allow
+                Action: sqs:SendMessage
+                Resource: [!GetAtt TerminationsQueue.Arn]
+              - Sid: EndOnlyOurs
+                Effect: Allow
+                Action: [ec2:TerminateInstances, ec2:StopInstances]
+                Resource:
+                  - !Sub arn:${AWS::Partition}:ec2:${AWS::Region}:${AWS::AccountId}:instance/*
+                Condition:
+                  StringEquals: {"aws:ResourceTag/nodetide:stack": !Ref AWS::StackName}
+              - !If
+                - HasKey
+                - Sid: Key
+                  Effect: Allow
+                  Action: [kms:Decrypt, kms:GenerateDataKey]
+                  Resource: !Ref KmsKeyArn
+                  Condition:
+                    StringEquals:
+                      kms:ViaService:
+                        - !Sub dynamodb.${AWS::Region}.amazonaws.com
+                        - !Sub sqs.${AWS::Region}.amazonaws.com
+                - !Ref AWS::NoValue
+
+  ArchiveHistoryRole:
+    Type: AWS::IAM::Role
+    Properties:
+      AssumeRolePolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - {Effect: Allow, Principal: {Service: lambda.amazonaws.com}, Action: "sts:AssumeRole"}
+      PermissionsBoundary: !If [HasBoundary, !Ref PermissionsBoundaryArn, !Ref AWS::NoValue]
+      ManagedPolicyArns: !If
+        - InVpc
+        - [!Sub "arn:${AWS::Partition}:iam::aws:policy/service-role/AWSLambdaVPCAccessExecutionRole"]
+        - !Ref AWS::NoValue
+      Policies:
+        - PolicyName: function
+          PolicyDocument:
+            Version: "2012-10-17"
+            Statement:
+              - Sid: Log
+                Effect: Allow
+                Action: [logs:CreateLogStream, logs:PutLogEvents]
+                Resource: !GetAtt ArchiveHistoryLogs.Arn
+              - Sid: Table
+                Effect: Allow
+                Action:
+                  - dynamodb:GetItem
+                  - dynamodb:BatchGetItem
+                  - dynamodb:Query
+                  - dynamodb:PutItem
+                  - dynamodb:DeleteItem
+                Resource: !GetAtt Table.Arn
+              - Sid: Archive
+                Effect: Allow
+                Action: s3:PutObject
+                Resource: !Sub ${ArchiveBucket.Arn}/*
+              - Sid: Look
+                Effect: Allow
+                Action: ec2:DescribeLaunchTemplates
+                Resource: "*"
+              - Sid: TidyOnlyOurs
+                Effect: Allow
+                Action: ec2:DeleteLaunchTemplate
+                Resource:
+                  - !Sub arn:${AWS::Partition}:ec2:${AWS::Region}:${AWS::AccountId}:launch-template/*
+                Condition:
+                  StringEquals: {"aws:ResourceTag/nodetide:stack": !Ref AWS::StackName}
+              - !If
+                - HasKey
+                - Sid: Key
+                  Effect: Allow
+                  Action: [kms:Decrypt, kms:GenerateDataKey]
+                  Resource: !Ref KmsKeyArn
+                  Condition:
+                    StringEquals:
+                      kms:ViaService:
+                        - !Sub dynamodb.${AWS::Region}.amazonaws.com
+                        - !Sub s3.${AWS::Region}.amazonaws.com
+                - !Ref AWS::NoValue
+
+  # Policies to attach to your own roles
+
+  SchedulerHostPolicy:
+    Type: AWS::IAM::ManagedPolicy
+    Properties:
+      Description: Send commands to nodetide and read its state.
+      PolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Sid: Table
+            Effect: Allow
+            Action: [dynamodb:GetItem, dynamodb:BatchGetItem, dynamodb:Query]
+            Resource: !GetAtt Table.Arn
+          - Sid: Send
+            Effect: Allow
+            Action: [sqs:SendMessage, sqs:GetQueueUrl]
+            Resource:
+              - !GetAtt RequestsQueue.Arn
+              - !GetAtt EventsQueue.Arn
+              - !GetAtt TerminationsQueue.Arn
+          - !If
+            - HasKey
+            - Sid: Key
+              Effect: Allow
+              Action: [kms:Decrypt, kms:GenerateDataKey]
+              Resource: !Ref KmsKeyArn
+              Condition:
+                StringEquals:
+                  kms:ViaService:
+                    - !Sub dynamodb.${AWS::Region}.amazonaws.com
+                    - !Sub sqs.${AWS::Region}.amazonaws.com
+            - !Ref AWS::NoValue
+
+  AdministratorPolicy:
+    Type: AWS::IAM::ManagedPolicy
+    Properties:
+      Description: Push templates to nodetide, send it commands, and read its history and dead letters.
+      PolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Sid: Table
+            Effect: Allow
+            Action:
+              - dynamodb:GetItem
+              - dynamodb:BatchGetItem
+              - dynamodb:Query
+              - dynamodb:PutItem
+              - dynamodb:DeleteItem
+            Resource: !GetAtt Table.Arn
+          - Sid: Send
+            Effect: Allow
+            Action: [sqs:SendMessage, sqs:GetQueueUrl]
+            Resource:
+              - !GetAtt RequestsQueue.Arn
+              - !GetAtt EventsQueue.Arn
+              - !GetAtt TerminationsQueue.Arn
+          - Sid: Backlog
+            Effect: Allow
+            Action: sqs:GetQueueAttributes
+            Resource:
+              - !GetAtt RequestsQueue.Arn
+              - !GetAtt EventsQueue.Arn
+              - !GetAtt TerminationsQueue.Arn
+          - Sid: DeadLetters
+            Effect: Allow
+            Action:
+              - sqs:ChangeMessageVisibility
+              - sqs:DeleteMessage
+              - sqs:GetQueueAttributes
+              - sqs:GetQueueUrl
+              - sqs:ReceiveMessage
+              - sqs:StartMessageMoveTask
+            Resource:
+              - !GetAtt RequestsDeadLetters.Arn
+              - !GetAtt EventsDeadLetters.Arn
+              - !GetAtt TerminationsDeadLetters.Arn
+          - Sid: ListArchive
+            Effect: Allow
+            Action: s3:ListBucket
+            Resource: !GetAtt ArchiveBucket.Arn
+          - Sid: ReadArchive
+            Effect: Allow
+            Action: s3:GetObject
+            Resource: !Sub ${ArchiveBucket.Arn}/*
+          - !If
+            - HasKey
+            - Sid: Key
+              Effect: Allow
+              Action: [kms:Decrypt, kms:GenerateDataKey]
+              Resource: !Ref KmsKeyArn
+              Condition:
+                StringEquals:
+                  kms:ViaService:
+                    - !Sub dynamodb.${AWS::Region}.amazonaws.com
+                    - !Sub sqs.${AWS::Region}.amazonaws.com
+                    - !Sub s3.${AWS::Region}.amazonaws.com
+            - !Ref AWS::NoValue
+
+  # Alarms
+
+  AlarmTopic:
+    Type: AWS::SNS::Topic
+
+  AlarmSubscription:
+    Type: AWS::SNS::Subscription
+    Condition: HasAlarmEmail
+    Properties:
+      TopicArn: !Ref AlarmTopic
+      Protocol: email
+      Endpoint: !Ref AlarmEmail
+
+  NoPassAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: No pass has finished for ten minutes, so nothing is watching the machines.
+      Namespace: nodetide
+      MetricName: Failures
+      Dimensions: [{Name: Stack, Value: !Ref AWS::StackName}]
+      Statistic: SampleCount
+      Period: 300
+      EvaluationPeriods: 2
+      ComparisonOperator: LessThanThreshold
+      Threshold: 1
+      TreatMissingData: breaching
+      AlarmActions: [!Ref AlarmTopic]
+
+  FailuresAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: A listing or a step has failed in every pass for five minutes. See reconcile_status's log.
+      Namespace: nodetide
+      MetricName: Failures
+      Dimensions: [{Name: Stack, Value: !Ref AWS::StackName}]
+      Statistic: Minimum
+      Period: 300
+      EvaluationPeriods: 1
+      ComparisonOperator: GreaterThanThreshold
+      Threshold: 0
+      TreatMissingData: notBreaching
+      AlarmActions: [!Ref AlarmTopic]
+
+  StuckTerminationsAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: A machine that should have ended is still there.
+      Namespace: nodetide
+      MetricName: StuckTerminations
+      Dimensions: [{Name: Stack, Value: !Ref AWS::StackName}]
+      Statistic: Maximum
+      Period: 300
+      EvaluationPeriods: 1
+      ComparisonOperator: GreaterThanThreshold
+      Threshold: 0
+      TreatMissingData: notBreaching
+      AlarmActions: [!Ref AlarmTopic]
+
+  LatchedBrakesAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: Too much of a pool looks unhealthy at once, so nodetide has stopped ending its machines.
+      Namespace: nodetide
+      MetricName: LatchedBrakes
+      Dimensions: [{Name: Stack, Value: !Ref AWS::StackName}]
+      Statistic: Maximum
+      Period: 300
+      EvaluationPeriods: 1
+      ComparisonOperator: GreaterThanThreshold
+      Threshold: 0
+      TreatMissingData: notBreaching
+      AlarmActions: [!Ref AlarmTopic]
+
+  OpenBreakersAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: A template's machines do not boot, so nodetide has stopped launching them.
+      Namespace: nodetide
+      MetricName: OpenBreakers
+      Dimensions: [{Name: Stack, Value: !Ref AWS::StackName}]
+      Statistic: Maximum
+      Period: 300
+      EvaluationPeriods: 1
+      ComparisonOperator: GreaterThanThreshold
+      Threshold: 0
+      TreatMissingData: notBreaching
+      AlarmActions: [!Ref AlarmTopic]
+
+  BlockedClaimsAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: Unclaimed machines are kept past their time, because their claims may be stuck.
+      Namespace: nodetide
+      MetricName: BlockedClaims
+      Dimensions: [{Name: Stack, Value: !Ref AWS::StackName}]
+      Statistic: Minimum
+      Period: 300
+      EvaluationPeriods: 1
+      ComparisonOperator: GreaterThanThreshold
+      Threshold: 0
+      TreatMissingData: notBreaching
+      AlarmActions: [!Ref AlarmTopic]
+
+  StraysAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: The scheduler no longer lists machines that it once claimed.
+      Namespace: nodetide
+      MetricName: Strays
+      Dimensions: [{Name: Stack, Value: !Ref AWS::StackName}]
+      Statistic: Maximum
+      Period: 300
+      EvaluationPeriods: 1
+      ComparisonOperator: GreaterThanThreshold
+      Threshold: 0
+      TreatMissingData: notBreaching
+      AlarmActions: [!Ref AlarmTopic]
+
+  RequestsDeadLettersAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: A message on the requests queue was given up on.
+      Namespace: AWS/SQS
+      MetricName: ApproximateNumberOfMessagesVisible
+      Dimensions: [{Name: QueueName, Value: !GetAtt RequestsDeadLetters.QueueName}]
+      Statistic: Maximum
+      Period: 300
+      EvaluationPeriods: 1
+      ComparisonOperator: GreaterThanThreshold
+      Threshold: 0
+      TreatMissingData: notBreaching
+      AlarmActions: [!Ref AlarmTopic]
+
+  EventsDeadLettersAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: A message on the events queue was given up on.
+      Namespace: AWS/SQS
+      MetricName: ApproximateNumberOfMessagesVisible
+      Dimensions: [{Name: QueueName, Value: !GetAtt EventsDeadLetters.QueueName}]
+      Statistic: Maximum
+      Period: 300
+      EvaluationPeriods: 1
+      ComparisonOperator: GreaterThanThreshold
+      Threshold: 0
+      TreatMissingData: notBreaching
+      AlarmActions: [!Ref AlarmTopic]
+
+  TerminationsDeadLettersAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: A message on the terminations queue was given up on.
+      Namespace: AWS/SQS
+      MetricName: ApproximateNumberOfMessagesVisible
+      Dimensions: [{Name: QueueName, Value: !GetAtt TerminationsDeadLetters.QueueName}]
+      Statistic: Maximum
+      Period: 300
+      EvaluationPeriods: 1
+      ComparisonOperator: GreaterThanThreshold
+      Threshold: 0
+      TreatMissingData: notBreaching
+      AlarmActions: [!Ref AlarmTopic]
+
+  CreateRequestErrorsAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: create_request failed or timed out.
+      Namespace: AWS/Lambda
+      MetricName: Errors
+      Dimensions: [{Name: FunctionName, Value: !Ref CreateRequestFunction}]
+      Statistic: Sum
+      Period: 300
+      EvaluationPeriods: 1
+      ComparisonOperator: GreaterThanThreshold
+      Threshold: 0
+      TreatMissingData: notBreaching
+      AlarmActions: [!Ref AlarmTopic]
+
+  ReconcileStatusErrorsAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: reconcile_status failed or timed out.
+      Namespace: AWS/Lambda
+      MetricName: Errors
+      Dimensions: [{Name: FunctionName, Value: !Ref ReconcileStatusFunction}]
+      Statistic: Sum
+      Period: 300
+      EvaluationPeriods: 1
+      ComparisonOperator: GreaterThanThreshold
+      Threshold: 0
+      TreatMissingData: notBreaching
+      AlarmActions: [!Ref AlarmTopic]
+
+  TerminateNodesErrorsAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: terminate_nodes failed or timed out.
+      Namespace: AWS/Lambda
+      MetricName: Errors
+      Dimensions: [{Name: FunctionName, Value: !Ref TerminateNodesFunction}]
+      Statistic: Sum
+      Period: 300
+      EvaluationPeriods: 1
+      ComparisonOperator: GreaterThanThreshold
+      Threshold: 0
+      TreatMissingData: notBreaching
+      AlarmActions: [!Ref AlarmTopic]
+
+  ArchiveHistoryErrorsAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: archive_history failed or timed out.
+      Namespace: AWS/Lambda
+      MetricName: Errors
+      Dimensions: [{Name: FunctionName, Value: !Ref ArchiveHistoryFunction}]
+      Statistic: Sum
+      Period: 300
+      EvaluationPeriods: 1
+      ComparisonOperator: GreaterThanThreshold
+      Threshold: 0
+      TreatMissingData: notBreaching
+      AlarmActions: [!Ref AlarmTopic]
+
+Outputs:
+  SchedulerHostPolicyArn:
+    Description: Attach this to the role of the scheduler's host.
+    Value: !Ref SchedulerHostPolicy
+  AdministratorPolicyArn:
+    Description: Attach this to whoever pushes templates and reads history.
+    Value: !Ref AdministratorPolicy
+  AlarmTopicArn:
+    Description: Every alarm is sent here.
+    Value: !Ref AlarmTopic
+  TableName:
+    Value: !Ref Table
+  ArchiveBucketName:
+    Value: !Ref ArchiveBucket
