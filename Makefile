@@ -41,6 +41,7 @@ build-ReconcileStatusFunction: FOLDER = reconcile_status
 build-TerminateNodesFunction: FOLDER = terminate_nodes
 build-ArchiveHistoryFunction: FOLDER = archive_history
 build-%Function: | $(UV)
+	test -d "$(ARTIFACTS_DIR)"
 	$(UV) export --quiet --frozen --no-dev --no-emit-project --extra functions --prune click --prune rich \
 		--python .tools/uv/bin/python --output-file "$(ARTIFACTS_DIR)/requirements.txt"
 	$(UV) pip install --quiet --no-deps --only-binary :all: --link-mode copy --python .tools/uv/bin/python \
