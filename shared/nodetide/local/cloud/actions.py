@@ -1,0 +1,118 @@
+"""The EC2 actions that we serve ourselves. moto serves the rest."""
+
+import uuid
+from collections.abc import Callable
+from typing import Any
+
+from nodetide.local.cloud import launches, listing, stand_ins
+from nodetide.local.cloud.region import ENDED, Region
+from nodetide.local.cloud.wire import AwsError, Data
+from nodetide.local.cloud.world import World
+
+MAX_IDS = 1000
+
+
+def serve(world: World, region_name: str, action: str, parameters: Data, keep: int | None) -> Data | None:
+    """The result of an action, or None if it is moto's to serve."""
+    if region_name not in world.regions:
+        try:
+            world.regions[region_name] = Region(world, region_name)
+        except KeyError:
+            raise AwsError("InvalidParameterValue", f"There is no region '{region_name}'.") from None
+    region = world.regions[region_name]
+    stand_ins.provide(region, parameters)
+    if action == "DescribeLaunchTemplateVersions" and "LaunchTemplateId" in parameters:
+        for version in parameters.get("Versions", []):
+            stand_ins.launch_template(region, parameters | {"Version": version})
+    if action not in _ACTIONS:
+        return None
+    if parameters.get("DryRun"):
+        raise AwsError("DryRunOperation", "The request would have succeeded.", 412)
+    if keep is not None:
+        return listing.describe_instances(region, parameters, keep)
+    return _ACTIONS[action](region, parameters)
+
+
+def _named(region: Region, parameters: Data) -> list[Any]:
+    ids = parameters.get("InstanceIds", [])
+    if not 1 <= len(ids) <= MAX_IDS:
+        raise AwsError("InvalidParameterCombination", f"Name between 1 and {MAX_IDS} instances.")
+    return [region.instance(one) for one in dict.fromkeys(ids)]
+
+
+def _change(instances: list[Any], step: Callable[[Any], None]) -> list[Data]:
+    changes = []
+    for instance in instances:
+        before = listing.state_data(instance)
+        step(instance)
+        after = listing.state_data(instance)
+        changes.append({"InstanceId": instance.id, "PreviousState": before, "CurrentState": after})
+    return changes
+
+
+def _wrong_state(instance: Any) -> AwsError:
+    return AwsError("IncorrectInstanceState", f"The instance '{instance.id}' is {instance.state}.")
+
+
+def _terminate(region: Region, parameters: Data) -> Data:
+    instances = _named(region, parameters)
+    protected = [one for one in instances if one.disable_api_termination is True]
+    spared_zones = {one.blueprint.zone for one in protected}
+    changes = _change([one for one in instances if one.blueprint.zone not in spared_zones], region.terminate)
+    if protected:
+        raise AwsError("OperationNotPermitted", f"The instance '{protected[0].id}' may not be terminated.")
+    return {"TerminatingInstances": changes}
+
+
+def _stop(region: Region, parameters: Data) -> Data:
+    instances = _named(region, parameters)
+    for instance in instances:
+        if instance.state in ("pending", *ENDED):
+            raise _wrong_state(instance)
+        if instance.lifecycle == "spot":
+            raise AwsError("UnsupportedOperation", f"The one-time spot instance '{instance.id}' cannot stop.")
+        if instance.disable_api_stop is True:
+            raise AwsError("OperationNotPermitted", f"The instance '{instance.id}' may not be stopped.")
+    return {"StoppingInstances": _change(instances, region.stop)}
+
+
+def _start(region: Region, parameters: Data) -> Data:
+    instances = _named(region, parameters)
+    for instance in instances:
+        if instance.state in ("stopping", *ENDED):
+            raise _wrong_state(instance)
+    stock = dict(region.world.stock)
+    for blueprint in [instance.blueprint for instance in instances if instance.state == "stopped"]:
+        if not region.world.take(blueprint.machine_type, blueprint.zone, blueprint.market):
+            region.world.stock = stock
+            raise launches.sold_out(blueprint)
+    return {"StartingInstances": _change(instances, region.start)}
+
+
+def _reserve(region: Region, parameters: Data) -> Data:
+    name, zone = f"cr-{uuid.uuid4().hex[:17]}", parameters.get("AvailabilityZone", f"{region.name}a")
+    made = stand_ins.reserve(region, name, parameters["InstanceType"], zone, parameters["InstanceCount"])
+    return {"CapacityReservation": made}
+
+
+def _describe_reservations(region: Region, parameters: Data) -> Data:
+    fields = {"instance-type": "InstanceType", "availability-zone": "AvailabilityZone", "state": "State"}
+    names = parameters.get("CapacityReservationIds") or region.capacity_reservations
+    found = [region.capacity_reservations[name] for name in names]
+    for one in parameters.get("Filters", []):
+        if one["Name"] not in fields:
+            raise AwsError("InvalidParameterValue", f"The filter '{one['Name']}' is invalid")
+        found = [reserved for reserved in found if reserved[fields[one["Name"]]] in one.get("Values", [])]
+    return {"CapacityReservations": found}
+
+
+_ACTIONS: dict[str, Callable[[Region, Data], Data]] = {
+    "RunInstances": launches.run_instances,
+    "CreateFleet": launches.create_fleet,
+    "DescribeInstances": listing.describe_instances,
+    "TerminateInstances": _terminate,
+    "StopInstances": _stop,
+    "StartInstances": _start,
+    "CreateCapacityReservation": _reserve,
+    "DescribeCapacityReservations": _describe_reservations,
+}

@@ -1,0 +1,65 @@
+"""Steers an embedded cloud that runs in another process."""
+
+import json
+import urllib.error
+import urllib.request
+from typing import Any
+
+from nodetide.model.errors import BadInput, Unavailable
+
+PREFIX = "/_nodetide/"
+
+
+class CloudControl:
+    """The controls of `EmbeddedCloud`, over HTTP."""
+
+    def __init__(self, endpoint: str) -> None:
+        self.endpoint = endpoint
+
+    def sell_out(
+        self,
+        machine_type: str | None = None,
+        zone: str | None = None,
+        market: str | None = None,
+        left: int = 0,
+    ) -> None:
+        """Leave room for only `left` more machines of this kind. None means any."""
+        self._control("sell_out", machine_type=machine_type, zone=zone, market=market, left=left)
+
+    def restock(self) -> None:
+        self._control("restock")
+
+    def never_boot(self, image_id: str, on: bool = True) -> None:
+        """Machines launched from this image from now on stay pending."""
+        self._control("never_boot", image_id=image_id, on=on)
+
+    def warn_spot(self, instance_id: str) -> None:
+        """Send the interruption warning now, and reclaim the machine two minutes later."""
+        self._control("warn_spot", instance_id=instance_id)
+
+    def reclaim(self, instance_id: str) -> None:
+        self._control("reclaim", instance_id=instance_id)
+
+    def forget(self, id: str) -> None:
+        """From now on this id or name does not exist. A machine vanishes without an event."""
+        self._control("forget", id=id)
+
+    def _control(self, name: str, **arguments: Any) -> None:
+        request = urllib.request.Request(
+            self.endpoint.rstrip("/") + PREFIX + name,
+            data=json.dumps(arguments).encode(),
+            headers={"Content-Type": "application/json"},
+        )
+        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        try:
+            with direct.open(request, timeout=30) as reply:
+                status, text = reply.status, ""
+        except urllib.error.HTTPError as error:
+            with error:
+                status, text = error.code, error.read().decode(errors="replace")
+        except OSError as error:
+            raise Unavailable(f"cannot reach the local cloud at {self.endpoint}: {error}") from error
+        if status == 422:
+            raise BadInput(text)
+        if status != 204:
+            raise Unavailable(f"{self.endpoint} answered {status}; only the embedded cloud can be steered")

@@ -1,0 +1,208 @@
+"""RunInstances and instant fleets, with client tokens and finite capacity."""
+
+import uuid
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from moto.ec2.models.instance_types import INSTANCE_TYPES
+
+from nodetide.local.cloud import stand_ins
+from nodetide.local.cloud.listing import reservation_data
+from nodetide.local.cloud.region import Blueprint, Region, reservation_id
+from nodetide.local.cloud.wire import AwsError, Data
+from nodetide.model.machine import Market
+
+MAX_TAGS = 50
+_LIFECYCLE = {Market.ON_DEMAND: "on-demand", Market.SPOT: "spot"}
+
+
+def run_instances(region: Region, parameters: Data) -> Data:
+    reservation, launched = _once(region, "RunInstances", parameters, _run)
+    if any(instance.state == "terminated" for instance in launched):
+        raise AwsError("IdempotentInstanceTerminated", "The client token belongs to a terminated instance.")
+    return reservation_data(region, reservation, launched)
+
+
+def create_fleet(region: Region, parameters: Data) -> Data:
+    if parameters.get("Type") != "instant":
+        raise AwsError("UnsupportedOperation", "The embedded cloud has only instant fleets.")
+    return dict(_once(region, "CreateFleet", parameters, _fleet))
+
+
+def _once(region: Region, action: str, parameters: Data, launch: Callable[[Region, Data], Any]) -> Any:
+    key = (action, parameters.get("ClientToken") or uuid.uuid4().hex)
+    if key not in region.replies:
+        region.replies[key] = (parameters, launch(region, parameters))
+    first, reply = region.replies[key]
+    if parameters != first:
+        raise AwsError("IdempotentParameterMismatch", "The client token was used with other parameters.")
+    return reply
+
+
+def _run(region: Region, parameters: Data) -> tuple[Any, list[Any]]:
+    least, most = parameters.get("MinCount", 1), parameters.get("MaxCount", 1)
+    if not 1 <= least <= most:
+        raise AwsError("InvalidParameterValue", "MinCount must be between 1 and MaxCount.")
+    data = _merged(region, parameters.get("LaunchTemplate"), parameters)
+    if data.get("NetworkInterfaces") and (data.get("SubnetId") or data.get("SecurityGroupIds")):
+        message = "Network interfaces cannot go with an instance-level subnet or security groups."
+        raise AwsError("InvalidParameterCombination", message)
+    market = Market.SPOT if data.get("InstanceMarketOptions") else Market.ON_DEMAND
+    blueprint = _blueprint(region, data, market, parameters.get("ClientToken", ""))
+    if not _take(region, blueprint, least):
+        raise _sold_out(blueprint)
+    reservation = region.new_reservation()
+    launched = [region.create(blueprint, reservation) for _ in range(least)]
+    while len(launched) < most and _take(region, blueprint):
+        launched.append(region.create(blueprint, reservation))
+    return reservation, launched
+
+
+def _merged(region: Region, launch_template: Data | None, given: Data) -> Data:
+    if not launch_template:
+        return given
+    version = stand_ins.launch_template(region, launch_template)
+    stand_ins.provide(region, version.data)
+    origin = [
+        {"Key": "aws:ec2launchtemplate:id", "Value": version.template.id},
+        {"Key": "aws:ec2launchtemplate:version", "Value": str(version.number)},
+    ]
+    tags = [
+        *version.data.get("TagSpecifications", []),
+        *given.get("TagSpecifications", []),
+        {"ResourceType": "instance", "Tags": origin},
+    ]
+    placement = version.data.get("Placement", {}) | given.get("Placement", {})
+    return {**version.data, **given, "TagSpecifications": tags, "Placement": placement}
+
+
+def _blueprint(region: Region, data: Data, market: Market, token: str) -> Blueprint:
+    if not data.get("ImageId"):
+        raise AwsError("MissingParameter", "The request must contain the parameter ImageId")
+    region.backend.describe_images(ami_ids=[data["ImageId"]])
+    machine_type = data.get("InstanceType", "m1.small")
+    if machine_type not in INSTANCE_TYPES or machine_type in region.world.forgotten:
+        raise AwsError("InvalidParameterValue", f"Invalid value '{machine_type}' for InstanceType.")
+    for specification in data.get("TagSpecifications", []):
+        if len(specification.get("Tags", [])) > MAX_TAGS:
+            raise AwsError("TagLimitExceeded", f"A resource can have {MAX_TAGS} tags.")
+    interfaces = data.get("NetworkInterfaces") or [{}]
+    if subnet_id := data.get("SubnetId") or interfaces[0].get("SubnetId"):
+        subnet = region.backend.get_subnet(subnet_id)
+    else:
+        zone = data.get("Placement", {}).get("AvailabilityZone", f"{region.name}a")
+        if (subnet := region.backend.get_default_subnets().get(zone)) is None:
+            raise AwsError("InvalidParameterValue", f"There is no default subnet in zone '{zone}'.")
+    return Blueprint(data=data, machine_type=machine_type, subnet=subnet, market=market, token=token)
+
+
+def _take(region: Region, blueprint: Blueprint, count: int = 1) -> bool:
+    reserved = region.capacity_reservations.get(reservation_id(blueprint.data))
+    if reserved is None:
+        return region.world.take(blueprint.machine_type, blueprint.zone, blueprint.market, count)
+    if (reserved["InstanceType"], reserved["AvailabilityZone"]) != (blueprint.machine_type, blueprint.zone):
+        raise AwsError("InvalidParameterValue", "The capacity reservation is for another type or zone.")
+    if reserved["AvailableInstanceCount"] < count:
+        return False
+    reserved["AvailableInstanceCount"] -= count
+    return True
+
+
+def _sold_out(blueprint: Blueprint) -> AwsError:
+    if reserved := reservation_id(blueprint.data):
+        return AwsError("ReservationCapacityExceeded", f"The capacity reservation {reserved} is full.")
+    return sold_out(blueprint)
+
+
+def sold_out(blueprint: Blueprint) -> AwsError:
+    message = f"There is no {_LIFECYCLE[blueprint.market]} {blueprint.machine_type} left in {blueprint.zone}."
+    return AwsError("InsufficientInstanceCapacity", message, 500)
+
+
+@dataclass(kw_only=True)
+class _Pool:
+    """One override of a fleet, in one market."""
+
+    template: Data
+    override: Data
+    market: Market
+    blueprint: Blueprint | None = None
+    error: AwsError | None = None
+    launched: list[str] = field(default_factory=list)
+
+    def report(self) -> Data:
+        where = {"LaunchTemplateSpecification": self.template, "Overrides": self.override}
+        return {"LaunchTemplateAndOverrides": where, "Lifecycle": _LIFECYCLE[self.market]}
+
+
+def _fleet(region: Region, parameters: Data) -> Data:
+    fleet_id = f"fleet-{uuid.uuid4()}"
+    targets = _targets(parameters["TargetCapacitySpecification"])
+    pools = {market: _pools(region, parameters, market, fleet_id) for market in targets}
+    for market, units in targets.items():
+        options = parameters.get("SpotOptions" if market is Market.SPOT else "OnDemandOptions", {})
+        _fill(region, pools[market], units, options.get("AllocationStrategy", ""))
+    every = [pool for in_market in pools.values() for pool in in_market]
+    return {
+        "FleetId": fleet_id,
+        "Instances": [
+            pool.report() | {"InstanceIds": pool.launched, "InstanceType": pool.blueprint.machine_type}
+            for pool in every
+            if pool.blueprint and pool.launched
+        ],
+        "Errors": [
+            pool.report() | {"ErrorCode": pool.error.code, "ErrorMessage": pool.error.message}
+            for pool in every
+            if pool.error
+        ],
+    }
+
+
+def _targets(capacity: Data) -> dict[Market, int]:
+    targets = {
+        Market.ON_DEMAND: capacity.get("OnDemandTargetCapacity", 0),
+        Market.SPOT: capacity.get("SpotTargetCapacity", 0),
+    }
+    default = Market.SPOT if capacity.get("DefaultTargetCapacityType") == "spot" else Market.ON_DEMAND
+    targets[default] += max(0, capacity["TotalTargetCapacity"] - sum(targets.values()))
+    return {market: units for market, units in targets.items() if units}
+
+
+def _pools(region: Region, parameters: Data, market: Market, fleet_id: str) -> list[_Pool]:
+    fleet_tag = {"ResourceType": "instance", "Tags": [{"Key": "aws:ec2:fleet-id", "Value": fleet_id}]}
+    tags = [*parameters.get("TagSpecifications", []), fleet_tag]
+    pools = []
+    for config in parameters["LaunchTemplateConfigs"]:
+        template = config["LaunchTemplateSpecification"]
+        stand_ins.launch_template(region, template)  # One that is missing fails the whole call.
+        for override in config.get("Overrides") or [{}]:
+            given = override | {"TagSpecifications": tags}
+            if zone := override.get("AvailabilityZone"):
+                given["Placement"] = override.get("Placement", {}) | {"AvailabilityZone": zone}
+            pool = _Pool(template=template, override=override, market=market)
+            try:
+                pool.blueprint = _blueprint(region, _merged(region, template, given), market, "")
+            except AwsError as error:
+                pool.error = error
+            pools.append(pool)
+    places = [(pool.blueprint.machine_type, pool.blueprint.zone) for pool in pools if pool.blueprint]
+    if len(set(places)) < len(places):
+        raise AwsError("InvalidFleetConfig", "Two overrides have the same instance type and zone.")
+    return pools
+
+
+def _fill(region: Region, pools: list[_Pool], units: float, strategy: str) -> None:
+    """There are no prices here, so a strategy that needs them takes the pools as listed."""
+    if strategy.endswith("prioritized"):
+        pools = sorted(pools, key=lambda pool: pool.override.get("Priority", float("inf")))
+    waiting = [(pool, pool.blueprint) for pool in pools if pool.blueprint]
+    reservation = region.new_reservation()
+    while units > 0 and waiting:
+        pool, blueprint = waiting.pop(0)
+        if _take(region, blueprint):
+            pool.launched.append(region.create(blueprint, reservation).id)
+            units -= pool.override.get("WeightedCapacity", 1)
+            waiting.insert(len(waiting) if strategy == "diversified" else 0, (pool, blueprint))
+        else:
+            pool.error = _sold_out(blueprint)

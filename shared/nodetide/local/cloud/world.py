@@ -1,0 +1,97 @@
+"""What one embedded cloud knows beyond moto's state, and the controls that change it."""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Annotated, Any
+
+import msgspec
+
+from nodetide.model.errors import BadInput
+from nodetide.model.machine import Market
+
+if TYPE_CHECKING:
+    from nodetide.local.cloud.region import Region
+
+CONTROLS = ("sell_out", "restock", "never_boot", "warn_spot", "reclaim", "forget")
+
+Name = Annotated[str, msgspec.Meta(min_length=1)]
+Count = Annotated[int, msgspec.Meta(ge=0)]
+
+
+@dataclass
+class World:
+    account: str
+    boot_seconds: Callable[[], float]
+    regions: dict[str, "Region"] = field(default_factory=dict)
+    stock: dict[tuple[str | None, str | None, str | None], int] = field(default_factory=dict)
+    dead_images: set[str] = field(default_factory=set)
+    forgotten: set[str] = field(default_factory=set)
+
+    def advance(self) -> None:
+        for region in self.regions.values():
+            region.advance()
+
+    def take(self, machine_type: str, zone: str, market: Market, count: int = 1) -> bool:
+        """Take room for machines, if every limit that covers them has it."""
+        wanted = (machine_type, zone, market)
+        limits = [
+            limit
+            for limit in self.stock
+            if all(part in (None, actual) for part, actual in zip(limit, wanted, strict=True))
+        ]
+        if any(self.stock[limit] < count for limit in limits):
+            return False
+        for limit in limits:
+            self.stock[limit] -= count
+        return True
+
+    def control(self, name: str, arguments: Any) -> None:
+        """Run one of CONTROLS, with arguments that are checked against its annotations."""
+        if name not in CONTROLS:
+            raise BadInput(f"there is no control {name!r}; expected one of {', '.join(CONTROLS)}")
+        method = getattr(self, name)
+        signature = inspect.signature(method)
+        try:
+            given = signature.bind(**arguments).arguments
+        except TypeError as error:
+            raise BadInput(f"{name}: {error}") from error
+        for key, value in given.items():
+            try:
+                given[key] = msgspec.convert(value, signature.parameters[key].annotation)
+            except msgspec.ValidationError as error:
+                raise BadInput(f"{name}: {key} is {value!r}: {error}") from error
+        self.advance()
+        method(**given)
+
+    def sell_out(
+        self,
+        machine_type: Name | None = None,
+        zone: Name | None = None,
+        market: Market | None = None,
+        left: Count = 0,
+    ) -> None:
+        self.stock[machine_type, zone, market] = left
+
+    def restock(self) -> None:
+        self.stock.clear()
+
+    def never_boot(self, image_id: Name, on: bool = True) -> None:
+        (self.dead_images.add if on else self.dead_images.discard)(image_id)
+
+    def warn_spot(self, instance_id: Name) -> None:
+        self._region_of(instance_id).warn(instance_id)
+
+    def reclaim(self, instance_id: Name) -> None:
+        self._region_of(instance_id).reclaim(instance_id)
+
+    def forget(self, id: Name) -> None:
+        self.forgotten.add(id)
+        for region in self.regions.values():
+            region.remove(id)
+
+    def _region_of(self, instance_id: str) -> "Region":
+        for region in self.regions.values():
+            if instance_id in region.instances:
+                return region
+        raise BadInput(f"the local cloud has no machine {instance_id!r}")

@@ -1,0 +1,114 @@
+"""What a machine is made of, in the shape of a launch template's data. Pure."""
+
+import base64
+from collections.abc import Mapping
+
+from nodetide.model.machine import Order
+from nodetide.providers.aws import refused
+from nodetide.providers.ec2 import user_data
+from nodetide.providers.ec2.lookups import Data
+from nodetide.providers.ec2.recipe import Recipe, is_primary, primary
+
+# The order decides the market and the type, whatever a launch template says.
+_NOT_INHERITED = ("InstanceMarketOptions", "InstanceRequirements")
+_TAGGABLE = ("instance", "volume", "network-interface", "spot-instances-request")
+
+
+def launch_data(recipe: Recipe, order: Order, subnet: str) -> Data:
+    """The user's launch template, with the template's settings on top. A fleet passes no `subnet`."""
+    spec = recipe.spec
+    data = {key: value for key, value in recipe.inherited.items() if key not in _NOT_INHERITED}
+    profile = "Arn" if spec.instance_profile.startswith("arn:") else "Name"
+    metadata = {key: value for key, value in data.get("MetadataOptions", {}).items() if key != "State"}
+    data |= _given(
+        ImageId=spec.image_id,
+        KeyName=spec.key_name,
+        IamInstanceProfile=spec.instance_profile and {profile: spec.instance_profile},
+        EbsOptimized=spec.ebs_optimized,
+        MetadataOptions=metadata | spec.metadata_options,
+        UserData=_user_data(recipe, order),
+        BlockDeviceMappings=_volumes(recipe),
+    )
+    if data.get("DisableApiTermination"):
+        data["DisableApiTermination"] = False  # We must be able to end what we launch.
+    data["Placement"] = _placement(recipe, order)
+    return _given(**_with_network(data, recipe, subnet))
+
+
+def tag_specifications(inherited: Data, tags: Mapping[str, str]) -> list[Data]:
+    """`tags` on the instance and its volumes, over whatever tags the launch template gives."""
+    by_resource: dict[str, dict[str, str]] = {"instance": {}, "volume": {}}
+    for one in inherited.get("TagSpecifications", []):
+        if one["ResourceType"] in _TAGGABLE:
+            theirs = {tag["Key"]: tag.get("Value", "") for tag in one.get("Tags", [])}
+            by_resource.setdefault(one["ResourceType"], {}).update(theirs)
+    by_resource["instance"].update(tags)
+    by_resource["volume"].update(tags)
+    return [tagged(resource, its_tags) for resource, its_tags in by_resource.items() if its_tags]
+
+
+def tagged(resource: str, tags: Mapping[str, str]) -> Data:
+    listed = [{"Key": str(key), "Value": str(value)} for key, value in sorted(tags.items())]
+    return {"ResourceType": resource, "Tags": listed}
+
+
+def _given(**values: object) -> Data:
+    return {key: value for key, value in values.items() if value not in (None, "", {}, [])}
+
+
+def _user_data(recipe: Recipe, order: Order) -> str:
+    script = recipe.spec.user_data.encode() or base64.b64decode(recipe.inherited.get("UserData", ""))
+    exports = recipe.spec.exports | {"rc_account": order.account}
+    return base64.b64encode(user_data.compose(script, exports, order.environment)).decode()
+
+
+def _volumes(recipe: Recipe) -> list[Data]:
+    spec, root = recipe.spec, recipe.root_device
+    mappings: list[Data] = recipe.inherited.get("BlockDeviceMappings", [])
+    ebs = _given(
+        VolumeSize=spec.root_volume_size, VolumeType=spec.root_volume_type, Iops=spec.root_volume_iops
+    )
+    if not ebs:
+        return mappings
+    if not root:
+        raise refused("the root volume cannot be set, since the image's root device is unknown; give imageId")
+    theirs: Data = next((one.get("Ebs", {}) for one in mappings if one.get("DeviceName") == root), {})
+    if ebs.get("VolumeType", theirs.get("VolumeType")) != theirs.get("VolumeType"):
+        theirs = {key: value for key, value in theirs.items() if key not in ("Iops", "Throughput")}
+    others = [one for one in mappings if one.get("DeviceName") != root]
+    return [{"DeviceName": root, "Ebs": {"DeleteOnTermination": True} | theirs | ebs}, *others]
+
+
+def _placement(recipe: Recipe, order: Order) -> Data:
+    placement: Data = recipe.inherited.get("Placement", {}) | _given(
+        GroupName=order.placement.placement_group or recipe.spec.placement_group,
+        Tenancy="host" if order.placement.host else recipe.spec.tenancy,
+        HostId=order.placement.host,
+    )
+    placement.pop("AvailabilityZone", None)  # The choice has it.
+    if placement.get("GroupName"):
+        placement.pop("GroupId", None)
+    return placement
+
+
+def _with_network(data: Data, recipe: Recipe, subnet: str) -> Data:
+    """EC2 takes a subnet and groups either on the instance or on its interfaces, never on both."""
+    spec = recipe.spec
+    groups = list(spec.security_groups) or data.get("SecurityGroupIds", [])
+    if spec.security_groups:
+        data = data | {"SecurityGroups": None}
+    if not data.get("NetworkInterfaces") and not spec.efa:
+        return data | {"SecurityGroupIds": groups, "SubnetId": subnet}
+
+    home = primary(data).get("SubnetId")
+    interfaces = list(data.get("NetworkInterfaces", []))
+    if not any(map(is_primary, interfaces)):
+        interfaces.insert(0, {"DeviceIndex": 0, "DeleteOnTermination": True})
+    for index, interface in enumerate(interfaces):
+        changes: Data = {}
+        if interface.get("SubnetId") in (None, home):  # It goes wherever the machine goes.
+            changes["SubnetId"] = subnet
+        if is_primary(interface):
+            changes |= _given(Groups=groups, InterfaceType="efa" if spec.efa else None)
+        interfaces[index] = _given(**interface | changes)
+    return data | {"NetworkInterfaces": interfaces, "SecurityGroupIds": None}

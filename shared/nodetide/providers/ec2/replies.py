@@ -1,0 +1,140 @@
+"""EC2's replies, in our words. Pure."""
+
+from collections.abc import Sequence
+
+from nodetide.model.errors import Unavailable
+from nodetide.model.machine import Choice, Launched, Machine, MachineState, Market, Refusal, RefusalKind, Tag
+from nodetide.model.record import changed
+from nodetide.providers.aws import KINDS
+from nodetide.providers.ec2.lookups import Data
+from nodetide.providers.ec2.parameters import Frozen
+
+_STATES = {state.value: state for state in MachineState if state is not MachineState.FAILED}
+_RECLAIMED = ("Server.SpotInstanceTermination", "Server.SpotInstanceShutdown")
+
+# A fleet's launch template is ours and was just made sure of, so EC2 is only slow to show it.
+NOT_VISIBLE_YET = ("InvalidLaunchTemplateName.NotFoundException", "InvalidLaunchTemplateId.NotFound")
+# Inside a fleet's reply these are definite, as they are not when they fail the whole call.
+_PASSING = ("InternalError", "InternalFailure", "ServiceUnavailable", "Unavailable", *NOT_VISIBLE_YET)
+
+
+def machine(stack: str, instance: Data) -> Machine:
+    tags = _tags(instance.get("Tags", []))
+    cpus, reason = instance.get("CpuOptions", {}), instance.get("StateReason", {})
+    market = Market.ON_DEMAND if "InstanceType" in instance else None
+    return Machine(
+        id=instance["InstanceId"],
+        state=_STATES.get(instance.get("State", {}).get("Name"), MachineState.UNKNOWN),
+        ours=tags.get(Tag.STACK) == stack,
+        tags=tags,
+        name=instance.get("PrivateDnsName", ""),
+        address=instance.get("PrivateIpAddress", ""),
+        public_name=instance.get("PublicDnsName", ""),
+        public_address=instance.get("PublicIpAddress", ""),
+        machine_type=instance.get("InstanceType", ""),
+        zone=instance.get("Placement", {}).get("AvailabilityZone", ""),
+        market=Market.SPOT if instance.get("InstanceLifecycle") == "spot" else market,
+        vcpus=cpus.get("CoreCount", 0) * cpus.get("ThreadsPerCore", 0),
+        launched_at=instance["LaunchTime"].timestamp() if "LaunchTime" in instance else None,
+        reclaimed=reason.get("Code") in _RECLAIMED,
+        # A new instance has the reason "pending", which says nothing.
+        detail=reason.get("Message", "") if reason.get("Code") != "pending" else "",
+    )
+
+
+def from_run_instances(stack: str, frozen: Frozen, reply: Data) -> Launched:
+    choice, wanted = frozen.choices[0], frozen.call["MaxCount"]
+    seen = [machine(stack, instance) for instance in reply.get("Instances", [])]
+    if not seen:
+        raise Unavailable("RunInstances gave neither an instance nor an error")
+    tags = _instance_tags(frozen)
+    machines = tuple(
+        changed(one, ours=True, tags=tags | one.tags, vcpus=one.vcpus or choice.vcpus) for one in seen
+    )
+    if len(machines) >= wanted:
+        return Launched(machines=machines)
+    message = f"EC2 had room for only {len(machines)} of {wanted} {choice.machine_type} machines"
+    return Launched(machines=machines, refusals=(_about(choice, RefusalKind.CAPACITY, message),))
+
+
+def from_fleet(frozen: Frozen, reply: Data) -> Launched:
+    tags = _instance_tags(frozen)
+    machines = []
+    for group in reply.get("Instances", []):
+        override = _override(group) | (
+            {"InstanceType": group["InstanceType"]} if "InstanceType" in group else {}
+        )
+        fitting = _concerned(frozen.choices, override)
+        known = fitting[0] if len(fitting) == 1 else Choice(machine_type="")
+        machines += [
+            Machine(
+                id=machine_id,
+                state=MachineState.PENDING,
+                ours=True,
+                tags=tags,
+                machine_type=override.get("InstanceType", ""),
+                zone=known.zone or override.get("AvailabilityZone", ""),
+                market=frozen.choices[0].market,
+                vcpus=known.vcpus,
+            )
+            for machine_id in group.get("InstanceIds", [])
+        ]
+    errors = reply.get("Errors", [])
+    if not machines and not errors:
+        raise Unavailable("CreateFleet gave neither an instance nor an error")
+    return Launched(machines=tuple(machines), refusals=_refusals(frozen.choices, errors, bool(machines)))
+
+
+def whole_call_refused(frozen: Frozen, refusal: Refusal) -> Launched:
+    if refusal.kind is RefusalKind.CAPACITY:
+        return Launched(refusals=tuple(_about(one, refusal.kind, refusal.message) for one in frozen.choices))
+    return Launched(refusals=(refusal,))
+
+
+def _refusals(choices: Sequence[Choice], errors: list[Data], launched: bool) -> tuple[Refusal, ...]:
+    by_choice: dict[Choice, Refusal] = {}
+    for error in errors:
+        code = error.get("ErrorCode", "")
+        kind = KINDS.get(code, RefusalKind.TRANSIENT if code in _PASSING else RefusalKind.PERMANENT)
+        for choice in _concerned(choices, _override(error)) or choices:
+            if choice not in by_choice or kind is RefusalKind.PERMANENT:
+                by_choice[choice] = _about(choice, kind, f"{code}: {error.get('ErrorMessage', '')}")
+    kinds = [refusal.kind for refusal in by_choice.values()]
+    if not launched and kinds.count(RefusalKind.PERMANENT) == len(set(choices)):
+        return tuple(by_choice.values())
+    # Some other choice may work, so an error that is permanent for one must not end the request.
+    return tuple(
+        changed(refusal, kind=RefusalKind.CAPACITY) if refusal.kind is RefusalKind.PERMANENT else refusal
+        for refusal in by_choice.values()
+    )
+
+
+def _override(entry: Data) -> Data:
+    return dict(entry.get("LaunchTemplateAndOverrides", {}).get("Overrides", {}))
+
+
+def _concerned(choices: Sequence[Choice], override: Data) -> list[Choice]:
+    def fits(ours: str, key: str) -> bool:
+        return not ours or override.get(key, ours) == ours
+
+    return [
+        one
+        for one in choices
+        if fits(one.machine_type, "InstanceType")
+        and fits(one.subnet, "SubnetId")
+        and fits(one.zone, "AvailabilityZone")
+    ]
+
+
+def _about(choice: Choice, kind: RefusalKind, message: str) -> Refusal:
+    return Refusal(kind=kind, message=message, machine_type=choice.machine_type, zone=choice.zone)
+
+
+def _instance_tags(frozen: Frozen) -> dict[str, str]:
+    return next(
+        _tags(one["Tags"]) for one in frozen.call["TagSpecifications"] if one["ResourceType"] == "instance"
+    )
+
+
+def _tags(listed: list[Data]) -> dict[str, str]:
+    return {tag["Key"]: tag.get("Value", "") for tag in listed if "Key" in tag}

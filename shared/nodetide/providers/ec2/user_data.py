@@ -1,0 +1,115 @@
+"""Puts variables into user data, so that they reach the machine as text and never as code."""
+
+import base64
+import hashlib
+import re
+import shlex
+from collections.abc import Mapping
+
+from nodetide.providers.aws import refused
+
+PLACEHOLDER = "%EXPORT_USER_DATA%"
+DIRECTORY = "/etc/nodetide"
+MAX_BYTES = 16 * 1024
+
+_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+_PLAIN = re.compile(r"[A-Za-z0-9_@+=:,./-]*")
+_SHELL = re.compile(r"#![ \t]*(\S*/env[ \t]+(-\S+[ \t]+)*)?(\S*/)?(ba|da|k|z|a)?sh(\s|$)")
+_HERE_DOCUMENT = re.compile(r"(?<!<)<<-?[ \t]*[\\'\"]?([A-Za-z_]\w*)")
+
+
+def compose(
+    script: bytes, exports: Mapping[str, str], environment: Mapping[str, str], directory: str = DIRECTORY
+) -> bytes:
+    """The placeholder gets `exports` and `environment`. The latter also goes into a file in `directory`."""
+    # Bytes that are not UTF-8, as in a compressed script, pass through unchanged.
+    text = script.decode(errors="surrogateescape")
+    exported = False
+    if PLACEHOLDER in text:
+        text, exported = _fill(text, {**exports, **environment})
+    if environment:
+        text = _deliver(text, environment, directory, exported)
+    result = text.encode(errors="surrogateescape")
+    if len(result) > MAX_BYTES:
+        raise refused(f"the user data is {len(result)} bytes with its variables; EC2 takes {MAX_BYTES}")
+    return result
+
+
+def _exports(variables: Mapping[str, str]) -> str:
+    lines = []
+    for name, value in variables.items():
+        if not _NAME.fullmatch(name):
+            raise refused(f"{name!r} cannot name a shell variable; use letters, digits and underscores")
+        if re.search("[\0\ud800-\udfff]", value):
+            raise refused(f"the value of {name} has a character that a shell variable cannot hold")
+        quoted = value.replace("'", "'\\''")
+        lines.append(f"export {name}='{quoted}'")
+    return "\n".join(lines)
+
+
+def _fill(script: str, variables: Mapping[str, str]) -> tuple[str, bool]:
+    """Replace the placeholders, and say whether one of them was a command of the script itself."""
+    exports = _exports(variables)
+    is_shell = bool(_SHELL.match(script)) or not script.startswith(
+        ("#!", "#cloud-", "<", "Content-", "MIME-")
+    )
+    lines, exported, document_end = script.split("\n"), False, ""
+    for number, line in enumerate(lines):
+        bare = line.strip()
+        if bare.startswith("#"):
+            continue
+        if is_shell and not document_end and bare.startswith(PLACEHOLDER) and line.count(PLACEHOLDER) == 1:
+            lines[number], exported = line.replace(PLACEHOLDER, exports), True
+        elif PLACEHOLDER in line:
+            lines[number] = line.replace(PLACEHOLDER, _unquoted(variables, number + 1))
+        if document_end:
+            document_end = "" if bare == document_end else document_end
+        elif opened := _HERE_DOCUMENT.search(line):
+            document_end = opened[1]
+    return "\n".join(lines), exported
+
+
+def _unquoted(variables: Mapping[str, str], line: int) -> str:
+    """Inside a string, a here-document or another language, no quoting is safe, so none may be needed."""
+    for name, value in variables.items():
+        if not _PLAIN.fullmatch(value):
+            raise refused(
+                f"the value of {name} needs quoting, which is not safe where line {line} of the user data "
+                f"has {PLACEHOLDER}; put that on a line of its own in a shell script"
+            )
+    return "export " + " ".join(f"{name}={value}" for name, value in variables.items())
+
+
+def _deliver(script: str, environment: Mapping[str, str], directory: str, exported: bool) -> str:
+    exports = _exports(environment)
+    end = f"END_{_digest(exports)}"  # No value can hold the digest of itself.
+    folder, file = shlex.quote(directory), shlex.quote(f"{directory}/environment")
+    save = f"mkdir -p {folder} && cat > {file} <<'{end}'\n{exports}\n{end}\n"
+    script = script if script.strip() else "#!/bin/sh\n"
+    if _SHELL.match(script):
+        shebang, _, rest = script.partition("\n")
+        return f"{shebang}\n{save}{rest}" if exported else f"{shebang}\n{save}{exports}\n{rest}"
+    if script.startswith(("#cloud-config", "#!")):
+        # A boothook runs before every other part. cloud-init tells a text/plain part by its first line.
+        return _multipart(("text/cloud-boothook", f"#!/bin/sh\n{save}"), ("text/plain", script))
+    raise refused(
+        "an environment cannot be added to this user data; it must start with #! or #cloud-config, "
+        f"and starts with {script[:20]!a}"
+    )
+
+
+def _multipart(*parts: tuple[str, str]) -> str:
+    boundary = f"nodetide-{_digest(''.join(body for _, body in parts))}"
+    text = f'Content-Type: multipart/mixed; boundary="{boundary}"\nMIME-Version: 1.0\n'
+    for kind, body in parts:
+        text += f'\n--{boundary}\nContent-Type: {kind}; charset="utf-8"\n'
+        if body.isascii() and "\r" not in body:
+            text += f"\n{body}"
+        else:  # Only ASCII is sure to pass a MIME parser unchanged.
+            encoded = base64.encodebytes(body.encode(errors="surrogateescape")).decode()
+            text += f"Content-Transfer-Encoding: base64\n\n{encoded}"
+    return f"{text}\n--{boundary}--\n"
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="surrogateescape")).hexdigest()[:24]
