@@ -3,16 +3,15 @@
 import json
 import math
 import re
-from collections.abc import Mapping
-from typing import Any, TypeVar
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 from nodetide.model.errors import BadInput
-
-T = TypeVar("T")
 
 _NUMBER = re.compile(r"[+-]?(?:[0-9]++(?:\.[0-9]*+)?|\.[0-9]++)(?:[eE][+-]?[0-9]{1,3})?")
 _THOUSANDS = re.compile(r"[1-9][0-9]{0,2}\.000")
 _SPAN = re.compile(r"([0-9]++(?:\.[0-9]++)?|\.[0-9]++)\s*+([a-z]++)\s*+")
+_NOT_TEXT = re.compile("[\0\ud800-\udfff]")
 _SECONDS = {
     **dict.fromkeys(("s", "sec", "secs", "second", "seconds"), 1),
     **dict.fromkeys(("m", "min", "mins", "minute", "minutes"), 60),
@@ -82,11 +81,11 @@ def as_number(value: object) -> int | float | None:
     return value if isinstance(value, int) and not isinstance(value, bool) else None
 
 
-def whole_number(value: object, what: str, *, least: int, most: int) -> int:
-    expected = f"a whole number from {least} to {most}"
+def whole_number(value: object, what: str, *, least: int, most: int, expected: str = "") -> int:
+    expected = expected or f"a whole number from {least} to {most}"
     found = as_number(value)
     if found is None:
-        raise wrong(value, what, expected, "a boolean" if isinstance(value, bool) else "not a number")
+        raise wrong(value, what, expected, "a boolean" if isinstance(value, bool) else "")
     if isinstance(value, str) and _THOUSANDS.fullmatch(value.strip()):
         raise wrong(value, what, f"{int(found)} or {int(found) * 1000}", "ambiguous")
     if found != int(found):
@@ -96,6 +95,12 @@ def whole_number(value: object, what: str, *, least: int, most: int) -> int:
     if found > most:
         raise wrong(value, what, expected, "too large")
     return int(found)
+
+
+def cap(value: object, what: str) -> int | None:
+    """A limit, where -1 means none."""
+    found = whole_number(value, what, least=-1, most=2**31 - 1, expected="a whole number (-1 for no limit)")
+    return None if found == -1 else found
 
 
 def number(value: object, what: str, *, least: float, most: float) -> float:
@@ -139,12 +144,12 @@ def boolean(value: object, what: str) -> bool:
 
 def text(value: object, what: str) -> str:
     """Text exactly as written. A bare number or boolean is text too."""
-    if isinstance(value, bool | int | float):
+    if isinstance(value, bool | int | float) and abs(value) < 1e300:
         return json.dumps(value)
     if not isinstance(value, str):
         raise wrong(value, what, "text")
-    if "\0" in value:
-        raise wrong(value, what, "text with no NUL character")
+    if _NOT_TEXT.search(value):
+        raise wrong(value, what, "text with no NUL character or lone surrogate")
     return value
 
 
@@ -158,7 +163,7 @@ def word(value: object, what: str, *, most: int = 255) -> str:
 
 def words(value: object, what: str) -> tuple[str, ...]:
     """A list, or text with commas, in order and without blanks or repeats."""
-    items = value if isinstance(value, list) else [value]
+    items = value if isinstance(value, list | tuple) else [value]
     parts = [part for item in items for part in (item.split(",") if isinstance(item, str) else [item])]
     return tuple(dict.fromkeys(word(part, what) for part in parts if not is_absent(part)))
 
@@ -168,11 +173,10 @@ def folded(name: str) -> str:
     return re.sub(r"[\s_-]", "", name).lower()
 
 
-def one_of(value: object, what: str, *, options: Mapping[str, T]) -> T:
-    if isinstance(value, str):
-        wanted = folded(value)
-        for name, option in options.items():
-            if folded(name) == wanted:
-                return option
-    *others, last = options
+def one_of(value: object, what: str, *, options: Iterable[str]) -> str:
+    """The option that this spells."""
+    names = {folded(option): option for option in options}
+    if isinstance(value, str) and folded(value) in names:
+        return names[folded(value)]
+    *others, last = names.values()
     raise wrong(value, what, f"{', '.join(others)} or {last}" if others else last)

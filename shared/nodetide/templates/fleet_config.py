@@ -1,0 +1,183 @@
+"""The file that LSF's `ec2FleetConfig` names: the parameters of a CreateFleet call."""
+
+import re
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from nodetide.templates import ec2_values, json_syntax, pairs
+from nodetide.templates.documents import decode, read_bytes, unix_lines
+from nodetide.templates.ec2_values import ON_DEMAND_STRATEGIES, SPOT_STRATEGIES
+from nodetide.templates.section import Findings, Section
+from nodetide.templates.values import boolean, number, shown, whole_number
+
+_PLACEHOLDER = re.compile(r'"?(\$LSF_(?:TOTAL|ONDEMAND|SPOT)_TARGET_CAPACITY)"?')
+_TOTAL = "$LSF_TOTAL_TARGET_CAPACITY"
+_NOT_INSTANT = "cannot be honoured, because nodetide launches instant fleets; remove it"
+_SEVERAL_FLEETS = "cannot be honoured, because one request may take several fleets; remove it"
+
+
+@dataclass
+class Fleet:
+    config: dict[str, Any] = field(default_factory=dict)  # Without its type, capacities and tags.
+    weights: dict[str, int] = field(default_factory=dict)
+    tags: dict[str, str] = field(default_factory=dict)
+    on_demand_share: float | None = None
+
+
+def load_fleet(path: Path, template: Section) -> Fleet:
+    """Raises BadInput if the file is not JSON. Other problems are noted on the template."""
+    text = _PLACEHOLDER.sub(r'"\1"', unix_lines(decode(read_bytes(path), str(path))))
+    document = json_syntax.parse(text, str(path))
+    findings = Findings(
+        lambda place: json_syntax.lines(text).get(place),
+        template.findings.problems,
+        template.findings.warnings,
+    )
+    top = Section(document, findings, f"{template.where}: {path}")
+    fleet = Fleet(on_demand_share=_share(top.section("TargetCapacitySpecification")), tags=_tags(top))
+    if top.readable and not top.raw("LaunchTemplateConfigs"):
+        top.problem("LaunchTemplateConfigs is missing; expected one or more launch templates")
+    fleet.config = _present(
+        LaunchTemplateConfigs=[
+            _launch_template(part, fleet.weights) for part in top.sections("LaunchTemplateConfigs", 50)
+        ],
+        SpotOptions=_spot_options(top.section("SpotOptions")),
+        OnDemandOptions=_on_demand_options(top.section("OnDemandOptions")),
+        Context=top.word("Context"),
+    )
+    if top.choice("Type", ("instant", "request", "maintain")) == "maintain":
+        top.warn("Type is maintain, but it runs as an instant fleet: EC2 will not replace lost machines")
+    for name in ("ValidFrom", "ValidUntil"):
+        top.refuse(name, _NOT_INSTANT)
+    for name in ("ReplaceUnhealthyInstances", "TerminateInstancesWithExpiration"):
+        _refuse_true(top, name, _NOT_INSTANT)
+    _refuse_true(top, "DryRun", "would launch nothing; remove it")
+    top.refuse("ReservedCapacityOptions", "is not supported; use the template's capacityReservationIds")
+    for name in ("ClientToken", "ExcessCapacityTerminationPolicy"):
+        top.raw(name)  # Accepted, with no effect.
+    top.refuse_unknown()
+    return fleet
+
+
+def _present(**members: object) -> dict[str, Any]:
+    return {name: value for name, value in members.items() if value not in (None, "", {}, [])}
+
+
+def _refuse_true(section: Section, name: str, why: str) -> None:
+    if section.get(name, boolean):
+        section.problem(f"{section.what(name)} {why}")
+
+
+def _capacity(value: object, what: str) -> int | str:
+    if isinstance(value, str) and _PLACEHOLDER.fullmatch(value):
+        return value
+    return whole_number(value, what, least=0, most=2**31)
+
+
+def _share(target: Section) -> float | None:
+    total, on_demand, spot = (
+        target.get(f"{name}TargetCapacity", _capacity) for name in ("Total", "OnDemand", "Spot")
+    )
+    default = target.choice("DefaultTargetCapacityType", ("spot", "on-demand"))
+    target.choice("TargetCapacityUnitType", ("units",))
+    target.refuse_unknown()
+    if _TOTAL in (on_demand, spot):
+        return float(on_demand == _TOTAL)
+    # With no ratio on the template, LSF fills the other two placeholders with zero.
+    on_demand, spot = (count if isinstance(count, int) else 0 for count in (on_demand, spot))
+    if not on_demand and not spot:
+        return float(default == "on-demand") if default else None
+    if not isinstance(total, int) or total < on_demand + spot:
+        target.problem(
+            "TargetCapacitySpecification fixes a number of machines that is not a share of its total; "
+            "remove the number, and give the template an onDemandTargetCapacityRatio"
+        )
+        return None
+    return (total - spot if default == "on-demand" else on_demand) / total
+
+
+def _tags(top: Section) -> dict[str, str]:
+    tags: dict[str, str] = {}
+    for part in top.sections("TagSpecifications", 50):
+        if (resource := part.word("ResourceType")).lower() == "instance":
+            tags |= pairs.tags(part, "Tags")
+        elif part.raw("Tags"):
+            part.warn(f"tags for {shown(resource)} have no effect; only those for instances are used")
+        part.refuse_unknown()
+    return tags
+
+
+def _refuse_fleet_wide(options: Section) -> None:
+    for name in ("MinTargetCapacity", "MaxTotalPrice"):
+        options.refuse(name, _SEVERAL_FLEETS)
+    for name in ("SingleInstanceType", "SingleAvailabilityZone"):
+        _refuse_true(options, name, _SEVERAL_FLEETS)
+    options.refuse_unknown()
+
+
+def _spot_options(options: Section) -> dict[str, Any]:
+    found = _present(
+        AllocationStrategy=options.choice("AllocationStrategy", SPOT_STRATEGIES.values()),
+        InstanceInterruptionBehavior=options.choice("InstanceInterruptionBehavior", ("terminate",)),
+        InstancePoolsToUseCount=options.whole("InstancePoolsToUseCount", 1, 10_000),
+    )
+    options.refuse("MaintenanceStrategies", _NOT_INSTANT)
+    _refuse_fleet_wide(options)
+    return found
+
+
+def _on_demand_options(options: Section) -> dict[str, Any]:
+    reservations = options.section("CapacityReservationOptions")
+    found = _present(
+        AllocationStrategy=options.choice("AllocationStrategy", ON_DEMAND_STRATEGIES.values()),
+        CapacityReservationOptions=_present(
+            UsageStrategy=reservations.choice("UsageStrategy", ("use-capacity-reservations-first",))
+        ),
+    )
+    reservations.refuse_unknown()
+    _refuse_fleet_wide(options)
+    return found
+
+
+def _launch_template(part: Section, weights: dict[str, int]) -> dict[str, Any]:
+    named = part.section("LaunchTemplateSpecification")
+    specification = _present(
+        LaunchTemplateId=named.word("LaunchTemplateId"),
+        LaunchTemplateName=named.word("LaunchTemplateName"),
+        Version=named.get("Version", ec2_values.version) or "$Default",
+    )
+    if part.readable and named.has("LaunchTemplateId") == named.has("LaunchTemplateName"):
+        part.problem(
+            f"{part.what('LaunchTemplateSpecification')} needs either LaunchTemplateId or LaunchTemplateName"
+        )
+    overrides = [_override(override, weights) for override in part.sections("Overrides", 1000)]
+    named.refuse_unknown()
+    part.refuse_unknown()
+    return _present(LaunchTemplateSpecification=specification, Overrides=overrides)
+
+
+def _override(override: Section, weights: dict[str, int]) -> dict[str, Any]:
+    placement = override.section("Placement")
+    found = _present(
+        InstanceType=override.word("InstanceType").lower(),
+        SubnetId=override.word("SubnetId"),
+        AvailabilityZone=override.word("AvailabilityZone"),
+        ImageId=override.word("ImageId"),
+        MaxPrice=ec2_values.price_text(override.get("MaxPrice", ec2_values.price)),
+        Priority=override.get("Priority", partial(number, least=0, most=1e9)),
+        WeightedCapacity=override.get("WeightedCapacity", ec2_values.weight),
+        Placement=_present(GroupName=placement.word("GroupName"), GroupId=placement.word("GroupId")),
+    )
+    override.refuse("InstanceRequirements", "is not supported; list the instance types")
+    placement.refuse_unknown()
+    override.refuse_unknown()
+    machine_type, weight = found.get("InstanceType"), found.get("WeightedCapacity", 1)
+    if not machine_type and weight != 1:
+        override.problem(f"{override.what('WeightedCapacity')} needs an InstanceType beside it")
+    elif machine_type and weights.setdefault(machine_type, weight) != weight:
+        override.problem(
+            f"{shown(machine_type)} has the weights {weights[machine_type]} and {weight}; give it one"
+        )
+    return found

@@ -1,0 +1,132 @@
+"""Keys whose value is a set of names and values: tags, shell variables and the scheduler's attributes."""
+
+import re
+from collections.abc import Mapping
+from functools import partial
+
+from nodetide.model.errors import BadInput
+from nodetide.templates import json_syntax
+from nodetide.templates.section import MAX_KEYS, Section
+from nodetide.templates.values import as_number, boolean, is_absent, one_of, shown, text, word, wrong
+
+MAX_TAGS = 50 - 12  # EC2's limit, less the room for ours.
+_SHELL_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,254}")
+_ASSIGNMENT = re.compile(r"""(?:[^;=]*+=\s*+(?:"[^"]*+"|'[^']*+')\s*+(?![^;]))|[^;]++""")
+_RANGE = re.compile(r"\[\s*+[0-9.]*+\s*+:\s*+[0-9.]*+\s*+\]")
+_ATTRIBUTES = ("type", "ncpus", "ncores", "ngpus", "nram", "mem", "rank", "priceInfo", "awshost")
+
+
+def tags(section: Section, name: str) -> dict[str, str]:
+    written = section.raw(name)
+    if isinstance(written, str) and written.lstrip().startswith("{"):
+        written = section.attempt(partial(json_syntax.parse, written, name))
+    elif isinstance(written, str):
+        # IBM's plug-ins differ: one splits at semicolons, the other at commas.
+        commas = ";" not in written and all("=" in part for part in written.strip(", ").split(","))
+        written = written.split("," if commas else ";")
+    found = _pairs(section, name, written)
+    for key, value in found.items():
+        if key.lower().startswith(("aws:", "nodetide:")):
+            section.problem(
+                f"{name} has the key {shown(key)}; keys that start with aws: or nodetide: are reserved"
+            )
+        if not 1 <= len(key) <= 128 or len(value) > 256:
+            section.problem(
+                f"{name}: {shown(key)} does not fit; EC2's keys take 1 to 128 characters, its values 256"
+            )
+    return found
+
+
+def variables(section: Section, name: str) -> dict[str, str]:
+    """Variables for a shell, from an object, a list of `k=v`, or LSF's `k=v;k=v`."""
+    written = section.raw(name)
+    found = _pairs(section, name, _ASSIGNMENT.findall(written) if isinstance(written, str) else written)
+    for key, value in found.items():
+        if not _SHELL_NAME.fullmatch(key):
+            section.problem(
+                f"{name} has the name {shown(key)}; expected letters, digits and underscores, and no digit first"
+            )
+        if isinstance(written, str):
+            found[key] = _unquoted(section, f"{name}: {shown(key)}", value)
+    return found
+
+
+def _unquoted(section: Section, what: str, value: str) -> str:
+    """IBM's plug-in pastes a value into the script, so files have quotes that are meant for the shell."""
+    quote = value[0] if len(value) > 1 and value[0] == value[-1] and value[0] in "'\"" else ""
+    if quote != "'" and ("$" in value or "`" in value):
+        section.warn(f"{what} reaches the script as text; the shell will not expand it")
+    return value[1:-1] if quote and quote not in value[1:-1] else value
+
+
+def _pairs(section: Section, name: str, written: object) -> dict[str, str]:
+    if is_absent(written):
+        return {}
+    if not isinstance(written, Mapping | list | tuple) or len(written) > MAX_KEYS:
+        section.problem(str(wrong(written, name, f'an object, or "k=v;k=v", with at most {MAX_KEYS} names')))
+        return {}
+    entries = list(written.items()) if isinstance(written, Mapping) else _entries(section, name, written)
+    found: dict[str, str] = {}
+    for written_key, value in entries:
+        key = section.attempt(partial(text, written_key, f"a name in {name}"))
+        if key is None:
+            continue
+        if key.strip() in found:
+            section.problem(f"{name} gives {shown(key.strip())} twice; keep one")
+        found[key.strip()] = section.attempt(partial(_value, value, f"{name}: {shown(key)}")) or ""
+    return found
+
+
+def _entries(
+    section: Section, name: str, items: list[object] | tuple[object, ...]
+) -> list[tuple[object, object]]:
+    entries: list[tuple[object, object]] = []
+    for item in items:
+        if isinstance(item, Mapping):
+            entry = Section(item, section.findings, section.where, path=name)
+            key_name = "Name" if entry.has("Name") else "Key"
+            entries.append((entry.raw(key_name), entry.raw("Value")))
+            entry.refuse_unknown()
+        elif isinstance(item, str) and "=" in item:
+            key, _, value = item.partition("=")
+            entries.append((key, value.strip()))
+        elif not is_absent(item):
+            section.warn(f"{name}: {shown(item)} is left out, because it is not name=value")
+    return entries
+
+
+def _value(value: object, what: str) -> str:
+    if isinstance(value, Mapping):
+        raise wrong(value, what, "text; in YAML, put a value that starts with { in quotes")
+    return "" if value is None else text(value, what)
+
+
+def attributes(section: Section) -> dict[str, tuple[str, str]]:
+    """Each as the pair of strings that schedulers expect: its kind and its value."""
+    for name in _ATTRIBUTES:
+        section.raw(name)
+    found = {}
+    for name, value in section.items():
+        if not is_absent(value) and (pair := section.attempt(partial(_attribute, name, value))):
+            found[name.strip()] = pair
+    return found
+
+
+def _attribute(name: str, value: object) -> tuple[str, str]:
+    what = f"attributes.{word(name, 'the name of an attribute')}"
+    if not isinstance(value, list):
+        numeric = as_number(value) is not None or (isinstance(value, str) and _RANGE.fullmatch(value.strip()))
+        value = ["Boolean" if isinstance(value, bool) else "Numeric" if numeric else "String", value]
+    if len(value) != 2:
+        raise BadInput(
+            f'{what} is a list of {len(value)}; expected a kind and a value, such as ["Numeric", "4"]'
+        )
+    kind = one_of(value[0], f"the kind of {what}", options=("String", "Numeric", "Boolean"))
+    if kind == "Boolean":
+        return kind, str(int(boolean(value[1], what)))
+    written = text(value[1], what).strip()
+    if kind == "String" or _RANGE.fullmatch(written):
+        return kind, written
+    if (number := as_number(written)) is None:
+        raise wrong(value[1], what, "a number, or a range such as [1:4]")
+    return kind, str(int(number) if number == int(number) else number)

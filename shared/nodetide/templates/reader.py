@@ -1,0 +1,196 @@
+"""A templates file, in Symphony's dialect or LSF's, with the files that it refers to."""
+
+import hashlib
+import os
+import re
+from collections.abc import Collection
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import msgspec
+
+from nodetide.model.errors import BadInput
+from nodetide.model.template import DEFAULT_PROVIDER, Template, TemplateSet
+from nodetide.templates import pairs, policy
+from nodetide.templates.documents import Document, read_bytes
+from nodetide.templates.ec2 import Launch, read_launch
+from nodetide.templates.section import Findings, Section, listed
+from nodetide.templates.user_data import UserData, site_names
+from nodetide.templates.values import as_number, cap, folded, shown, whole_number, wrong
+
+MAX_TEMPLATES = 2000
+MAX_ENCODED = 100_000
+
+_ID = re.compile(r"[A-Za-z0-9_-][A-Za-z0-9._-]{0,63}")
+_OTHER_CLOUD = re.compile(r"(azurecc|azure|cyclecloud|google|openshift|os)prov_templates", re.IGNORECASE)
+_FOR_THE_SCHEDULER = ("computeUnit", "gpuextend", "name", "description", "providerName")
+# Ours, or what getAvailableTemplates answers by itself.
+_NOT_EXTRAS = (
+    "templateId",
+    "maxNumber",
+    "attributes",
+    "policy",
+    "provider",
+    "availableNumber",
+    "requestedMachines",
+)
+_POLICY_KEYS = {folded(key) for key in policy.KEYS}
+
+
+@dataclass(frozen=True)
+class Loaded:
+    templates: TemplateSet
+    warnings: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class _File:
+    """What the templates of one file share."""
+
+    folder: Path
+    ids: Collection[str]
+    policy: policy.Given
+    user_data: UserData
+
+
+def load_templates(
+    path: Path,
+    *,
+    user_data_script: Path | None = None,
+    provider_name: str | None = None,
+    cluster_name: str | None = None,
+) -> Loaded:
+    """Raises BadInput with every problem of the file."""
+    document = Document(read_bytes(path), str(path))
+    if other := _OTHER_CLOUD.match(path.name):
+        raise BadInput(f"{path}: {other[0]} files are not supported yet; only those for AWS are")
+    top = Section(document.value, Findings(document.line), str(path))
+    sections = _sections(top)
+    ids = {name for name, _ in sections if name}
+    given, common_policy, cluster = policy.read_top(top.section("policy"), ids)
+    user_data = UserData(
+        top, path.parent, user_data_script, site_names(provider_name, cluster_name, os.environ)
+    )
+    file = _File(path.parent, ids, given, user_data)
+    templates = {name: _template(section, name, file) for name, section in sections if _is_for_ec2(section)}
+    _warn_of_unknown(top, "is ignored")
+    top.findings.check()
+    if all(template.max_units == 0 for template in templates.values()):
+        top.warn("every maxNumber is 0, so nothing can be launched, and Symphony may drop the provider")
+    return Loaded(
+        TemplateSet(templates=templates, policy=common_policy, cluster=cluster),
+        tuple(dict.fromkeys(top.findings.warnings)),
+    )
+
+
+def _template_id(value: object, what: str) -> str:
+    name = str(value).strip() if isinstance(value, str) or as_number(value) is not None else ""
+    if not _ID.fullmatch(name):
+        raise wrong(value, what, "up to 64 letters, digits, dashes, underscores or dots")
+    return name
+
+
+def _sections(top: Section) -> list[tuple[str, Section]]:
+    """Each template with its id, which is empty if it is bad."""
+    entries = top.require("templates", partial(listed, most=MAX_TEMPLATES))
+    if entries == []:
+        top.problem("templates is empty; expected at least one template")
+    found = []
+    first: dict[str, Section] = {}
+    for index, entry in enumerate(entries or []):
+        section = Section(
+            entry, top.findings, f"{top.where}: template {index + 1}", (*top.place_of("templates"), index)
+        )
+        if name := section.require("templateId", _template_id):
+            section.where = f"{top.where}: template {shown(name)}"
+            if first.setdefault(name, section) is not section:
+                lines = top.findings.lines(first[name].place_of("templateId"), section.place_of("templateId"))
+                section.problem(f"duplicate templateId{lines}; give each template its own")
+        if section.readable:
+            found.append((name or "", section))
+    return found
+
+
+def _is_for_ec2(section: Section) -> bool:
+    names = {name: section.word(name) for name in ("provider", "providerType")}
+    others = [
+        f"{name} {shown(value)}" for name, value in names.items() if folded(value) not in ("", "ec2", "aws")
+    ]
+    if any("standard_" in str(section.raw(name)).lower() for name in ("vmType", "vmTypes")):
+        others.append("Azure, whose machine types it names,")
+    if others:
+        section.problem(f"{others[0]} is not supported yet; only {DEFAULT_PROVIDER} is")
+    return not others
+
+
+def _template(section: Section, name: str, file: _File) -> Template:
+    max_units = section.require("maxNumber", cap)
+    attributes = pairs.attributes(section.section("attributes"))
+    launch = read_launch(section, name, file.folder, file.user_data)
+    own_policy = policy.read_own(
+        section.section("policy"), file.policy, file.ids, name=name, expiry=launch.expiry
+    )
+    template = Template(
+        name=name,
+        max_units=max_units,
+        weights=launch.weights,
+        on_demand_share=launch.on_demand_share,
+        spec=msgspec.json.decode(msgspec.json.encode(launch.spec)),  # As it reads back from the table.
+        revision=_revision(launch),
+        policy=own_policy,
+        attributes=attributes,
+        extras=_extras(section),
+    )
+    _check(section, template)
+    return template
+
+
+def _revision(launch: Launch) -> str:
+    data = msgspec.json.encode([launch.spec, launch.weights, launch.on_demand_share], order="sorted")
+    return hashlib.sha256(data).hexdigest()[:12]
+
+
+def _extras(section: Section) -> dict[str, object]:
+    section.get("priority", partial(whole_number, least=-(2**31), most=2**31))
+    for name in _FOR_THE_SCHEDULER + _NOT_EXTRAS:
+        section.raw(name)
+    _warn_of_unknown(section, "is only passed to the scheduler")
+    return {
+        name: int(value)
+        if isinstance(value, float) and name in section.tidied and value.is_integer()
+        else value
+        for name, value in section.items()
+        if name not in _NOT_EXTRAS
+    }
+
+
+def _warn_of_unknown(section: Section, fate: str) -> None:
+    for key in section.unknown():
+        hint = '; did you mean to put it in "policy"?' if folded(key) in _POLICY_KEYS else section.hint(key)
+        section.warn(f"unknown key {shown(key)} {fate}{hint}")
+
+
+def _check(section: Section, template: Template) -> None:
+    all_spot = template.on_demand_share == 0
+    if all_spot and template.policy.warm_pool.max_count:
+        section.problem(
+            "policy.warmPool cannot be used, because its spot machines cannot be stopped; "
+            "set maxCount to 0 in this template's policy"
+        )
+    if (
+        all_spot
+        and section.tidied.get("priceType") == "heterogeneous"
+        and template.policy.fallback.on_demand_after is None
+    ):
+        section.warn(
+            "it is heterogeneous, but gets only spot; set percentOnDemand or policy.fallback.onDemandAfter"
+        )
+    cpus = as_number(template.attributes.get("ncpus", ("", ""))[1]) or 1
+    if section.has("ec2FleetConfig") and template.max_units and cpus > 1:
+        section.warn(
+            f"maxNumber allows {template.max_units} units of capacity; IBM's plug-in multiplies it "
+            f"by ncpus, so set it to {template.max_units * cpus} for the same cap"
+        )
+    if (size := len(msgspec.json.encode(template))) >= MAX_ENCODED:
+        section.problem(f"it takes {size} bytes with its files; it must stay under {MAX_ENCODED}")

@@ -1,0 +1,165 @@
+"""Reading the objects of a document key by key, and collecting every problem instead of the first."""
+
+import difflib
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import partial
+from typing import TypeVar
+
+from nodetide.model.errors import BadInput
+from nodetide.templates import values
+from nodetide.templates.json_syntax import Place
+from nodetide.templates.values import folded, is_absent, shown, wrong
+
+T = TypeVar("T")
+Reader = Callable[[object, str], T]
+
+MAX_KEYS = 1000
+
+
+@dataclass
+class Findings:
+    line: Callable[[Place], int | None] = lambda place: None
+    problems: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+    def check(self) -> None:
+        if self.problems:
+            raise BadInput(*dict.fromkeys(self.problems))
+
+    def lines(self, *places: Place) -> str:
+        """Such as " (lines 3 and 9)", or nothing if they are not known."""
+        found = [str(line) for line in dict.fromkeys(map(self.line, places)) if line]
+        return f" (line{'s' * (len(found) > 1)} {' and '.join(found)})" if found else ""
+
+
+class Section:
+    """One object. Keys match in any letter case, and null or empty text means absent.
+
+    A read that fails notes its problem and gives None. The names that were asked for are the known keys.
+    """
+
+    def __init__(
+        self, value: object, findings: Findings, where: str, place: Place = (), path: str = ""
+    ) -> None:
+        self.findings = findings
+        self.where = where  # What each message starts with.
+        self.place = place
+        self.tidied: dict[str, object] = {}  # Known keys whose value has a proper spelling.
+        self._path = path
+        self._known: dict[str, str] = {}
+        self._spellings: dict[str, list[str]] = {}
+        self._mapping: dict[str, object] = {}
+        self.readable = isinstance(value, Mapping) and len(value) <= MAX_KEYS
+        if not isinstance(value, Mapping):
+            self.problem(str(wrong(value, path or "it", "an object with keys and values")))
+        elif not self.readable:
+            self.problem(f"{path or 'it'} has {len(value)} keys; the limit is {MAX_KEYS}")
+        else:
+            self._mapping = {str(key): item for key, item in value.items()}
+            for key in self._mapping:
+                self._spellings.setdefault(folded(key), []).append(key)
+
+    def problem(self, message: str) -> None:
+        self.findings.problems.append(f"{self.where}: {message}")
+
+    def warn(self, message: str) -> None:
+        self.findings.warnings.append(f"{self.where}: {message}")
+
+    def what(self, name: str) -> str:
+        return f"{self._path}.{name}" if self._path else name
+
+    def place_of(self, name: str) -> Place:
+        return (*self.place, self._spellings.get(folded(name), [name])[0])
+
+    def raw(self, name: str) -> object:
+        keys = self._spellings.get(folded(name), [])
+        if len(keys) > 1 and folded(name) not in self._known:
+            lines = self.findings.lines(*((*self.place, key) for key in keys[:2]))
+            self.problem(
+                f"{self.what(name)} is given twice, as {shown(keys[0])} and {shown(keys[1])}{lines}; keep one"
+            )
+        self._known[folded(name)] = name
+        return self._mapping[keys[0]] if keys else None
+
+    def has(self, name: str) -> bool:
+        return not is_absent(self.raw(name))
+
+    def attempt(self, read: Callable[[], T]) -> T | None:
+        try:
+            return read()
+        except BadInput as error:
+            for problem in error.problems:
+                self.problem(problem)
+            return None
+
+    def require(self, name: str, read: Reader[T]) -> T | None:
+        found = self.attempt(partial(read, self.raw(name), self.what(name))) if self.readable else None
+        if isinstance(found, int | float):
+            self.tidied[name] = found
+        return found
+
+    def get(self, name: str, read: Reader[T]) -> T | None:
+        return self.require(name, read) if self.has(name) else None
+
+    def word(self, name: str) -> str:
+        return self.get(name, partial(values.word, most=2048)) or ""
+
+    def words(self, name: str) -> tuple[str, ...]:
+        return self.get(name, values.words) or ()
+
+    def whole(self, name: str, least: int, most: int) -> int | None:
+        return self.get(name, partial(values.whole_number, least=least, most=most))
+
+    def choice(self, name: str, options: Iterable[str]) -> str:
+        found = self.get(name, partial(values.one_of, options=options))
+        if found:
+            self.tidied[name] = found
+        return found or ""
+
+    def section(self, name: str) -> "Section":
+        value = self.raw(name) if self.has(name) else {}
+        return Section(value, self.findings, self.where, self.place_of(name), self.what(name))
+
+    def sections(self, name: str, most: int) -> list["Section"]:
+        """The objects of a list."""
+        items = self.get(name, partial(listed, most=most)) or []
+        return [
+            Section(item, self.findings, self.where, (*self.place_of(name), n), f"{self.what(name)}[{n}]")
+            for n, item in enumerate(items)
+        ]
+
+    def refuse(self, name: str, why: str) -> None:
+        """A key that is known, and cannot be honoured."""
+        if self.has(name) and self.raw(name) not in ({}, []):
+            self.problem(f"{self.what(name)} {why}")
+
+    def items(self) -> list[tuple[str, object]]:
+        """Every key and value, known keys in their proper spelling."""
+        names = {key: self._known.get(folded(key), key) for key in self._mapping}
+        return [(names[key], self.tidied.get(names[key], value)) for key, value in self._mapping.items()]
+
+    def unknown(self) -> list[str]:
+        return [key for key in self._mapping if folded(key) not in self._known]
+
+    def hint(self, key: str) -> str:
+        return did_you_mean(key, self._known.values())
+
+    def refuse_unknown(self) -> None:
+        for key in self.unknown():
+            way_out = self.hint(key) or f"; expected one of {', '.join(self._known.values())}"
+            self.problem(f"unknown key {shown(key)}{f' in {self._path}' if self._path else ''}{way_out}")
+
+
+def listed(value: object, what: str, *, most: int) -> list[object]:
+    if not isinstance(value, list | tuple):
+        raise wrong(value, what, "a list")
+    if len(value) > most:
+        raise BadInput(f"{what} has {len(value)} entries; the limit is {most}")
+    return list(value)
+
+
+def did_you_mean(written: str, names: Iterable[str]) -> str:
+    by_folded = {folded(name): name for name in names}
+    close = difflib.get_close_matches(folded(written)[:100], by_folded, n=1, cutoff=0.75)
+    return f"; did you mean {shown(by_folded[close[0]])}?" if close else ""

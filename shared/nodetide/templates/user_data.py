@@ -1,0 +1,81 @@
+"""A template's start-up script, and the variables that it is given."""
+
+import os
+import re
+import shlex
+from collections.abc import Mapping
+from functools import cache
+from pathlib import Path
+
+from nodetide.model.errors import BadInput
+from nodetide.templates import pairs
+from nodetide.templates.documents import decode, read_bytes, unix_lines
+from nodetide.templates.section import Section
+
+MAX_USER_DATA = 16 * 1024
+PLACEHOLDER = "%EXPORT_USER_DATA%"
+_TOO_LARGE = f"EC2 allows {MAX_USER_DATA}, so let the script download the rest"
+_LONGEST_ACCOUNT = "x" * 256
+_WINDOWS = re.compile(r"\s*+<(?:powershell|script|persist)", re.IGNORECASE)
+
+
+def site_names(provider: str | None, cluster: str | None, environment: Mapping[str, str]) -> dict[str, str]:
+    """The names that LSF's script reports to the scheduler, from where IBM's plug-in takes them."""
+    option = re.search(r"clusterName=(\S+)", environment.get("SCRIPT_OPTIONS", ""))
+    return {
+        "providerName": provider or environment.get("PROVIDER_NAME") or "aws",
+        "clustername": cluster or (option[1] if option else ""),
+    }
+
+
+def read_script(path: Path) -> str:
+    script = decode(read_bytes(path), str(path))
+    if "\0" in script:
+        raise BadInput(f"{path}: holds a NUL character; expected a script")
+    if path.suffix.lower() not in (".bat", ".cmd", ".ps1") and not _WINDOWS.match(script):
+        script = unix_lines(script).lstrip()  # A script runs only if #! comes first.
+    if (size := len(script.encode())) > MAX_USER_DATA:
+        raise BadInput(f"{path}: takes {size} bytes; {_TOO_LARGE}")
+    return script
+
+
+class UserData:
+    """Finds each template's script. One with no `userDataScript` gets the file's common one, if any."""
+
+    def __init__(self, top: Section, folder: Path, common: Path | None, names: Mapping[str, str]) -> None:
+        self._folder = folder
+        self._names = names
+        self._read = cache(read_script)
+        self._common = top.attempt(lambda: self._find_common(common)) or ""
+
+    def _find_common(self, given: Path | None) -> str:
+        if given:
+            return self._read(given)
+        for path in (self._folder / "user_data.sh", self._folder / ".." / "scripts" / "user_data.sh"):
+            if os.path.lexists(path):
+                return self._read(path)
+        return ""
+
+    def of(self, template: Section, name: str) -> tuple[str, dict[str, str]]:
+        """The script and its exports."""
+        script = self._common
+        if own := template.word("userDataScript"):
+            try:
+                script = self._read(self._folder / own)
+            except BadInput as error:
+                script = ""
+                template.problem(f"userDataScript: {error}")
+        variables = pairs.variables(template, "userData")
+        if variables and PLACEHOLDER not in script:
+            why = f"the script has no {PLACEHOLDER}" if script else "no user_data.sh was found"
+            template.warn(f"userData will not reach the machines, because {why}")
+        exports = {**variables, "template_id": name, **self._names}
+        if (size := _size(script, exports)) > MAX_USER_DATA:
+            template.problem(f"the user data takes {size} bytes with its exports; {_TOO_LARGE}")
+        return script, exports
+
+
+def _size(script: str, exports: Mapping[str, str]) -> int:
+    variables = {**exports, "rc_account": _LONGEST_ACCOUNT}
+    lines = "".join(f"export {name}={shlex.quote(value)}\n" for name, value in variables.items())
+    return len(script.encode()) + script.count(PLACEHOLDER) * (len(lines.encode()) - len(PLACEHOLDER))

@@ -1,0 +1,115 @@
+import pytest
+
+from nodetide.model.template import (
+    Admission,
+    ClusterPolicy,
+    FailedNodes,
+    Fallback,
+    Policy,
+    StrayNodes,
+    WarmPool,
+)
+from tests.unit.templates.support import BASE
+
+
+def test_a_file_with_no_policy_gets_the_defaults(folder):
+    found = folder.load().templates
+    assert (found.policy, found.policy_of("a"), found.cluster) == (Policy(), Policy(), ClusterPolicy())
+
+
+def test_every_key_is_read_and_times_may_be_short(folder):
+    written = {
+        "requestTimeout": 2,
+        "bootTimeout": "3s",
+        "claimTimeout": "4",
+        "settleTime": 0.5,
+        "failedNodes": "Keep",
+        "keepFailedFor": "2h",
+        "strayNodes": "terminate",
+        "schedulerLostTimeout": "1d",
+        "historyRetention": "2s",
+        "breakerCooldown": "1m",
+        "fallback": {"onDemandAfter": 0},
+        "warmPool": {"maxCount": "3", "maxAge": "7d"},
+        "maxMachines": 0,
+        "maxVcpus": -1,
+        "admission": "smallest",
+        "ageing": "5m",
+    }
+    found = folder.load({"policy": written}).templates
+    assert found.policy == found.policy_of("a")
+    assert found.policy == Policy(
+        request_timeout=2,
+        boot_timeout=3,
+        claim_timeout=4,
+        settle_time=0.5,
+        failed_nodes=FailedNodes.KEEP,
+        keep_failed_for=7200,
+        stray_nodes=StrayNodes.TERMINATE,
+        scheduler_lost_timeout=86400,
+        history_retention=2,
+        breaker_cooldown=60,
+        fallback=Fallback(on_demand_after=0),
+        warm_pool=WarmPool(max_count=3, max_age=604800),
+    )
+    assert found.cluster == ClusterPolicy(max_machines=0, admission=Admission.SMALLEST, ageing=300)
+
+
+def test_a_templates_policy_is_merged_over_the_top_key_by_key(folder):
+    top = {"bootTimeout": 5, "schedulerLostTimeout": 9, "warmPool": {"maxCount": 2, "maxAge": 60}}
+    own = {"claimTimeout": 7, "schedulerLostTimeout": "none", "warmPool": {"maxCount": 4}}
+    assert folder.template({"policy": top}, policy=own).policy == Policy(
+        boot_timeout=5, claim_timeout=7, warm_pool=WarmPool(max_count=4, max_age=60)
+    )
+
+
+def test_a_fallback_at_the_top_skips_the_template_that_it_names(folder):
+    top = {"templates": [BASE, BASE | {"templateId": "b"}], "policy": {"fallback": {"templates": ["b"]}}}
+    found = folder.load(top).templates
+    assert [found.policy_of(name).fallback.templates for name in "ab"] == [("b",), ()]
+
+
+def test_a_short_retention_alone_is_raised_with_one_warning(folder):
+    loaded = folder.load({"policy": {"historyRetention": 2}})
+    assert (
+        loaded.templates.policy.history_retention == loaded.templates.policy_of("a").history_retention == 1800
+    )
+    assert ["raised to match" in warning for warning in loaded.warnings] == [True]
+
+
+def test_a_short_retention_at_the_top_holds_for_a_template_with_a_short_timeout(folder):
+    template = folder.template({"policy": {"historyRetention": 2}}, policy={"requestTimeout": 2})
+    assert template.policy.history_retention == 2
+
+
+def test_a_spot_requests_expiry_is_its_timeout_unless_a_policy_gives_one(folder):
+    keys = {"priceType": "spot", "spotFleetRequestExpiry": 2880}
+    assert folder.template(**keys).policy == Policy(request_timeout=172800, history_retention=172800)
+    assert folder.template({"policy": {"requestTimeout": 5}}, **keys).policy.request_timeout == 5
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ({"policy": {"claimTimout": 5}}, 'unknown key "claimTimout" in policy; did you mean "claimTimeout"?'),
+        ({"policy": {"warmPool": {"size": 5}}}, "in policy.warmPool; expected one of maxCount, maxAge"),
+        ({"policy": {"idleTimeout": 0}}, "policy.idleTimeout is not supported yet"),
+        ({"policy": {"drainTimeout": 5}}, "policy.drainTimeout is not supported yet"),
+        ({"policy": {"maxLifetime": "1d"}}, "policy.maxLifetime is not supported yet"),
+        ({"policy": {"maxVcpus": 5}}, "move it to the policy at the top"),
+        ({"policy": {"fallback": {"templates": ["a"]}}}, "names the template itself"),
+        ({"policy": {"fallback": {"templates": ["b"]}}}, 'names "b", which this file does not have'),
+        ({"policy": {"warmPool": {"maxCount": 1}}, "priceType": "spot"}, "spot machines cannot be stopped"),
+        ({"policy": "strict"}, 'policy is "strict"; expected an object'),
+        (
+            {"top": {"policy": {"requestTimeout": 9, "historyRetention": 2}}},
+            "(2s) is shorter than requestTimeout (9s)",
+        ),
+        (
+            {"top": {"policy": {"historyRetention": "1h"}}, "policy": {"requestTimeout": "2h"}},
+            "is shorter than",
+        ),
+    ],
+)
+def test_a_policy_that_cannot_be_kept_is_refused(folder, keys, message):
+    assert message in folder.problem(**keys)

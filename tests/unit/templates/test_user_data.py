@@ -1,0 +1,86 @@
+import pytest
+
+from nodetide.templates.reader import load_templates
+from tests.unit.templates.support import BASE
+
+SCRIPT = "#!/bin/sh\n%EXPORT_USER_DATA%\necho é\n"
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_linux_script_saved_on_windows_is_stored_as_linux_needs_it(folder, encoding):
+    folder.write("boot/start.sh", f"\n{SCRIPT}".replace("\n", "\r\n").encode(encoding))
+    assert folder.spec(userDataScript="boot/start.sh").user_data == SCRIPT
+
+
+def test_a_windows_script_keeps_its_line_ends(folder):
+    folder.write("start.txt", "\ufeff<script>\r\ndir\r\n</script>")
+    assert folder.spec(userDataScript="start.txt").user_data == "<script>\r\ndir\r\n</script>"
+
+
+def test_the_nearest_script_is_used(folder):
+    assert folder.spec().user_data == ""
+    folder.write("../scripts/user_data.sh", "scripts")
+    assert folder.spec().user_data == "scripts"
+    folder.write("user_data.sh", "beside")
+    assert folder.spec().user_data == "beside"
+    folder.write("own.sh", "own")
+    folder.write(
+        "templates.json", {"templates": [BASE, BASE | {"templateId": "b", "userDataScript": "own.sh"}]}
+    )
+    found = load_templates(folder.file, user_data_script=folder.write("flag.sh", "flag")).templates.templates
+    assert [template.spec["user_data"] for template in found.values()] == ["flag", "own"]
+
+
+def test_variables_are_text_without_the_quotes_meant_for_the_shell(folder):
+    folder.write("user_data.sh", SCRIPT)
+    written = "a=1; b='x; $y' ;c=\"p q\";d=it's;e=;f=$(id);template_id=other"
+    assert folder.spec(userData=written).exports == {
+        "a": "1",
+        "b": "x; $y",
+        "c": "p q",
+        "d": "it's",
+        "e": "",
+        "f": "$(id)",
+        "template_id": "a",
+        "providerName": "aws",
+        "clustername": "",
+    }
+    assert folder.warnings(userData=written).endswith(
+        '"f" reaches the script as text; the shell will not expand it'
+    )
+
+
+def test_provider_and_cluster_names_come_from_arguments_then_from_lsfs_variables(folder, monkeypatch):
+    monkeypatch.setenv("PROVIDER_NAME", "aws-east")
+    monkeypatch.setenv("SCRIPT_OPTIONS", "-Dhome=/x -DclusterName=chips -Dy=1")
+    assert folder.spec().exports == {"template_id": "a", "providerName": "aws-east", "clustername": "chips"}
+    given = load_templates(folder.file, provider_name="p", cluster_name="c").templates.templates["a"]
+    assert given.spec["exports"] == {"template_id": "a", "providerName": "p", "clustername": "c"}
+
+
+def test_variables_that_cannot_arrive_are_warned_about(folder):
+    assert "no user_data.sh was found" in folder.warnings(userData="a=1")
+    folder.write("user_data.sh", "#!/bin/sh\n")
+    assert "the script has no %EXPORT_USER_DATA%" in folder.warnings(userData="a=1")
+    assert "is not name=value" in folder.warnings(userData="/opt/lsf/user_data.sh")
+
+
+def test_the_size_limit_counts_the_exports(folder):
+    folder.write("user_data.sh", SCRIPT + "#" * 15_000)
+    assert folder.spec(userData="a=1").user_data.startswith(SCRIPT)
+    assert "with its exports; EC2 allows 16384" in folder.problem(userData="a=" + "x" * 1400)
+    folder.write("user_data.sh", "é" * 8193)
+    assert "takes 16386 bytes" in folder.problem()
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ({"userDataScript": "absent.sh"}, "absent.sh: no such file"),
+        ({"userData": "my-name=1"}, 'has the name "my-name"'),
+        ({"userData": {"$(id)": "1"}}, 'has the name "$(id)"'),
+        ({"userData": {"a": "x\0"}}, "NUL"),
+    ],
+)
+def test_user_data_that_cannot_be_used_is_refused(folder, keys, message):
+    assert message in folder.problem(**keys)
