@@ -1,5 +1,6 @@
 """The file that LSF's `ec2FleetConfig` names: the parameters of a CreateFleet call."""
 
+import math
 import re
 from dataclasses import dataclass, field
 from functools import partial
@@ -10,7 +11,7 @@ from nodetide.templates import ec2_values, json_syntax, pairs
 from nodetide.templates.documents import decode, read_bytes, unix_lines
 from nodetide.templates.ec2_values import ON_DEMAND_STRATEGIES, SPOT_STRATEGIES
 from nodetide.templates.section import Findings, Section
-from nodetide.templates.values import boolean, number, shown, whole_number
+from nodetide.templates.values import boolean, number, shown, whole_number, word
 
 _PLACEHOLDER = re.compile(r'"?(\$LSF_(?:TOTAL|ONDEMAND|SPOT)_TARGET_CAPACITY)"?')
 _TOTAL = "$LSF_TOTAL_TARGET_CAPACITY"
@@ -24,6 +25,9 @@ class Fleet:
     weights: dict[str, int] = field(default_factory=dict)
     tags: dict[str, str] = field(default_factory=dict)
     on_demand_share: float | None = None
+    launch_template: tuple[str, str] | None = None  # Its id and version.
+    types: tuple[str, ...] = ()  # Best first.
+    subnets: tuple[str, ...] = ()
 
 
 def load_fleet(path: Path, template: Section) -> Fleet:
@@ -39,13 +43,12 @@ def load_fleet(path: Path, template: Section) -> Fleet:
     fleet = Fleet(on_demand_share=_share(top.section("TargetCapacitySpecification")), tags=_tags(top))
     if top.readable and not top.raw("LaunchTemplateConfigs"):
         top.problem("LaunchTemplateConfigs is missing; expected one or more launch templates")
+    configs = [_launch_template(part, fleet.weights) for part in top.sections("LaunchTemplateConfigs", 50)]
+    _summarise(top, fleet, configs)
     fleet.config = _present(
-        LaunchTemplateConfigs=[
-            _launch_template(part, fleet.weights) for part in top.sections("LaunchTemplateConfigs", 50)
-        ],
+        LaunchTemplateConfigs=configs,
         SpotOptions=_spot_options(top.section("SpotOptions")),
         OnDemandOptions=_on_demand_options(top.section("OnDemandOptions")),
-        Context=top.word("Context"),
     )
     if top.choice("Type", ("instant", "request", "maintain")) == "maintain":
         top.warn("Type is maintain, but it runs as an instant fleet: EC2 will not replace lost machines")
@@ -55,10 +58,36 @@ def load_fleet(path: Path, template: Section) -> Fleet:
         _refuse_true(top, name, _NOT_INSTANT)
     _refuse_true(top, "DryRun", "would launch nothing; remove it")
     top.refuse("ReservedCapacityOptions", "is not supported; use the template's capacityReservationIds")
+    top.refuse("Context", "is not supported; remove it")
     for name in ("ClientToken", "ExcessCapacityTerminationPolicy"):
         top.raw(name)  # Accepted, with no effect.
     top.refuse_unknown()
     return fleet
+
+
+def _summarise(top: Section, fleet: Fleet, configs: list[dict[str, Any]]) -> None:
+    """An Ec2Spec has one launch template, and offers each of its types in each of its subnets."""
+    named = [config["LaunchTemplateSpecification"] for config in configs]
+    launch_templates = {
+        (one["LaunchTemplateId"], one["Version"]) for one in named if "LaunchTemplateId" in one
+    }
+    if len(launch_templates) > 1:
+        top.problem(
+            "LaunchTemplateConfigs has several launch templates or versions, which is not supported; "
+            "make a template for each, and join them with policy.fallback.templates"
+        )
+    fleet.launch_template = min(launch_templates, default=None)
+    overrides = [override for config in configs for override in config.get("Overrides", [])]
+    overrides.sort(key=lambda override: override.get("Priority", math.inf))
+    offers = [
+        (override.get("InstanceType", ""), subnet)
+        for override in overrides
+        for subnet in override.get("SubnetId", "").split(",")
+    ]
+    fleet.types = tuple(dict.fromkeys(machine_type for machine_type, _ in offers if machine_type))
+    fleet.subnets = tuple(dict.fromkeys(subnet for _, subnet in offers if subnet))
+    if len(set(offers)) < len(fleet.types) * len(fleet.subnets):
+        top.warn("each type of its Overrides may be launched in any of their subnets, not only in its own")
 
 
 def _present(**members: object) -> dict[str, Any]:
@@ -145,13 +174,11 @@ def _launch_template(part: Section, weights: dict[str, int]) -> dict[str, Any]:
     named = part.section("LaunchTemplateSpecification")
     specification = _present(
         LaunchTemplateId=named.word("LaunchTemplateId"),
-        LaunchTemplateName=named.word("LaunchTemplateName"),
         Version=named.get("Version", ec2_values.version) or "$Default",
     )
-    if part.readable and named.has("LaunchTemplateId") == named.has("LaunchTemplateName"):
-        part.problem(
-            f"{part.what('LaunchTemplateSpecification')} needs either LaunchTemplateId or LaunchTemplateName"
-        )
+    named.refuse("LaunchTemplateName", "is not supported; give the LaunchTemplateId instead")
+    if part.readable and not named.has("LaunchTemplateName"):
+        named.require("LaunchTemplateId", word)
     overrides = [_override(override, weights) for override in part.sections("Overrides", 1000)]
     named.refuse_unknown()
     part.refuse_unknown()
@@ -162,7 +189,7 @@ def _override(override: Section, weights: dict[str, int]) -> dict[str, Any]:
     placement = override.section("Placement")
     found = _present(
         InstanceType=override.word("InstanceType").lower(),
-        SubnetId=override.word("SubnetId"),
+        SubnetId=",".join(override.words("SubnetId")),
         AvailabilityZone=override.word("AvailabilityZone"),
         ImageId=override.word("ImageId"),
         MaxPrice=ec2_values.price_text(override.get("MaxPrice", ec2_values.price)),

@@ -44,7 +44,7 @@ def variables(section: Section, name: str) -> dict[str, str]:
     for key, value in found.items():
         if not _SHELL_NAME.fullmatch(key):
             section.problem(
-                f"{name} has the name {shown(key)}; expected letters, digits and underscores, and no digit first"
+                f"{name} has the name {shown(key)}; expected letters, digits or underscores, no digit first"
             )
         if isinstance(written, str):
             found[key] = _unquoted(section, f"{name}: {shown(key)}", value)

@@ -2,7 +2,6 @@
 
 import os
 import re
-import shlex
 from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
@@ -77,5 +76,6 @@ class UserData:
 
 def _size(script: str, exports: Mapping[str, str]) -> int:
     variables = {**exports, "rc_account": _LONGEST_ACCOUNT}
-    lines = "".join(f"export {name}={shlex.quote(value)}\n" for name, value in variables.items())
+    quoted = {name: value.replace("'", "'\\''") for name, value in variables.items()}
+    lines = "".join(f"export {name}='{value}'\n" for name, value in quoted.items())
     return len(script.encode()) + script.count(PLACEHOLDER) * (len(lines.encode()) - len(PLACEHOLDER))

@@ -128,8 +128,9 @@ def parse(text: str, source: str) -> tuple[object, dict[Place, int]]:
         raise BadInput(f"{source}: line {line}: {error}") from None
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else line
-        tab = "; indent with spaces, not tabs" if re.search(r"(?m)^ *\t", text) else ""
-        raise BadInput(f"{source}: line {line}: not valid YAML: {error.problem}{tab}") from None
+        raise BadInput(
+            f"{source}: line {line}: not valid YAML: {error.problem}{_unseen_cause(text)}"
+        ) from None
     except (yaml.YAMLError, ValueError) as error:
         if control := yaml.reader.Reader.NON_PRINTABLE.search(text):
             line = text.count("\n", 0, control.start()) + 1
@@ -137,6 +138,16 @@ def parse(text: str, source: str) -> tuple[object, dict[Place, int]]:
     if not builder.documents:
         raise BadInput(f"{source}: is empty apart from comments; expected JSON or YAML")
     return builder.documents[0], builder.lines
+
+
+def _unseen_cause(text: str) -> str:
+    """A likely cause of a syntax error that an editor does not show."""
+    if not (found := re.search("(?m)^ *+\t|[\xa0\u202f]", text)):
+        return ""
+    line = text.count("\n", 0, found.start()) + 1
+    return (
+        f"; line {line} has a {'tab' if found[0].endswith(chr(9)) else 'no-break space'}, so use plain spaces"
+    )
 
 
 def _scalar(event: yaml.ScalarEvent) -> object:

@@ -113,7 +113,8 @@ BOMB = "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n},' * 9}]\n" for 
     [
         ("# nothing", "is empty"),
         ("a: 1\nb: 2\na: 3", 'line 3: duplicate key "a", first on line 1'),
-        ("a:\n\tb: 1", "line 2: not valid YAML.*spaces, not tabs"),
+        ("a:\n\tb: 1", "line 2: not valid YAML.*line 2 has a tab"),
+        ("a:\xa01\nb: 2", "line 2: not valid YAML.*line 1 has a no-break space"),
         ("a: 1\nb: \x01", "line 2: not valid YAML"),
         ("a: &a [*a]", "line 1: the alias"),
         ("a: !!python/name:os.getcwd", "line 1: the tag"),
