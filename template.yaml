@@ -364,6 +364,7 @@ Resources:
                 Effect: Allow
                 Action:
                   - ec2:DescribeCapacityReservations
+                  - ec2:DescribeHosts
                   - ec2:DescribeImages
                   - ec2:DescribeInstances
                   - ec2:DescribeInstanceTypes
@@ -396,6 +397,10 @@ Resources:
                   - !Sub arn:${AWS::Partition}:ec2:${AWS::Region}:*:spot-instances-request/*
                   - !Sub arn:${AWS::Partition}:ec2:${AWS::Region}:*:subnet/*
                   - !Sub arn:${AWS::Partition}:ec2:${AWS::Region}:*:volume/*
+              - Sid: ResolvePublicImageNames
+                Effect: Allow
+                Action: ssm:GetParameters
+                Resource: !Sub arn:${AWS::Partition}:ssm:${AWS::Region}::parameter/aws/service/*
               - Sid: MakeLaunchTemplates
                 Effect: Allow
                 Action: ec2:CreateLaunchTemplate

@@ -23,7 +23,7 @@ NAMESPACE = "nodetide"
 
 @dataclass(frozen=True, kw_only=True)
 class Host:
-    """What Lambda gives a whole process. The local runner has many functions in one, so it gives each its own."""
+    """What Lambda gives a whole process. The local runner, with four functions in one, sets it per call."""
 
     environ: Mapping[str, str]
     write: Callable[[str, logging.LogRecord | None], None]  # A line of JSON, and its record if it is a log.

@@ -48,7 +48,9 @@ class SqsQueue:
         for tries in range(1, SEND_TRIES + 1):
             entries = [{"Id": id, "MessageBody": body, "DelaySeconds": delay} for id, body in waiting.items()]
             reply = self._sqs.send_message_batch(QueueUrl=self._url(self._name), Entries=entries)
-            failed = reply.get("Failed")
+            failed = reply.get("Failed", [])
+            if len(failed) + len(reply.get("Successful", [])) != len(entries):
+                raise Unavailable(f"cannot send to the queue {self._name}: the reply leaves messages out")
             if not failed:
                 return
             if tries == SEND_TRIES or any(entry["SenderFault"] for entry in failed):

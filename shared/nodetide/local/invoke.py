@@ -1,0 +1,34 @@
+"""One function, one event, and no container."""
+
+import sys
+
+from nodetide.local.blueprint import Blueprint
+from nodetide.local.deployment import STACK, Deployment
+from nodetide.local.runtime import Log, Runtime
+from nodetide.local.sandbox import patched_environ, sandbox
+from nodetide.settings import Settings
+
+
+def invoke(function: str, event: object, settings: Settings | None) -> object:
+    """What the handler returns; its log goes to stderr. With no settings, it runs on a new, empty stack.
+
+    `function` is a folder's name in functions/, or a logical id in template.yaml.
+    """
+    log = Log(sys.stderr)
+    # The settings supply the stack, region and account that are left blank here.
+    chosen = Blueprint(STACK, region="", account="").function(function)
+    if settings is not None:
+        with patched_environ(_profile(settings)):
+            return Runtime(settings=settings, log=log).call(chosen, event)
+
+    from nodetide.local.cloud import EmbeddedCloud
+
+    with sandbox(), EmbeddedCloud() as cloud:
+        return Deployment(cloud, log).runtime.call(chosen, event)
+
+
+def _profile(settings: Settings) -> dict[str, str | None]:
+    """Providers take their credentials from the environment, where keys would win over a profile."""
+    if settings.profile is None:
+        return {}
+    return {"AWS_PROFILE": settings.profile, "AWS_ACCESS_KEY_ID": None, "AWS_SECRET_ACCESS_KEY": None}

@@ -1,0 +1,34 @@
+"""A store that takes one call at a time.
+
+Stock moto undoes a failed transaction by restoring a copy of the table, which loses every write made
+meanwhile, and it checks a condition and writes in separate steps.
+"""
+
+import threading
+from collections.abc import Iterable, Sequence
+
+from nodetide.model.record import R, Record
+from nodetide.ports import Store
+
+_turn = threading.RLock()
+
+
+class SerialStore:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+
+    def get(self, kind: type[R], id: str) -> R | None:
+        with _turn:
+            return self._store.get(kind, id)
+
+    def get_many(self, kind: type[R], ids: Iterable[str]) -> dict[str, R]:
+        with _turn:
+            return self._store.get_many(kind, ids)
+
+    def list(self, kind: type[R], prefix: str = "") -> Sequence[R]:
+        with _turn:
+            return self._store.list(kind, prefix)
+
+    def write(self, put: Sequence[Record] = (), delete: Sequence[Record] = ()) -> None:
+        with _turn:
+            self._store.write(put, delete)

@@ -1,0 +1,187 @@
+"""The whole stack, running on this machine."""
+
+import fcntl
+import json
+import logging
+import shlex
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any, Self
+
+from nodetide.client import Client
+from nodetide.local.blueprint import Function
+from nodetide.local.cloud import EmbeddedCloud
+from nodetide.local.deployment import STACK, Deployment, Emulator, ExternalEmulator
+from nodetide.local.poller import Poller
+from nodetide.local.runtime import Log
+from nodetide.local.sandbox import sandbox
+from nodetide.local.serial import SerialStore
+from nodetide.model.errors import BadInput, NodetideError
+from nodetide.model.template import TemplateSet
+from nodetide.schedulers.hostfactory.install import write_scripts
+from nodetide.settings import Settings
+
+
+class LocalStack:
+    """A context manager. Inside it, this process has dummy AWS credentials in place of its own.
+
+    `dns_zone` is a domain, for which a private zone is made.
+    """
+
+    settings: Settings
+    environment: dict[str, str]
+
+    def __init__(
+        self,
+        directory: Path,
+        *,
+        templates: TemplateSet | None = None,
+        tick: float = 2.0,
+        aws_endpoint: str | None = None,
+        boot_seconds: float = 1.0,
+        dns_zone: str | None = None,
+        verbose: bool = False,
+    ) -> None:
+        Settings(stack=STACK, endpoint=aws_endpoint, tick=tick)  # Refuse bad input before starting anything.
+        self.directory = directory.absolute()
+        self.cloud: EmbeddedCloud | None = None
+        self._templates = templates
+        self._tick = tick
+        self._endpoint = aws_endpoint
+        self._boot_seconds = boot_seconds
+        self._dns_zone = dns_zone
+        self._verbose = verbose
+        self._stopping = threading.Event()
+
+    def __enter__(self) -> Self:
+        self._stopping.clear()
+        with ExitStack() as cleanup:
+            cleanup.enter_context(_signals_interrupt())
+            self._deploy(cleanup)
+            if self._templates is not None:
+                Client(self.settings).push_templates(self._templates)
+            # The first pass is slow, and would eat into the first request's time.
+            for function in self._deployment.timers:
+                self._fire(function)
+            cleanup.enter_context(self._triggers())
+            write_scripts(self.directory / "hostfactory", self.settings, self.environment)
+            cleanup.enter_context(_announced(self.directory / "env", self.environment))
+            self._cleanup = cleanup.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._cleanup.close()
+
+    def client(self, service: str) -> Any:
+        """A botocore client for the emulator."""
+        return self._deployment.client(service)
+
+    def wait(self) -> None:
+        """Block the main thread until SIGINT, SIGTERM or SIGHUP."""
+        with suppress(KeyboardInterrupt):
+            while True:
+                time.sleep(3600)
+
+    def _deploy(self, cleanup: ExitStack) -> None:
+        cleanup.enter_context(_only_runner(self.directory))
+        (self.directory / "env").unlink(missing_ok=True)
+        file = cleanup.enter_context((self.directory / "log").open("a", encoding="utf-8", errors="replace"))
+        self._log = Log(file, verbose=self._verbose)
+        cleanup.enter_context(sandbox(self._endpoint))
+        emulator: Emulator
+        if self._endpoint is None:
+            emulator = self.cloud = cleanup.enter_context(EmbeddedCloud(boot_seconds=self._boot_seconds))
+        else:
+            emulator = ExternalEmulator(self._endpoint)
+        self._deployment = Deployment(emulator, self._log, tick=self._tick, dns_zone=self._dns_zone)
+        if self.cloud is None:
+            self._deployment.runtime.adapt = lambda ctx: replace(ctx, store=SerialStore(ctx.store))
+        self.settings = self._deployment.settings
+        self.environment = self._deployment.environment
+
+    @contextmanager
+    def _triggers(self) -> Iterator[None]:
+        loops: list[Callable[[], None]] = [partial(self._poll, poller) for poller in self._deployment.pollers]
+        loops += [partial(self._repeat, function) for function in self._deployment.timers]
+        threads = [threading.Thread(target=loop, daemon=True) for loop in loops]
+        for thread in threads:
+            thread.start()
+        try:
+            yield
+        finally:
+            self._stopping.set()
+            for thread in threads:
+                thread.join()
+
+    def _poll(self, poller: Poller) -> None:
+        while not self._stopping.is_set():
+            try:
+                poller.poll(wait=1)
+            except Exception as error:
+                self._warn(f"cannot poll the queue {poller.source.name}: {error}")
+                self._stopping.wait(1)
+
+    def _repeat(self, function: Function) -> None:
+        pause = self._tick
+        while not self._stopping.wait(pause):
+            started = time.monotonic()
+            self._fire(function)
+            # A pass that outlasts its tick still leaves the emulator some time for the others.
+            pause = max(self._tick - (time.monotonic() - started), self._tick / 4)
+
+    def _fire(self, function: Function) -> None:
+        with suppress(Exception):  # The handler has logged it, and the next tick is the retry.
+            self._deployment.fire(function)
+
+    def _warn(self, text: str) -> None:
+        record = logging.makeLogRecord({"msg": text, "levelno": logging.WARNING, "levelname": "WARNING"})
+        self._log.write(json.dumps({"level": "WARNING", "message": text, "service": "runner"}), record)
+
+
+@contextmanager
+def _signals_interrupt() -> Iterator[None]:
+    """Have every signal to stop act as Ctrl-C does, so that the stack cleans up whenever one comes."""
+    with ExitStack() as restore:
+        if threading.current_thread() is threading.main_thread():
+            for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+                before = signal.getsignal(number)
+                # A shell starts a background job with SIGINT ignored; nohup means it when it ignores SIGHUP.
+                if before is signal.SIG_DFL or (number, before) == (signal.SIGINT, signal.SIG_IGN):
+                    signal.signal(number, signal.default_int_handler)
+                    restore.callback(signal.signal, number, before)
+        yield
+
+
+@contextmanager
+def _only_runner(directory: Path) -> Iterator[None]:
+    try:
+        directory.mkdir(parents=True, exist_ok=True)
+        lock = (directory / "lock").open("a")
+    except OSError as error:
+        raise BadInput(f"cannot use the directory {directory}: {error.strerror}") from error
+    with lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise NodetideError(
+                f"a local stack is already running in {directory}; stop it, or use another directory"
+            ) from None
+        yield
+
+
+@contextmanager
+def _announced(path: Path, environment: dict[str, str]) -> Iterator[None]:
+    """Whoever sees the file may take it that it is whole, and that the stack is up."""
+    draft = path.with_suffix(".new")
+    draft.write_text("".join(f"export {name}={shlex.quote(value)}\n" for name, value in environment.items()))
+    draft.replace(path)
+    try:
+        yield
+    finally:
+        path.unlink(missing_ok=True)

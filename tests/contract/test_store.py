@@ -1,0 +1,128 @@
+from concurrent.futures import ThreadPoolExecutor
+from typing import ClassVar
+
+import pytest
+
+from nodetide.model.errors import Conflict, NewerFormat
+from nodetide.model.record import FORMAT, Record, changed
+from nodetide.ports import MAX_WRITE
+from tests.contract.backends import harness as harness
+
+
+class Note(Record, frozen=True, kw_only=True):
+    kind: ClassVar[str] = "note"
+
+    text: str = ""
+    count: int = 0
+
+
+class Notebook(Record, frozen=True, kw_only=True):
+    kind: ClassVar[str] = "notebook"
+
+
+@pytest.fixture
+def store(harness):
+    return harness.store
+
+
+def test_a_record_reads_back_with_its_version_raised_by_each_write(store):
+    assert store.get(Note, "a/é #1") is None
+    store.write([Note(id="a/é #1", text='"ü"\n')])
+    first = store.get(Note, "a/é #1")
+    assert first == Note(id="a/é #1", text='"ü"\n', version=1)
+    store.write([changed(first, text="")])
+    assert store.get(Note, "a/é #1") == Note(id="a/é #1", version=2)
+    store.write(delete=[changed(first, version=2)])
+    assert store.get(Note, "a/é #1") is None
+
+
+def test_a_write_at_any_other_version_conflicts_and_changes_nothing(store):
+    store.write([Note(id="a")])
+    store.write([Note(id="a", version=1, text="kept")])
+    for wrong in [Note(id="a", version=version) for version in (0, 1, 3)] + [Note(id="absent", version=1)]:
+        with pytest.raises(Conflict):
+            store.write([wrong])
+        with pytest.raises(Conflict):
+            store.write(delete=[wrong])
+    assert list(store.list(Note)) == [Note(id="a", version=2, text="kept")]
+
+
+def test_a_write_of_several_records_is_all_or_nothing(store):
+    store.write([Note(id="a"), Note(id="b")])
+    a, b = store.list(Note)
+    with pytest.raises(Conflict):
+        store.write([changed(a, text="new"), Note(id="c")], [changed(b, version=7)])
+    with pytest.raises(Conflict):
+        store.write([Note(id="c"), Note(id="a")], [b])
+    assert list(store.list(Note)) == [a, b]
+    store.write([changed(a, text="new"), Note(id="c")], [b])
+    assert list(store.list(Note)) == [Note(id="a", version=2, text="new"), Note(id="c", version=1)]
+
+
+def test_a_listing_has_one_kind_and_one_prefix_in_order_of_id(store):
+    store.write([*(Note(id=id) for id in ["r/2", "r/10", "r", "rr/1", "Z", "é"]), Notebook(id="r/1")])
+    assert [note.id for note in store.list(Note)] == ["Z", "r", "r/10", "r/2", "rr/1", "é"]
+    assert [note.id for note in store.list(Note, "r/")] == ["r/10", "r/2"]
+    assert not store.list(Note, "s")
+    assert store.get(Notebook, "r") is None
+
+
+def test_a_listing_of_over_a_megabyte_is_whole(store):
+    for id in "abcde":
+        store.write([Note(id=id, text="x" * 300_000)])
+    assert [note.id for note in store.list(Note)] == list("abcde")
+
+
+def test_any_number_of_ids_can_be_read_at_once_with_repeats_and_gaps(store):
+    store.write([Note(id=str(n), count=n) for n in range(0, 3 * MAX_WRITE, 3)])
+    found = store.get_many(Note, (str(n % 250) for n in range(400)))
+    assert found == {str(n): Note(id=str(n), count=n, version=1) for n in range(0, 250, 3)}
+    assert store.get_many(Note, []) == {}
+
+
+def test_an_id_that_nothing_could_have_is_absent(store):
+    store.write([Note(id="a")])
+    for id in ["x" * 5000, "é" * 600, "\ud800"]:
+        assert store.get(Note, id) is None
+        assert list(store.get_many(Note, [id, "a"])) == ["a"]
+        assert not store.list(Note, id)
+    assert store.get(Note, "") is None
+
+
+def test_a_write_may_be_empty_but_not_too_large_nor_name_a_record_twice(store):
+    store.write()
+    with pytest.raises(ValueError):
+        store.write([Note(id=str(n)) for n in range(MAX_WRITE + 1)])
+    with pytest.raises(ValueError):
+        store.write([Note(id="a")], [Note(id="a")])
+    assert not store.list(Note)
+
+
+def test_a_newer_releases_record_is_neither_rewritten_nor_deleted(store):
+    store.write([Note(id="a")])
+    newer = Note(id="a", version=1, format=FORMAT + 1)
+    with pytest.raises(NewerFormat):
+        store.write([Note(id="b"), newer])
+    with pytest.raises(NewerFormat):
+        store.write(delete=[newer])
+    assert list(store.list(Note)) == [Note(id="a", version=1)]
+
+
+def test_writers_that_race_for_one_counter_lose_nothing(store):
+    store.write([Note(id="counter")])
+
+    def take_numbers(writer):
+        taken = 0
+        while taken < 5:
+            counter = store.get(Note, "counter")
+            ticket = Note(id=f"ticket/{writer}/{taken}", count=counter.count)
+            try:
+                store.write([ticket, changed(counter, count=counter.count + 1)])
+            except Conflict:
+                continue
+            taken += 1
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(take_numbers, range(4)))
+    assert sorted(ticket.count for ticket in store.list(Note, "ticket/")) == list(range(20))
+    assert store.get(Note, "counter").count == 20

@@ -1,0 +1,129 @@
+"""What template.yaml promises, read from the file itself."""
+
+import re
+from typing import get_args
+
+import pytest
+
+from nodetide.backends.aws import names
+from nodetide.hosting.invocation import NAMESPACE, metric_name
+from nodetide.local.blueprint import Blueprint, document, project_root
+from nodetide.model.errors import BadInput
+from nodetide.model.health import Health
+from nodetide.model.messages import QueueName
+from tests.stack.policies import EVERYTHING, actions, listed, statements
+
+ACCOUNT = "123456789012"
+PLAIN = Blueprint("s", "eu-west-1", ACCOUNT)
+FULL = Blueprint("s", "eu-west-1", ACCOUNT, EVERYTHING)
+POLICIES = statements(FULL)
+OURS = {"StringEquals": {"aws:ResourceTag/nodetide:stack": "s"}}
+TAGGED = {"StringEquals": {"aws:RequestTag/nodetide:stack": "s"}}
+
+
+def granting(action):
+    return [(holder, s) for holder, held in POLICIES.items() for s in held if action in listed(s["Action"])]
+
+
+def test_clients_derive_the_names_that_the_template_gives():
+    assert PLAIN.name("Table") == names.table("s")
+    assert PLAIN.name("ArchiveBucket") == names.bucket("s", ACCOUNT, "eu-west-1")
+    queues = {queue["QueueName"]: queue for queue in PLAIN.resources("AWS::SQS::Queue").values()}
+    for name in get_args(QueueName):
+        redrive = queues[names.queue("s", name)]["RedrivePolicy"]
+        assert redrive["deadLetterTargetArn"].endswith(":" + names.dead_letter_queue("s", name))
+
+
+def test_a_message_stays_hidden_for_six_timeouts_and_fails_alone():
+    queues = {queue["QueueName"]: queue for queue in PLAIN.resources("AWS::SQS::Queue").values()}
+    sources = [(function, source) for function in PLAIN.functions() for source in function.queues]
+    assert len(sources) == 3
+    for function, source in sources:
+        assert queues[source.name]["VisibilityTimeout"] >= 6 * function.timeout + source.window
+        assert source.partial_failures
+
+
+def test_the_table_and_the_bucket_outlive_the_stack():
+    for name in ("Table", "ArchiveBucket"):
+        assert document()["Resources"][name]["DeletionPolicy"].startswith("Retain")
+        assert document()["Resources"][name]["UpdateReplacePolicy"] == "Retain"
+
+
+def test_the_makefile_builds_for_the_templates_runtime():
+    makefile = (project_root() / "Makefile").read_text()
+    shared = document()["Globals"]["Function"]
+    assert f"LAMBDA_PYTHON ?= {shared['Runtime'].removeprefix('python')}\n" in makefile
+    assert f"LAMBDA_PLATFORM ?= {shared['Architectures'][0]}-" in makefile
+
+
+def test_every_health_count_dead_letter_queue_and_function_has_an_alarm():
+    alarms = PLAIN.resources("AWS::CloudWatch::Alarm").values()
+    watched = {(alarm["Namespace"], alarm["MetricName"], alarm["Dimensions"][0]["Value"]) for alarm in alarms}
+    dead = [names.dead_letter_queue("s", name) for name in get_args(QueueName)]
+    assert watched == {
+        *((NAMESPACE, metric_name(field), "s") for field in Health.__struct_fields__),
+        *(("AWS/SQS", "ApproximateNumberOfMessagesVisible", name) for name in dead),
+        *(("AWS/Lambda", "Errors", PLAIN.name(function.logical_id)) for function in PLAIN.functions()),
+    }
+    assert [alarm["Statistic"] for alarm in alarms if alarm["TreatMissingData"] == "breaching"] == [
+        "SampleCount"
+    ]
+    assert all(alarm["AlarmActions"] == [PLAIN.name("AlarmTopic")] for alarm in alarms)
+
+
+def test_no_action_is_a_wildcard_and_only_looking_reaches_every_resource():
+    for statement in (statement for held in POLICIES.values() for statement in held):
+        assert not any("*" in action for action in listed(statement["Action"]))
+        if "*" in listed(statement["Resource"]):
+            assert all(action.startswith("ec2:Describe") for action in listed(statement["Action"]))
+
+
+@pytest.mark.parametrize("action", ["ec2:RunInstances", "ec2:CreateFleet"])
+def test_only_create_request_launches_and_only_with_the_stacks_tag(action):
+    grants = granting(action)
+    assert {holder for holder, _ in grants} == {"create_request"}
+    kinds = [(re.split("[:/]", arn)[5], s.get("Condition")) for _, s in grants for arn in s["Resource"]]
+    assert [condition for kind, condition in kinds if kind in ("instance", "*")] == [TAGGED]
+
+
+@pytest.mark.parametrize(
+    ("action", "holder"),
+    [
+        ("ec2:TerminateInstances", "terminate_nodes"),
+        ("ec2:StopInstances", "terminate_nodes"),
+        ("ec2:StartInstances", "create_request"),
+        ("ec2:DeleteLaunchTemplate", "archive_history"),
+    ],
+)
+def test_what_exists_is_changed_by_one_function_and_only_if_it_has_the_stacks_tag(action, holder):
+    assert [(who, statement["Condition"]) for who, statement in granting(action)] == [(holder, OURS)]
+
+
+def test_nothing_can_put_the_stacks_tag_on_what_exists():
+    [(_, statement)] = granting("ec2:CreateTags")
+    assert "ec2:CreateAction" in statement["Condition"]["StringEquals"]
+
+
+def test_only_the_named_instance_roles_can_be_passed():
+    [(holder, statement)] = granting("iam:PassRole")
+    assert (holder, statement["Resource"]) == ("create_request", EVERYTHING["InstanceRoleArns"].split(","))
+    assert "iam:PassRole" not in actions(statements(PLAIN)["create_request"])
+
+
+def test_the_schedulers_host_only_reads_the_table_and_sends_to_queues():
+    reads = {"dynamodb:GetItem", "dynamodb:BatchGetItem", "dynamodb:Query"}
+    assert actions(statements(PLAIN)["SchedulerHostPolicy"]) == {*reads, "sqs:SendMessage", "sqs:GetQueueUrl"}
+
+
+def test_the_optional_parameters_reach_every_resource_that_they_should():
+    roles, key = FULL.resources("AWS::IAM::Role").values(), EVERYTHING["KmsKeyArn"]
+    assert [role["PermissionsBoundary"] for role in roles] == [EVERYTHING["PermissionsBoundaryArn"]] * 4
+    assert [queue["KmsMasterKeyId"] for queue in FULL.resources("AWS::SQS::Queue").values()] == [key] * 6
+    assert {holder for holder, s in granting("kms:Decrypt") if s["Resource"] == key} == set(POLICIES)
+    assert all(function.variables["NODETIDE_DNS_ZONE"] == "Z1" for function in FULL.functions())
+
+
+def test_a_function_is_found_by_its_folder_or_its_logical_id():
+    assert PLAIN.function("create_request") == PLAIN.function("CreateRequestFunction")
+    with pytest.raises(BadInput, match="no function 'launch'; expected create_request, "):
+        PLAIN.function("launch")
