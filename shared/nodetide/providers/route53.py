@@ -65,7 +65,7 @@ class Route53Dns:
             }
 
     def _from_domain_on(self) -> Iterator[Any]:
-        """Route 53 sorts by reversed labels, so a domain's records follow its own name without a gap."""
+        """Route 53 sorts by reversed labels, so a domain's records lie together, after its own name."""
         start = {"StartRecordName": f"{self.domain}."}
         while True:
             page = self._client.list_resource_record_sets(
@@ -73,15 +73,18 @@ class Route53Dns:
             )
             records = page["ResourceRecordSets"]
             yield from records
-            if not page["IsTruncated"] or not f".{_plain(page['NextRecordName'])}".endswith(
-                f".{self.domain}"
-            ):
+            if not page["IsTruncated"] or _is_past(page["NextRecordName"], self.domain):
                 return
             start = {
                 f"StartRecord{part}": page[f"NextRecord{part}"]
                 for part in ("Name", "Type", "Identifier")
                 if f"NextRecord{part}" in page
             }
+
+
+def _is_past(name: str, domain: str) -> bool:
+    key, prefix = (".".join(reversed(_plain(one).split("."))) + "." for one in (name, domain))
+    return key > prefix and not key.startswith(prefix)
 
 
 def _plain(name: str) -> str:

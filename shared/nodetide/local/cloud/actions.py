@@ -21,7 +21,12 @@ def serve(world: World, region_name: str, action: str, parameters: Data, keep: i
             raise AwsError("InvalidParameterValue", f"There is no region '{region_name}'.") from None
     region = world.regions[region_name]
     stand_ins.provide(region, parameters)
-    if action == "DescribeLaunchTemplateVersions" and "LaunchTemplateId" in parameters:
+    if action == "DescribeLaunchTemplateVersions" and parameters.keys() & {
+        "LaunchTemplateId",
+        "LaunchTemplateName",
+    }:
+        if "LaunchTemplateName" in parameters:
+            stand_ins.named_launch_template(region, parameters["LaunchTemplateName"])
         for version in parameters.get("Versions", []):
             stand_ins.launch_template(region, parameters | {"Version": version})
     if action not in _ACTIONS:

@@ -9,6 +9,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from functools import cache
 from typing import Any
 
 from moto.core.exceptions import ServiceException
@@ -27,6 +28,21 @@ POLL = 0.02
 
 log = logging.getLogger(__name__)
 _moto = DomainDispatcherApplication(create_backend_app)
+
+
+@cache
+def _load_ec2() -> Callable[[World, str, str, Data, int | None], Data | None]:
+    """moto's EC2 loads on first use. Its catalogues are so large that each collection would stall on them."""
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        from nodetide.local.cloud.actions import serve
+
+        gc.freeze()
+    finally:
+        if collecting:
+            gc.enable()
+    return serve
 
 
 class Gateway:
@@ -104,15 +120,7 @@ class Gateway:
             return Response.from_app(_moto, request.environ(), buffered=True)
 
     def _ec2(self, request: Incoming, keep: int | None) -> Data | None:
-        # moto's EC2 loads on first use. It builds so many objects that collecting would double the time.
-        collecting = gc.isenabled()
-        gc.disable()
-        try:
-            from nodetide.local.cloud import actions
-        finally:
-            if collecting:
-                gc.enable()
-        return actions.serve(self.world, request.region, request.action, request.parameters, keep)
+        return _load_ec2()(self.world, request.region, request.action, request.parameters, keep)
 
     def _wait_for_messages(self, request: Incoming) -> None:
         """Do a long poll's waiting here, where the lock is not held."""

@@ -50,7 +50,7 @@ class Region:
         self.world = world
         self.name = name
         self.backend: Any = ec2_backends[world.account][name]
-        self.backend.get_instance = self.instance  # moto's own searches every reservation.
+        vars(self.backend)["get_instance"] = self.instance  # moto's own searches every reservation.
         self.instances: dict[str, Any] = {}
         self.replies: dict[tuple[str, str], tuple[Data, Any]] = {}  # By action and client token.
         self.capacity_reservations: dict[str, Data] = {}
@@ -88,7 +88,7 @@ class Region:
         if interface.get("AssociatePublicIpAddress", blueprint.subnet.map_public_ip_on_launch):
             nic.public_ip = str(FIRST_PUBLIC + number)
         user_data = data.get("UserData")
-        instance: Any = Instance(
+        instance: Any = Instance(  # type: ignore[abstract]
             self.backend,
             data["ImageId"],
             parse_user_data(user_data) if type(user_data) is str else user_data,
@@ -117,7 +117,7 @@ class Region:
 
     def _attach_volumes(self, instance: Any, tags: dict[str, str]) -> None:
         mappings = instance.blueprint.data.get("BlockDeviceMappings", [])
-        devices = {instance.root_device_name: {}} | {
+        devices: Data = {instance.root_device_name: {}} | {
             m["DeviceName"]: m["Ebs"] for m in mappings if "Ebs" in m
         }
         for device, ebs in devices.items():

@@ -79,7 +79,8 @@ def _subnet(region: Region, name: str, _: Data) -> None:
     if name not in subnets:
         zones = backend.describe_availability_zones()
         zone = zones[len(region.stand_ins.intersection(subnets)) % len(zones)]
-        subnet = Subnet(backend, name, backend.default_vpc.id, "127.10.0.0/16", None, zone, False, False)
+        vpc = backend.default_vpc.id
+        subnet = Subnet(backend, name, vpc, "127.10.0.0/16", None, zone, False, False)  # type: ignore[abstract]
         backend.subnets[zone.name][name] = subnet
         region.stand_ins.add(name)
 
@@ -87,7 +88,7 @@ def _subnet(region: Region, name: str, _: Data) -> None:
 def _group(region: Region, name: str, _: Data) -> None:
     backend, vpc = region.backend, region.backend.default_vpc.id
     if backend.get_security_group_from_id(name) is None:
-        backend.groups[vpc][name] = SecurityGroup(backend, name, name, "stand-in", vpc_id=vpc)
+        backend.groups[vpc][name] = SecurityGroup(backend, name, name, "stand-in", vpc)  # type: ignore[abstract]
 
 
 def _launch_template(region: Region, name: str, _: Data) -> None:
@@ -98,6 +99,16 @@ def _launch_template(region: Region, name: str, _: Data) -> None:
         backend.launch_templates[name] = backend.launch_templates.pop(template.id)
         template.id = backend.launch_template_name_to_ids[template.name] = name
         region.stand_ins.add(name)
+
+
+def named_launch_template(region: Region, name: str) -> None:
+    """Only for a call that reads one: in other calls, a name may be one that is about to be created."""
+    if name in region.world.forgotten:
+        raise AwsError("InvalidLaunchTemplateName.NotFoundException", f"'{name}' does not exist")
+    if name not in region.seen and name not in region.backend.launch_template_name_to_ids:
+        data = {"ImageId": IMAGE, "InstanceType": MACHINE_TYPE}
+        region.stand_ins.add(region.backend.create_launch_template(name, "", data, {}).id)
+    region.seen.add(name)
 
 
 def _host(region: Region, name: str, parameters: Data) -> None:

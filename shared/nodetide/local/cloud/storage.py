@@ -1,6 +1,7 @@
 """Where we reach into moto's tables, queues, buckets and rules. Each service loads on first use."""
 
 import copy
+import json
 import logging
 import uuid
 from collections.abc import Iterator
@@ -100,8 +101,21 @@ def publish(account: str, region: str, detail_type: str, resource: str, detail: 
         "detail": detail,
     }
     for rule in events.event_buses["default"].rules.values():
-        if rule.state != "DISABLED" and rule.event_pattern.get_pattern():
-            try:
-                rule.send_to_targets(event, transform_input=False)
-            except Exception as error:  # As on AWS, a broken target is no concern of the event's source.
-                log.warning("rule %s could not deliver an event: %r", rule.name, error)
+        pattern = rule.event_pattern
+        if rule.state != "DISABLED" and pattern.get_pattern() and pattern.matches_event(event):
+            for target in rule.targets:
+                _deliver(target["Arn"], json.dumps(event))
+
+
+def _deliver(arn: str, body: str) -> None:
+    """Straight into the queue, since moto's own way counts all its messages for each one sent."""
+    from moto.sqs.models import Message
+
+    _, _, service, region, account, name = (*arn.split(":", 5), *[""] * 6)[:6]
+    sqs = _loaded("sqs", account, region)
+    if service != "sqs" or not sqs or name not in sqs.queues:
+        log.warning("an event was not delivered, because %s is not a queue", arn)
+        return
+    message = Message(str(uuid.uuid4()), body)
+    message.mark_sent(delay_seconds=sqs.queues[name].delay_seconds)
+    sqs.queues[name].add_message(message)

@@ -3,43 +3,45 @@
 import base64
 from collections.abc import Mapping
 
-from nodetide.model.machine import Order
+from nodetide.model.ec2 import Ec2Spec
+from nodetide.model.machine import Market, Order
 from nodetide.providers.aws import refused
 from nodetide.providers.ec2 import user_data
 from nodetide.providers.ec2.lookups import Data
-from nodetide.providers.ec2.recipe import Recipe, is_primary, primary
+from nodetide.providers.ec2.recipe import Source, is_primary, primary
 
 # The order decides the market and the type, whatever a launch template says.
 _NOT_INHERITED = ("InstanceMarketOptions", "InstanceRequirements")
-_TAGGABLE = ("instance", "volume", "network-interface", "spot-instances-request")
+_TAGGABLE = ("instance", "volume", "network-interface")
 
 
-def launch_data(recipe: Recipe, order: Order, subnet: str) -> Data:
+def launch_data(spec: Ec2Spec, source: Source, order: Order, subnet: str) -> Data:
     """The user's launch template, with the template's settings on top. A fleet passes no `subnet`."""
-    spec = recipe.spec
-    data = {key: value for key, value in recipe.inherited.items() if key not in _NOT_INHERITED}
+    data = {key: value for key, value in source.inherited.items() if key not in _NOT_INHERITED}
     profile = "Arn" if spec.instance_profile.startswith("arn:") else "Name"
     metadata = {key: value for key, value in data.get("MetadataOptions", {}).items() if key != "State"}
     data |= _given(
-        ImageId=spec.image_id,
+        ImageId=source.image,
         KeyName=spec.key_name,
         IamInstanceProfile=spec.instance_profile and {profile: spec.instance_profile},
         EbsOptimized=spec.ebs_optimized,
         MetadataOptions=metadata | spec.metadata_options,
-        UserData=_user_data(recipe, order),
-        BlockDeviceMappings=_volumes(recipe),
+        UserData=_user_data(spec, source, order),
+        BlockDeviceMappings=_volumes(spec, source),
     )
     if data.get("DisableApiTermination"):
         data["DisableApiTermination"] = False  # We must be able to end what we launch.
-    data["Placement"] = _placement(recipe, order)
-    return _given(**_with_network(data, recipe, subnet))
+    data["Placement"] = _placement(spec, source, order)
+    return _given(**_with_network(data, spec, subnet))
 
 
-def tag_specifications(inherited: Data, tags: Mapping[str, str]) -> list[Data]:
+def tag_specifications(inherited: Data, tags: Mapping[str, str], market: Market) -> list[Data]:
     """`tags` on the instance and its volumes, over whatever tags the launch template gives."""
+    # A tag for a resource that the launch does not make fails the launch.
+    taggable = (*_TAGGABLE, "spot-instances-request") if market is Market.SPOT else _TAGGABLE
     by_resource: dict[str, dict[str, str]] = {"instance": {}, "volume": {}}
     for one in inherited.get("TagSpecifications", []):
-        if one["ResourceType"] in _TAGGABLE:
+        if one["ResourceType"] in taggable:
             theirs = {tag["Key"]: tag.get("Value", "") for tag in one.get("Tags", [])}
             by_resource.setdefault(one["ResourceType"], {}).update(theirs)
     by_resource["instance"].update(tags)
@@ -56,15 +58,15 @@ def _given(**values: object) -> Data:
     return {key: value for key, value in values.items() if value not in (None, "", {}, [])}
 
 
-def _user_data(recipe: Recipe, order: Order) -> str:
-    script = recipe.spec.user_data.encode() or base64.b64decode(recipe.inherited.get("UserData", ""))
-    exports = recipe.spec.exports | {"rc_account": order.account}
+def _user_data(spec: Ec2Spec, source: Source, order: Order) -> str:
+    script = spec.user_data.encode() or base64.b64decode(source.inherited.get("UserData", ""))
+    exports = spec.exports | {"rc_account": order.account}
     return base64.b64encode(user_data.compose(script, exports, order.environment)).decode()
 
 
-def _volumes(recipe: Recipe) -> list[Data]:
-    spec, root = recipe.spec, recipe.root_device
-    mappings: list[Data] = recipe.inherited.get("BlockDeviceMappings", [])
+def _volumes(spec: Ec2Spec, source: Source) -> list[Data]:
+    root = source.root_device
+    mappings: list[Data] = source.inherited.get("BlockDeviceMappings", [])
     ebs = _given(
         VolumeSize=spec.root_volume_size, VolumeType=spec.root_volume_type, Iops=spec.root_volume_iops
     )
@@ -79,21 +81,22 @@ def _volumes(recipe: Recipe) -> list[Data]:
     return [{"DeviceName": root, "Ebs": {"DeleteOnTermination": True} | theirs | ebs}, *others]
 
 
-def _placement(recipe: Recipe, order: Order) -> Data:
-    placement: Data = recipe.inherited.get("Placement", {}) | _given(
-        GroupName=order.placement.placement_group or recipe.spec.placement_group,
-        Tenancy="host" if order.placement.host else recipe.spec.tenancy,
-        HostId=order.placement.host,
+def _placement(spec: Ec2Spec, source: Source, order: Order) -> Data:
+    theirs = source.inherited.get("Placement", {})
+    group = (
+        _given(GroupName=order.placement.placement_group)
+        or source.override.get("Placement")
+        or _given(GroupName=spec.placement_group)
     )
-    placement.pop("AvailabilityZone", None)  # The choice has it.
-    if placement.get("GroupName"):
-        placement.pop("GroupId", None)
-    return placement
+    # The choice has the zone, and EC2 takes a group's name or its id, but not both.
+    replaced = ("AvailabilityZone", "GroupName", "GroupId") if group else ("AvailabilityZone",)
+    kept = {key: value for key, value in theirs.items() if key not in replaced}
+    tenancy = "host" if order.placement.host else spec.tenancy
+    return kept | group | _given(Tenancy=tenancy, HostId=order.placement.host)
 
 
-def _with_network(data: Data, recipe: Recipe, subnet: str) -> Data:
+def _with_network(data: Data, spec: Ec2Spec, subnet: str) -> Data:
     """EC2 takes a subnet and groups either on the instance or on its interfaces, never on both."""
-    spec = recipe.spec
     groups = list(spec.security_groups) or data.get("SecurityGroupIds", [])
     if spec.security_groups:
         data = data | {"SecurityGroups": None}

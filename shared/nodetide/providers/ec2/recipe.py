@@ -1,6 +1,8 @@
-"""A template's settings, completed from its launch template and fleet configuration."""
+"""Every way to launch a template, from its own settings, its launch templates and its fleet configuration."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from typing import TypeVar
 
 import msgspec
 
@@ -10,15 +12,40 @@ from nodetide.model.template import Template
 from nodetide.providers.aws import refused
 from nodetide.providers.ec2.lookups import Data, Lookups
 
+T = TypeVar("T")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Source:
+    """What machines start from."""
+
+    inherited: Data  # The data of the user's launch template.
+    reference: Data  # Its id and version number, if there is one.
+    override: Data  # One entry of the fleet configuration.
+    image: str
+    root_device: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Offer:
+    source: Source
+    market: Market
+    machine_type: str
+    subnet: str  # Empty for the default VPC.
+    zone: str  # Empty if EC2 may pick one.
+
 
 @dataclass(frozen=True, kw_only=True)
 class Recipe:
     spec: Ec2Spec
-    inherited: Data  # The data of the user's launch template.
-    reference: Data  # Its id and version number, if there is one.
-    root_device: str
-    types: dict[Market, tuple[str, ...]]
-    subnets: tuple[str, ...]
+    offers: tuple[Offer, ...]  # Best first.
+
+    def source_of(self, choice: Choice) -> Source:
+        wanted = (choice.market, choice.machine_type, choice.subnet)
+        for offer in self.offers:
+            if (offer.market, offer.machine_type, offer.subnet) == wanted and offer.zone in ("", choice.zone):
+                return offer.source
+        raise refused(f"the template does not offer {choice.machine_type} in {choice.subnet or choice.zone}")
 
 
 def resolve(template: Template, placement: Placement, lookups: Lookups) -> Recipe:
@@ -26,89 +53,114 @@ def resolve(template: Template, placement: Placement, lookups: Lookups) -> Recip
         spec = msgspec.convert(template.spec, Ec2Spec)
     except msgspec.ValidationError as error:
         raise refused(f"template {template.name!r} has EC2 settings that cannot be read: {error}") from error
-    inherited: Data = {}
-    reference: Data = {}
-    if spec.launch_template_id:
-        version = lookups.launch_template(spec.launch_template_id, spec.launch_template_version or "$Default")
-        inherited = version.get("LaunchTemplateData", {})
-        # The number, because $Latest may mean something else by the time of a replay.
-        reference = {"LaunchTemplateId": spec.launch_template_id, "Version": str(version["VersionNumber"])}
-
-    image = spec.image_id or inherited.get("ImageId", "")
-    types = spec.types or spec.on_demand_types or _some(inherited.get("InstanceType"))
-    for what, value in (("an image", image), ("a machine type", types)):
-        if not value:
-            raise refused(f"template {template.name!r} needs {what}, of its own or from a launch template")
-    subnets = _some(placement.subnet) or spec.subnets or _some(primary(inherited).get("SubnetId"))
-    return Recipe(
-        spec=spec,
-        inherited=inherited,
-        reference=reference,
-        root_device="" if image.startswith("resolve:ssm:") else lookups.root_device(image),
-        types={Market.ON_DEMAND: _unique(spec.on_demand_types or types), Market.SPOT: _unique(types)},
-        subnets=_unique(subnets),
-    )
-
-
-def choices(template: Template, placement: Placement, lookups: Lookups) -> list[Choice]:
-    recipe = resolve(template, placement, lookups)
-    sizes = lookups.sizes(_unique(recipe.types[Market.SPOT] + recipe.types[Market.ON_DEMAND]))
-    places = _places(recipe, placement, lookups)
-
-    def choice(machine_type: str, market: Market, subnet: str, zone: str, reservation: str = "") -> Choice:
-        cpus = recipe.inherited.get("CpuOptions", {})
-        return Choice(
-            machine_type=machine_type,
-            zone=zone,
-            market=market,
-            subnet=subnet,
-            reservation=reservation,
-            weight=template.weights.get(machine_type, 1),
-            vcpus=cpus.get("CoreCount", 0) * cpus.get("ThreadsPerCore", 0) or sizes[machine_type].vcpus,
-            memory_mb=sizes[machine_type].memory_mb,
-        )
-
-    reserved = []
-    if recipe.spec.capacity_reservations and not placement.host:
-        zones = _unique(tuple(zone for _, zone in places if zone))
-        reserved = [
-            choice(one.machine_type, Market.ON_DEMAND, subnet, one.zone, one.id)
-            for one in lookups.reservations(
-                recipe.spec.capacity_reservations, recipe.types[Market.ON_DEMAND], zones
-            )
-            for subnet, zone in places
-            if zone in ("", one.zone)
-        ]
     markets = [Market.ON_DEMAND, Market.SPOT]
     if placement.host:
         markets = [Market.ON_DEMAND]  # A dedicated host has no spot market.
     elif template.on_demand_share == 0:
         markets.reverse()
-    return reserved + [
-        choice(machine_type, market, subnet, zone)
+
+    sources = list(_sources(template.name, spec, lookups))
+    in_overrides = {source.override.get("InstanceType", "") for source in sources}
+    subnets = _unique(subnet for source in sources for subnet in _subnets(spec, source, placement))
+    zones = lookups.zones(subnets) if subnets else {}
+    offers = [
+        Offer(source=source, market=market, machine_type=machine_type, subnet=subnet, zone=zone)
         for market in markets
-        for machine_type in recipe.types[market]
-        for subnet, zone in places
+        for source in sources
+        for machine_type in _types(template.name, spec, source, market, in_overrides)
+        for subnet, zone in _places(source, _subnets(spec, source, placement), zones)
     ]
+    if not offers:
+        raise refused(f"template {template.name!r} has no subnet in the zones that its fleet names")
+    if placement.host:
+        zone = lookups.host_zone(placement.host, _unique(offer.zone for offer in offers if offer.zone))
+        offers = [replace(offer, zone=zone) for offer in offers if offer.zone in ("", zone)]
+    return Recipe(spec=spec, offers=tuple(offers))
 
 
-def _places(recipe: Recipe, placement: Placement, lookups: Lookups) -> list[tuple[str, str]]:
-    """Subnets with their zones. With no subnet EC2 uses the default VPC, and with no zone it picks one."""
-    if recipe.subnets:
-        places = list(lookups.zones(recipe.subnets).items())
-    else:
-        pinned = [one.get("AvailabilityZone", "") for one in fleet_overrides(recipe.spec)]
-        inherited = recipe.inherited.get("Placement", {}).get("AvailabilityZone", "")
-        places = [("", zone) for zone in _unique(tuple(filter(None, pinned))) or (inherited,)]
-    if not placement.host:
-        return places
-    host_zone = lookups.host_zone(placement.host, _unique(tuple(zone for _, zone in places if zone)))
-    return [(subnet, host_zone) for subnet, zone in places if zone in ("", host_zone)]
+def choices(template: Template, placement: Placement, lookups: Lookups) -> list[Choice]:
+    recipe = resolve(template, placement, lookups)
+    sizes = lookups.sizes(_unique(offer.machine_type for offer in recipe.offers))
+
+    def choice(offer: Offer, zone: str, reservation: str = "") -> Choice:
+        size, cpus = sizes[offer.machine_type], offer.source.inherited.get("CpuOptions", {})
+        return Choice(
+            machine_type=offer.machine_type,
+            zone=zone,
+            market=offer.market,
+            subnet=offer.subnet,
+            reservation=reservation,
+            weight=template.weights.get(offer.machine_type, 1),
+            vcpus=cpus.get("CoreCount", 0) * cpus.get("ThreadsPerCore", 0) or size.vcpus,
+            memory_mb=size.memory_mb,
+        )
+
+    reserved = []
+    if recipe.spec.capacity_reservations and not placement.host:
+        on_demand = [offer for offer in recipe.offers if offer.market is Market.ON_DEMAND]
+        types = _unique(offer.machine_type for offer in on_demand)
+        zones = _unique(offer.zone for offer in on_demand if offer.zone)
+        reserved = [
+            choice(offer, one.zone, one.id)
+            for one in lookups.reservations(recipe.spec.capacity_reservations, types, zones)
+            for offer in on_demand
+            if offer.machine_type == one.machine_type and offer.zone in ("", one.zone)
+        ]
+    return _unique(reserved + [choice(offer, offer.zone) for offer in recipe.offers])
 
 
-def fleet_overrides(spec: Ec2Spec) -> list[Data]:
-    configs = spec.fleet_config.get("LaunchTemplateConfigs", [])
-    return [override for config in configs for override in config.get("Overrides", [])]
+def _sources(name: str, spec: Ec2Spec, lookups: Lookups) -> Iterator[Source]:
+    own = {"LaunchTemplateId": spec.launch_template_id, "Version": spec.launch_template_version}
+    entries = [
+        (config.get("LaunchTemplateSpecification", own), override)
+        for config in spec.fleet_config.get("LaunchTemplateConfigs") or [{}]
+        for override in config.get("Overrides") or [{}]
+    ]
+    for named, override in sorted(entries, key=lambda entry: entry[1].get("Priority", float("inf"))):
+        inherited, reference = {}, {}
+        if named.get("LaunchTemplateId") or named.get("LaunchTemplateName"):
+            version = lookups.launch_template(named)
+            inherited = version.get("LaunchTemplateData", {})
+            # The number, because $Latest may mean something else by the time of a replay.
+            number = str(version["VersionNumber"])
+            reference = {"LaunchTemplateId": version["LaunchTemplateId"], "Version": number}
+        image = override.get("ImageId") or spec.image_id or inherited.get("ImageId")
+        if not image:
+            raise refused(f"template {name!r} needs an image, of its own or from a launch template")
+        root = "" if image.startswith("resolve:ssm:") else lookups.root_device(image)
+        yield Source(
+            inherited=inherited, reference=reference, override=override, image=image, root_device=root
+        )
+
+
+def _types(name: str, spec: Ec2Spec, source: Source, market: Market, in_overrides: set[str]) -> list[str]:
+    own = spec.types or spec.on_demand_types
+    if market is Market.ON_DEMAND:
+        own = spec.on_demand_types or own
+    types = (
+        _some(source.override.get("InstanceType"))
+        or [one for one in own if one not in in_overrides]
+        or _some(source.inherited.get("InstanceType"))
+    )
+    if not types:
+        raise refused(f"template {name!r} needs a machine type, of its own or from a launch template")
+    return types
+
+
+def _subnets(spec: Ec2Spec, source: Source, placement: Placement) -> list[str]:
+    return (
+        _some(placement.subnet)
+        or source.override.get("SubnetId", "").replace(",", " ").split()
+        or list(spec.subnets)
+        or _some(primary(source.inherited).get("SubnetId"))
+    )
+
+
+def _places(source: Source, subnets: list[str], zones: dict[str, str]) -> list[tuple[str, str]]:
+    pinned = source.override.get("AvailabilityZone", "")
+    if subnets:
+        return [(subnet, zones[subnet]) for subnet in subnets if pinned in ("", zones[subnet])]
+    return [("", pinned or source.inherited.get("Placement", {}).get("AvailabilityZone", ""))]
 
 
 def primary(data: Data) -> Data:
@@ -120,9 +172,9 @@ def is_primary(interface: Data) -> bool:
     return not interface.get("DeviceIndex") and not interface.get("NetworkCardIndex")
 
 
-def _some(value: str | None) -> tuple[str, ...]:
-    return (value,) if value else ()
+def _some(value: str | None) -> list[str]:
+    return [value] if value else []
 
 
-def _unique(values: tuple[str, ...]) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(values))
+def _unique(values: Iterable[T]) -> list[T]:
+    return list(dict.fromkeys(values))
