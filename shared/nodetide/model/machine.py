@@ -4,6 +4,7 @@ from enum import StrEnum
 
 from nodetide.model.errors import NodetideError
 from nodetide.model.record import Value
+from nodetide.model.usage import Usage
 
 
 class Tag(StrEnum):
@@ -70,6 +71,10 @@ class Choice(Value, frozen=True, kw_only=True):
     vcpus: int = 0
     memory_mb: int = 0
 
+    @property
+    def usage(self) -> Usage:
+        return Usage(units=self.weight, machines=1, vcpus=self.vcpus)
+
 
 class Placement(Value, frozen=True, kw_only=True):
     """Where a group of an application must run. It overrides the template."""
@@ -105,6 +110,7 @@ class Refusal(Value, frozen=True, kw_only=True):
     message: str  # The cloud's code and words.
     machine_type: str = ""
     zone: str = ""
+    subnet: str = ""  # Only where the subnet itself is to blame.
 
 
 class Refused(NodetideError):

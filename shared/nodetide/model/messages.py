@@ -11,7 +11,7 @@ from nodetide.model.record import FORMAT, Value
 from nodetide.model.request import Rejected
 
 QueueName = Literal["requests", "events", "terminations"]
-MAX_REFS = 500  # Nodes named in one message.
+MAX_REFS = 1000  # Nodes named in one message.
 
 RequestId = Annotated[str, msgspec.Meta(pattern=r"\A[A-Za-z0-9][A-Za-z0-9._-]{0,99}\Z")]
 Time = Annotated[float, msgspec.Meta(ge=0, le=1e11)]
@@ -56,6 +56,7 @@ class GiveBack(Envelope, frozen=True, kw_only=True):
     queue: ClassVar[QueueName] = "terminations"
 
     request: RequestId
+    owner: Owner = Owner.API  # Who returns them.
     nodes: tuple[NodeRef, ...] = ()
     rejected: tuple[Rejected, ...] = ()
     part: int = 0
@@ -71,7 +72,7 @@ class Terminate(Envelope, frozen=True, kw_only=True):
 
 
 class Claim(Envelope, frozen=True, kw_only=True):
-    """The scheduler knows these nodes."""
+    """The scheduler is alive, and knows these nodes."""
 
     queue: ClassVar[QueueName] = "events"
 

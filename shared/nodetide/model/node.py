@@ -103,6 +103,7 @@ class Node(Record, frozen=True, kw_only=True):
     usage: Usage
     generation: int = 0  # Raised by each restart.
     request: str = ""
+    earlier_requests: tuple[str, ...] = ()  # Those that it served before its restarts.
     attempt: str = ""
     revision: str = ""  # Of its template, at launch.
     account: str = "default"
@@ -125,10 +126,10 @@ class Node(Record, frozen=True, kw_only=True):
     ready_at: float | None = None
     claim_by: float | None = None
     claimed_at: float | None = None
-    unlisted_since: float | None = None  # By the scheduler's clock.
+    unlisted_since: float | None = None  # Since when the scheduler's lists have left it out.
     stray: bool = False
     doubt: Doubt | None = None
-    released: bool = False  # Its user has let go of it.
+    released: bool = False  # Its owner has returned it.
 
     reason: EndReason | None = None
     detail: str = ""

@@ -22,6 +22,7 @@ class Brake(Value, frozen=True, kw_only=True):
 
     endings: tuple[tuple[float, int], ...] = ()  # When, and how many.
     latched_at: float | None = None
+    released: bool = False  # By an operator. The next pass turns this into a waiver.
     waived_until: float = 0.0
 
 

@@ -37,7 +37,7 @@ class Request(Record, frozen=True, kw_only=True):
     halted: bool = False  # It launches no more, and `message` says why.
     cancelled: bool = False
     attempts: int = 0
-    replacements: int = 0  # Units that failed, and may be launched again.
+    replacements: dict[Market, int] = {}  # Units that failed, and may be launched again.
     retry_at: float = 0.0
     paced_since: float | None = None
 
@@ -61,6 +61,7 @@ class Attempt(Record, frozen=True, kw_only=True):
     restart: bool = False  # It starts the stopped machines in `nodes`.
     probe: bool = False  # It tests an open breaker.
     member: str = ""
+    dns_name: str = ""
     round: int = 0
 
     held: Usage = NOTHING  # Reserved for machines that are not recorded yet.
@@ -95,6 +96,7 @@ class Return(Record, frozen=True, kw_only=True):
     kind: ClassVar[str] = "return"
 
     created_at: float
+    owner: Owner
     nodes: tuple[NodeRef, ...] = ()
     rejected: tuple[Rejected, ...] = ()
     parts: int = 1

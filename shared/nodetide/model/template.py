@@ -109,4 +109,5 @@ class Catalog(Record, frozen=True, kw_only=True):
     providers: tuple[str, ...] = (DEFAULT_PROVIDER,)  # Every provider that any push has named.
     policy: Policy = Policy()
     cluster: ClusterPolicy = ClusterPolicy()
+    launch_horizon: float = Policy().request_timeout
     pushed_at: float = 0.0

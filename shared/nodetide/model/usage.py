@@ -23,6 +23,9 @@ class Usage(Value, frozen=True, kw_only=True):
     def __mul__(self, times: int) -> "Usage":
         return Usage(units=self.units * times, machines=self.machines * times, vcpus=self.vcpus * times)
 
+    def within(self, room: "Usage") -> bool:
+        return self.units <= room.units and self.machines <= room.machines and self.vcpus <= room.vcpus
+
     def without(self, other: "Usage") -> "Usage":
         """What is left of this after `other`, and never less than nothing."""
         return Usage(

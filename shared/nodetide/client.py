@@ -1,0 +1,290 @@
+"""The Python API. Commands go in by queue, and answers come out of the table."""
+
+import os
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+
+from nodetide import wiring
+from nodetide.model import ids, messages
+from nodetide.model.application import Application, Group
+from nodetide.model.errors import BadInput, Unavailable
+from nodetide.model.history import Historic
+from nodetide.model.messages import MAX_REFS, Cancel, GiveBack, Launch, Message
+from nodetide.model.node import Node, NodeRef, NodeState, Owner, Tombstone, node_id
+from nodetide.model.pool import Breaker, Pool
+from nodetide.model.record import changed
+from nodetide.model.request import MAX_COUNT, Attempt, Rejected, Request, Return
+from nodetide.model.status import RequestStatus, TemplateStatus
+from nodetide.model.template import TemplateSet
+from nodetide.rules import brake, pools, requests, status
+from nodetide.rules.hosts import Directory, Host, Known
+from nodetide.settings import Settings
+from nodetide.templates import values
+from nodetide.workflows import catalog, history
+from nodetide.workflows.writing import chunks, grouped, update
+
+
+class Client:
+    """Talks to one stack. Methods raise BadInput for what was asked, and Unavailable for what failed.
+
+    >>> client = Client(Settings(stack="hpc", region="eu-west-1"))
+    >>> result = client.wait(client.request("small", 2, ttl="2h"))
+    >>> client.return_machines(node.machine_id for node in result.nodes)
+    """
+
+    def __init__(
+        self,
+        settings: Settings | None = None,
+        *,
+        owner: Owner = Owner.API,
+        backend: wiring.Backend | None = None,
+        now: Callable[[], float] = time.time,
+        token: Callable[[], str] = lambda: os.urandom(16).hex(),
+    ) -> None:
+        self.backend = backend or wiring.backend(settings or Settings.load())
+        self.store = self.backend.store
+        self.owner = owner
+        self.now = now
+        self._token = token
+        self._keys_sent: dict[str, float] = {}
+
+    def send(self, *batch: Message) -> None:
+        """Queue messages of one kind."""
+        self.backend.queues[batch[0].queue].send([messages.encode(message) for message in batch])
+
+    def push_templates(self, templates: TemplateSet | Path | str) -> None:
+        """Replace the stack's templates, all or nothing, with those of a file."""
+        if not isinstance(templates, TemplateSet):
+            from nodetide.templates.reader import load_templates
+
+            templates = load_templates(Path(templates)).templates
+        catalog.push(self.store, templates, self._token(), self.now())
+
+    def templates(self) -> list[TemplateStatus]:
+        _, templates = catalog.load(self.store)
+        caps = pools.Caps(templates.cluster, {pool.id: pool for pool in self.store.list(Pool)})
+        return [pools.template_status(item, caps, self.now()) for item in templates.templates.values()]
+
+    def request(
+        self,
+        template: str,
+        count: int,
+        *,
+        ttl: float | str | None = None,
+        key: str | None = None,
+        account: str = "default",
+    ) -> str:
+        """Ask for machines, and return the request's id. A repeat with the same `key` is the same request."""
+        count = values.whole_number(count, "the count", least=1, most=MAX_COUNT)
+        try:
+            known = catalog.read(self.store).names
+        except Unavailable:
+            if self.owner is Owner.API:
+                raise
+            known = (template,)  # A scheduler's demand can wait in the queue, and is checked there too.
+        if template not in known:
+            raise BadInput(requests.unknown_template(template, known))
+        return self._launch((Group(template=template, total=count),), None, ttl, key, account)
+
+    def _launch(
+        self,
+        groups: tuple[Group, ...],
+        application: Application | None,
+        ttl: float | str | None,
+        key: str | None,
+        account: str,
+    ) -> str:
+        now = self.now()
+        launch = Launch(
+            sent_at=now,
+            request=ids.timed_id("req", now, self._token()) if key is None else ids.keyed_id(key),
+            groups=groups,
+            owner=self.owner,
+            account=values.word(account, "the account"),
+            ttl=None if ttl is None else values.duration(ttl, "the time to live"),
+            application=application,
+        )
+        messages.decode(messages.encode(launch))  # What the function would refuse is refused here.
+        if key is not None:
+            earlier = self.store.get(Request, launch.request)
+            if earlier and earlier.groups and earlier.groups != groups:
+                asked = ", ".join(f"{group.total} of {group.template}" for group in earlier.groups)
+                raise BadInput(f'the key "{key}" already names a request for {asked}; use another key')
+            if earlier:
+                return earlier.id
+            self._keys_sent[launch.request] = now
+        self.send(launch)
+        return launch.request
+
+    def status(self, request_id: str) -> RequestStatus:
+        """The status of a launch or a return that is in the table or the queue."""
+        return self.statuses([request_id])[0]
+
+    def statuses(self, request_ids: Sequence[str]) -> list[RequestStatus]:
+        possible = [id for id in dict.fromkeys(request_ids) if ids.is_possible(id)]
+        launches = self.store.get_many(Request, (id for id in possible if not ids.is_return(id)))
+        attempts = [a for r in launches.values() if r.attempts for a in self.store.list(Attempt, f"{r.id}/")]
+        parts = [part for id in possible if ids.is_return(id) for part in self.store.list(Return, f"{id}/")]
+        named = [id for attempt in attempts for id in attempt.nodes]
+        named += [ref.id for part in parts for ref in part.nodes]
+        found = self._views(launches.values(), attempts, parts, self.store.get_many(Node, named))
+        missing = [id for id in possible if id not in found]
+        horizon = catalog.read(self.store).launch_horizon if missing else 0.0
+        return [
+            found.get(id) or status.of_missing(id, self._keys_sent.get(id), horizon, self.now())
+            for id in request_ids
+        ]
+
+    def requests(self) -> list[RequestStatus]:
+        """Every launch and return in the table, oldest first."""
+        launches, attempts, parts = (
+            self.store.list(Request),
+            self.store.list(Attempt),
+            self.store.list(Return),
+        )
+        views = self._views(launches, attempts, parts, {node.id: node for node in self.store.list(Node)})
+        return sorted(views.values(), key=lambda view: view.created_at or 0)
+
+    def archived_status(self, request_id: str) -> RequestStatus | None:
+        """The last status of a request that has left the table. This reads the archive."""
+        created_at = ids.created_at(request_id)
+        # The id's time is by its sender's clock.
+        items = self.history(request=request_id, since=created_at and created_at - 86400)
+        launches = [item for item in items if isinstance(item, Request)][-1:]
+        began = launches[0].created_at if launches else 0.0
+        attempts = [item for item in items if isinstance(item, Attempt) and item.created_at >= began]
+        parts = [item for item in items if isinstance(item, Return)]
+        nodes = {item.id: item for item in items if isinstance(item, Node)}
+        return self._views(launches, attempts, parts, nodes).get(request_id)
+
+    def _views(
+        self,
+        launches: Iterable[Request],
+        attempts: Sequence[Attempt],
+        parts: Sequence[Return],
+        nodes: Mapping[str, Node],
+    ) -> dict[str, RequestStatus]:
+        by_request = grouped(attempts, lambda attempt: attempt.request)
+        views = {r.id: status.of_launch(r, by_request.get(r.id, []), nodes) for r in launches}
+        for id, alike in grouped(parts, lambda part: part.request).items():
+            views[id] = status.of_return(alike, nodes)
+        return views
+
+    def wait(
+        self,
+        request_id: str,
+        *,
+        timeout: float | None = None,
+        interval: float = 1.0,
+        watch: Callable[[RequestStatus], None] = lambda _: None,
+    ) -> RequestStatus:
+        """Poll until the request is done, or raise TimeoutError. `watch` is given each status."""
+        began, failures = time.monotonic(), 0
+        while True:
+            try:
+                watch(current := self.status(request_id))
+            except Unavailable:
+                if (failures := failures + 1) > 5:
+                    raise
+            else:
+                failures = 0
+                if current.done:
+                    return current
+            if timeout is not None and time.monotonic() - began >= timeout:
+                raise TimeoutError(f"{request_id} is still running after {timeout:g}s, and carries on")
+            time.sleep(interval)
+
+    def nodes(self, *, template: str | None = None, ended: bool = False) -> list[Node]:
+        """The nodes in the table, oldest first. `ended` adds those whose machines are gone."""
+        wanted = (
+            node
+            for node in self.store.list(Node)
+            if template in (None, node.template) and (ended or node.state is not NodeState.TERMINATED)
+        )
+        return sorted(wanted, key=lambda node: (node.launched_at, node.id))
+
+    def return_machines(self, machines: Iterable[str | Host]) -> str:
+        """End machines, given by id, host name or address, and return the id of that request.
+
+        A machine that is not ours, or a name that fits two, is left alone and named in the status.
+        """
+        given = [machines] if isinstance(machines, str | Host) else machines
+        hosts = list(dict.fromkeys(Host(name=m) if isinstance(m, str) else m for m in given))
+        directory = self._directory(hosts)
+        # Names become ids here, so that a return that arrives late cannot hit a name's next holder.
+        items: dict[NodeRef | Rejected, None] = {}
+        for host in hosts:
+            try:
+                items[directory.resolve(host).ref] = None
+            except BadInput as why:
+                items[Rejected(host.name[:255], host.machine_id[:255], str(why)[:200])] = None
+        now = self.now()
+        request_id = ids.timed_id("ret", now, self._token())
+        refs = [item for item in items if isinstance(item, NodeRef)]
+        rejected = [item for item in items if isinstance(item, Rejected)]
+        ref_parts, rejected_parts = list(chunks(refs, MAX_REFS)), list(chunks(rejected, MAX_REFS // 10))
+        count = max(1, len(ref_parts), len(rejected_parts))
+        parts = [
+            GiveBack(
+                sent_at=now,
+                request=request_id,
+                owner=self.owner,
+                nodes=tuple(ref_parts[n]) if n < len(ref_parts) else (),
+                rejected=tuple(rejected_parts[n]) if n < len(rejected_parts) else (),
+                part=n,
+                parts=count,
+            )
+            for n in range(count)
+        ]
+        self.send(*parts)
+        return request_id
+
+    def _directory(self, hosts: Sequence[Host]) -> Directory:
+        """Given ids, this reads what was asked for. Only a name needs all the nodes."""
+        providers = catalog.read(self.store).providers
+        keys = {node_id(provider, host.machine_id or host.name) for host in hosts for provider in providers}
+        known: list[Known] = [*self.store.get_many(Node, sorted(keys)).values()]
+        found = {item.machine_id for item in known}
+        if any(not host.machine_id and host.name not in found for host in hosts):
+            return Directory([*self.store.list(Node), *self.store.list(Tombstone)])
+        return Directory(
+            [*known, *self.store.get_many(Tombstone, sorted(keys - {k.id for k in known})).values()]
+        )
+
+    def cancel(self, request_id: str, reason: str = "") -> None:
+        """Stop a launch, and end its machines. Those that a scheduler has claimed stay with it."""
+        if ids.is_return(request_id):
+            raise BadInput(f"{request_id} is a return, which cannot be cancelled")
+        current = self.status(request_id)
+        # A keyed id has no time in it, so one with no record may still be in the queue.
+        if not current.found and current.done and not ids.is_keyed(request_id):
+            raise BadInput(f"{request_id}: {current.message}")
+        self.send(Cancel(sent_at=self.now(), request=request_id, reason=reason[:1000]))
+
+    def release(self, template: str) -> TemplateStatus | None:
+        """Free a template's latched brake and close its breaker. Returns its status, if it still exists."""
+        if self.store.get(Pool, template) is None:
+            known = catalog.read(self.store).names
+            if template not in known:
+                raise BadInput(requests.unknown_template(template, known))
+
+        def freed(pool: Pool) -> Pool:
+            breaker = Breaker(booted_at=pool.breaker.booted_at)
+            return changed(pool, brake=brake.released(pool.brake), breaker=breaker)
+
+        update(self.store, Pool(id=template), freed)
+        return next((item for item in self.templates() if item.template.name == template), None)
+
+    def history(
+        self,
+        *,
+        since: float | None = None,
+        until: float | None = None,
+        template: str | None = None,
+        request: str | None = None,
+        machine: str | None = None,
+    ) -> list[Historic]:
+        """Requests, attempts, nodes and returns, from the table and the archive, each once, oldest first."""
+        query = history.Query(since, until, template, request, machine)
+        return history.read(self.store, self.backend.archive, query)

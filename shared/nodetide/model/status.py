@@ -1,0 +1,71 @@
+"""What clients are told: views that are worked out from records, and never stored."""
+
+import msgspec
+
+from nodetide.model.application import ApplicationState
+from nodetide.model.node import Node, NodeState
+from nodetide.model.request import Rejected, RequestState
+from nodetide.model.template import Template
+from nodetide.model.usage import Usage
+
+
+class Counts(msgspec.Struct, frozen=True, kw_only=True):
+    """A request's machines. `requested` is what is still to be launched, in units."""
+
+    active: int = 0
+    building: int = 0
+    requested: int = 0
+    failed: int = 0
+    unknown: int = 0
+    ended: int = 0  # Returned, cancelled or expired.
+
+    def __str__(self) -> str:
+        return ", ".join(f"{count} {name}" for name, count in msgspec.structs.asdict(self).items())
+
+
+class MemberStatus(msgspec.Struct, frozen=True, kw_only=True):
+    name: str
+    group: str
+    essential: bool
+    state: NodeState | None = None  # None until it has a machine.
+    machine_id: str = ""
+    address: str = ""
+    dns_name: str = ""
+    endpoints: tuple[str, ...] = ()
+
+
+class ApplicationStatus(msgspec.Struct, frozen=True, kw_only=True):
+    name: str
+    state: ApplicationState
+    queue_position: int | None = None  # 1 is next.
+    requeued: str = ""  # Why it was last queued again.
+    members: tuple[MemberStatus, ...] = ()
+
+
+class RequestStatus(msgspec.Struct, frozen=True, kw_only=True):
+    id: str
+    state: RequestState
+    found: bool = True  # False while it is in the queue, and for an id that is not known.
+    message: str = ""
+    template: str = ""
+    total: int = 0
+    created_at: float | None = None
+    ended_at: float | None = None
+    cancelled: bool = False
+    counts: Counts = Counts()
+    nodes: tuple[Node, ...] = ()
+    rejected: tuple[Rejected, ...] = ()  # Of a return: machines that were left alone.
+    pending: tuple[str, ...] = ()  # Of a return: the nodes that are not yet seen gone.
+    application: ApplicationStatus | None = None
+
+    @property
+    def done(self) -> bool:
+        return self.state is not RequestState.RUNNING
+
+
+class TemplateStatus(msgspec.Struct, frozen=True, kw_only=True):
+    template: Template
+    used: Usage
+    available: int | None  # Units that a request could get now; None for no limit.
+    breaker: str = ""  # Why launches are stopped, if they are.
+    brake_latched: bool = False

@@ -1,0 +1,134 @@
+"""The life of an attempt: when it is replayed, which machines join it, and when it is settled."""
+
+from nodetide.model.machine import Launched, Machine, MachineState, Market, Tag
+from nodetide.model.node import EndReason, Node, NodeState, Owner, Transition, node_id
+from nodetide.model.record import changed
+from nodetide.model.request import Attempt, Request
+from nodetide.model.template import Policy, Template
+from nodetide.model.usage import NOTHING, Usage
+from nodetide.rules import pacing
+from nodetide.rules.endings import end
+from nodetide.rules.sightings import Reading, lasted
+
+MOST_CALLS = 3
+USUAL_CALL = 20.0  # A call with no outcome after this long has probably lost its caller.
+# The true generation was lost with the table. No message that was sent before the loss can match this one.
+ADOPTED_GENERATION = -1
+
+
+def look_up_at(attempt: Attempt, tick: float) -> float:
+    """When an open attempt is worth a look."""
+    if attempt.error:
+        return attempt.called_at + pacing.backoff(attempt.calls)
+    return attempt.called_at + min(USUAL_CALL, 3 * tick)
+
+
+def replayed(attempt: Attempt, lease_until: float, now: float) -> Attempt:
+    lease = max(attempt.lease_until, lease_until)
+    return changed(
+        attempt, calls=attempt.calls + 1, called_at=now, lease_until=lease, quiet_since=None, error=""
+    )
+
+
+def settled(attempt: Attempt, now: float) -> Attempt:
+    """Close an attempt, and let go of the room that it did not use."""
+    return changed(attempt, held=NOTHING, ended_at=now) if attempt.open else attempt
+
+
+def unanswered(attempt: Attempt, call: int, error: str, others_until: float, now: float) -> Attempt:
+    """The attempt after its call number `call` ended with no proof either way."""
+    if not attempt.open or attempt.calls != call:
+        return attempt
+    return changed(attempt, error=error, lease_until=max(others_until, now))
+
+
+def answered(attempt: Attempt, call: int, answer: Launched, others_until: float, now: float) -> Attempt:
+    """The attempt after a definite answer, whose machines are already recorded."""
+    if not attempt.open:
+        return attempt
+    if not answer.machines and attempt.calls > 1:
+        # This call was refused, but another call with the same token may have worked.
+        why = answer.refusals[0].message if answer.refusals else "no machines"
+        return unanswered(attempt, call, f"a repeat of the call got: {why}", others_until, now)
+    return settled(changed(attempt, refusals=answer.refusals), now)
+
+
+def unseen(attempt: Attempt, reading: Reading, policy: Policy, now: float) -> Attempt:
+    """An open attempt after a listing that showed no more of its machines."""
+    if not attempt.open or reading.complete_since is None or reading.at <= attempt.lease_until:
+        return attempt
+    if attempt.quiet_since is None:
+        return changed(attempt, quiet_since=reading.at)
+    if not lasted(attempt.quiet_since, reading, policy):
+        return attempt
+    return settled(changed(attempt, error=attempt.error or "the call's outcome was never learned"), now)
+
+
+def usage_of(machine: Machine, attempt: Attempt) -> Usage:
+    """A machine whose type the cloud left out counts as the largest that it could be."""
+    fitting = [choice for choice in attempt.choices if choice.machine_type == machine.machine_type]
+    return max(fitting or attempt.choices, key=lambda choice: (choice.weight, choice.vcpus)).usage
+
+
+def enrolled(
+    attempt: Attempt, request: Request | None, machine: Machine, policy: Policy, now: float
+) -> tuple[Attempt, Node]:
+    """The node for a new machine of a known attempt. One that comes too late, or too many, is surplus."""
+    usage = usage_of(machine, attempt)
+    node = Node(
+        id=node_id(attempt.provider, machine.id),
+        template=attempt.template,
+        owner=request.owner if request else Owner.API,
+        state=NodeState.BOOTING,
+        transitions=(Transition(now, NodeState.BOOTING, "launched"),),
+        launched_at=machine.launched_at or attempt.created_at,
+        usage=usage,
+        request=attempt.request,
+        attempt=attempt.id,
+        revision=attempt.revision,
+        account=request.account if request else "default",
+        member=attempt.member,
+        dns_name=attempt.dns_name,
+        expires_at=request.expires_at if request else None,
+        market=attempt.market,
+    )
+    if request is None or not attempt.open or attempt.launched >= attempt.units:
+        return attempt, end(node, EndReason.SURPLUS, "it appeared after its attempt was settled", policy, now)
+    joined = changed(
+        attempt,
+        nodes=(*attempt.nodes, node.id),
+        launched=attempt.launched + usage.units,
+        held=attempt.held.without(usage),
+    )
+    return joined, node
+
+
+def adopted(provider: str, machine: Machine, template: Template | None, now: float) -> Node:
+    """The node for a machine of ours whose attempt is not in the table. It may be working."""
+    tags = machine.tags
+    units = _number(tags.get(Tag.UNITS))
+    if units is None and template is not None:
+        units = template.weights.get(machine.machine_type) or max(template.weights.values(), default=1)
+    return Node(
+        id=node_id(provider, machine.id),
+        template=tags.get(Tag.TEMPLATE) or "unknown",
+        owner=Owner.API if tags.get(Tag.OWNER) == Owner.API else Owner.HOSTFACTORY,
+        state=NodeState.CLAIMED,
+        transitions=(Transition(now, NodeState.CLAIMED, "adopted"),),
+        launched_at=machine.launched_at or now,
+        usage=Usage(units=max(1, int(units or 1)), machines=1, vcpus=machine.vcpus),
+        generation=ADOPTED_GENERATION,
+        request=tags.get(Tag.REQUEST, ""),
+        account=tags.get(Tag.ACCOUNT, "default"),
+        member=tags.get(Tag.MEMBER, ""),
+        dns_name=tags.get(Tag.DNS_NAME, ""),
+        expires_at=_number(tags.get(Tag.EXPIRES)),
+        market=machine.market or Market.ON_DEMAND,
+        machine_state=MachineState.UNKNOWN,
+        ready_at=now,
+        claimed_at=now,
+    )
+
+
+def _number(text: str | None) -> int | None:
+    return int(text) if text and text.isascii() and text.isdecimal() and len(text) < 13 else None

@@ -1,0 +1,109 @@
+"""Marking nodes to end, and which marked nodes need a call to the provider."""
+
+from nodetide.model.machine import MachineState, Market
+from nodetide.model.node import FAILURES, IN_SERVICE, EndReason, Node, NodeRef, NodeState, Owner
+from nodetide.model.pool import Pool
+from nodetide.model.record import changed
+from nodetide.model.template import FailedNodes, Policy, Template, TemplateSet
+from nodetide.model.words import span
+
+WORTH_KEEPING = (EndReason.BOOT_TIMEOUT, EndReason.UNHEALTHY, EndReason.STOPPED_OUTSIDE)
+
+
+def end(node: Node, reason: EndReason, detail: str, policy: Policy, now: float) -> Node:
+    """Mark a node to end. The first reason stands."""
+    if node.state in (NodeState.TERMINATING, NodeState.TERMINATED):
+        return node
+    failed_to_boot = reason in FAILURES and node.state is NodeState.BOOTING
+    keep = policy.failed_nodes is FailedNodes.KEEP and reason in WORTH_KEEPING
+    return node.moved(
+        NodeState.TERMINATING,
+        now,
+        reason.value,
+        reason=reason,
+        detail=detail,
+        doubt=None,
+        stray=False,
+        call_error="",
+        replaced=failed_to_boot and policy.failed_nodes is FailedNodes.REPLACE,
+        keep_until=now + policy.keep_failed_for if keep else None,
+    )
+
+
+def lapsed(node: Node, templates: TemplateSet, now: float) -> Node:
+    """End a node that has outlived a limit that the user set. This needs no read of the cloud."""
+    if node.state in IN_SERVICE and node.expires_at is not None and now >= node.expires_at:
+        policy = templates.policy_of(node.template)
+        return end(node, EndReason.EXPIRED, "its time to live ran out", policy, now)
+    if node.state is not NodeState.STOPPED:
+        return node
+    policy, template = templates.policy_of(node.template), templates.templates.get(node.template)
+    if template is None or template.revision != node.revision or not policy.warm_pool.max_count:
+        return end(node, EndReason.TEMPLATE_CHANGED, "its template has changed", policy, now)
+    if now - node.since >= policy.warm_pool.max_age:
+        detail = f"not restarted within {span(policy.warm_pool.max_age)}"
+        return end(node, EndReason.WARM_EXPIRED, detail, policy, now)
+    return node
+
+
+def given_back(node: Node, ref: NodeRef, by: Owner, pool: Pool, templates: TemplateSet, now: float) -> Node:
+    """A node after its return. One that has been restarted since is somebody else's."""
+    if node.generation != ref.generation or node.state is NodeState.STOPPED:
+        return node
+    # If an administrator returns a scheduler's host, the scheduler has yet to be told.
+    node = changed(node, released=node.released or by is node.owner or by is Owner.HOSTFACTORY)
+    if _stays_warm(node, pool, templates.templates.get(node.template)):
+        why = EndReason.RETURNED
+        return node.moved(NodeState.STOPPED, now, why.value, doubt=None, stray=False, dns_name="")
+    node = end(node, EndReason.RETURNED, "it was returned", templates.policy_of(node.template), now)
+    # A scheduler returns every host that it is told has failed, so its return does not cut debugging short.
+    return changed(node, keep_until=None) if by is Owner.API else node
+
+
+def _stays_warm(node: Node, pool: Pool, template: Template | None) -> bool:
+    return (
+        template is not None
+        and pool.warm.machines < template.policy.warm_pool.max_count
+        and node.state is NodeState.CLAIMED
+        and node.released
+        and node.revision == template.revision
+        and node.machine_state is MachineState.RUNNING
+        and node.market is Market.ON_DEMAND
+        and not node.member  # Its user data belongs to one application.
+    )
+
+
+def is_handed_back(node: Node | None, ref: NodeRef) -> bool:
+    """Whether a return has nothing more to wait for from this node."""
+    return (
+        node is None
+        or node.generation != ref.generation
+        or node.state is NodeState.TERMINATED
+        or (node.state is NodeState.STOPPED and node.machine_state is MachineState.STOPPED)
+        or (node.state is NodeState.TERMINATING and node.released and node.keep_until is not None)
+    )
+
+
+def to_terminate(node: Node, now: float) -> bool:
+    return (
+        node.state is NodeState.TERMINATING
+        and node.machine_state is not MachineState.SHUTTING_DOWN
+        and now >= (node.keep_until or 0)
+    )
+
+
+def to_stop(node: Node, now: float) -> bool:
+    return (
+        node.state is NodeState.STOPPED
+        and node.machine_state not in (MachineState.STOPPING, MachineState.STOPPED)
+        and now >= (node.stop_lease or 0)
+    )
+
+
+def is_stuck(node: Node, policy: Policy, tick: float, now: float) -> bool:
+    """Whether an ending has failed, or has taken so long that somebody should look."""
+    stopping = node.state is NodeState.STOPPED and node.machine_state is not MachineState.STOPPED
+    if node.state is not NodeState.TERMINATING and not stopping:
+        return False
+    waited = now - max(node.since, node.keep_until or 0)
+    return bool(node.call_error) or waited > 3 * max(policy.settle_time, tick)

@@ -1,0 +1,93 @@
+"""What a pool counts, and how much room the caps leave."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from nodetide.model.machine import Choice
+from nodetide.model.node import Node, NodeState
+from nodetide.model.pool import Pool
+from nodetide.model.record import changed
+from nodetide.model.status import TemplateStatus
+from nodetide.model.template import ClusterPolicy, Template
+from nodetide.model.usage import NOTHING, Usage
+from nodetide.rules import brake, breaker
+
+UNLIMITED = 10**12
+
+
+def accounted(pool: Pool, before: Node | None, after: Node, template: Template | None, now: float) -> Pool:
+    """The pool as it must be stored together with this change to one of its nodes."""
+    if before is None:
+        return changed(pool, used=pool.used + after.counted)
+    if before.state is after.state:
+        return pool
+    return changed(
+        pool,
+        used=pool.used + after.counted - before.counted,
+        warm=pool.warm + _warm(after) - _warm(before),
+        brake=brake.counted(pool.brake, now) if brake.is_judgement(before, after) else pool.brake,
+        breaker=breaker.after_boot(pool.breaker, before, after, template, now) if template else pool.breaker,
+    )
+
+
+def _warm(node: Node) -> Usage:
+    return node.usage if node.state is NodeState.STOPPED else NOTHING
+
+
+class Caps(NamedTuple):
+    """The caps, and what is used of them."""
+
+    cluster: ClusterPolicy
+    pools: Mapping[str, Pool]
+
+    def pool(self, name: str) -> Pool:
+        return self.pools.get(name) or Pool(id=name)
+
+    def limit(self, template: Template) -> Usage:
+        return Usage(
+            units=UNLIMITED if template.max_units is None else template.max_units,
+            machines=UNLIMITED if self.cluster.max_machines is None else self.cluster.max_machines,
+            vcpus=UNLIMITED if self.cluster.max_vcpus is None else self.cluster.max_vcpus,
+        )
+
+    def room(self, template: Template) -> Usage:
+        everything = sum((pool.used for pool in self.pools.values()), NOTHING)
+        return self.limit(template).without(changed(everything, units=self.pool(template.name).used.units))
+
+    def name_cap(self, template: Template, need: Usage, room: Usage) -> str:
+        """The cap that keeps `need` out of `room`."""
+        if need.units > room.units:
+            return f'maxNumber ({template.max_units}) of template "{template.name}"'
+        if need.machines > room.machines:
+            return f"the cluster's maxMachines ({self.cluster.max_machines})"
+        return f"the cluster's maxVcpus ({self.cluster.max_vcpus})"
+
+
+def template_status(template: Template, caps: Caps, now: float) -> TemplateStatus:
+    pool, room = caps.pool(template.name), caps.room(template)
+    sample = pool.sample or _guess(template)
+    machines = min(room.machines, room.vcpus // max(sample.vcpus, 1))
+    available = min(room.units, machines * sample.weight) + pool.warm.units
+    tripped = breaker.is_open(pool.breaker, template)
+    if tripped:
+        # A scheduler that is offered nothing asks for nothing, and the probe would never be launched.
+        available = min(available, sample.weight if now >= (pool.breaker.probe_at or 0) else 0)
+    unlimited = available > UNLIMITED // 10**6
+    return TemplateStatus(
+        template=template,
+        used=pool.used,
+        available=None if unlimited else available,
+        breaker=breaker.describe(pool.breaker, template) if tripped else "",
+        brake_latched=pool.brake.latched_at is not None and not pool.brake.released,
+    )
+
+
+def _guess(template: Template) -> Choice:
+    """One machine's size by the template's attributes, until a launch has asked the cloud."""
+
+    def number(name: str) -> int:
+        text = template.attributes.get(name, ("", ""))[1]
+        return int(text) if text.isdecimal() else 1
+
+    weight = min(template.weights.values(), default=1)
+    return Choice(machine_type="", weight=weight, vcpus=weight * number("ncpus") * number("ncores"))

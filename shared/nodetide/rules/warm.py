@@ -1,0 +1,69 @@
+"""Restarting the stopped machines of a warm pool."""
+
+from collections.abc import Iterable
+
+from nodetide.model.machine import MachineState
+from nodetide.model.node import MAX_TRANSITIONS, Node, NodeState
+from nodetide.model.record import changed
+from nodetide.model.request import Attempt, Request
+from nodetide.model.template import Template
+
+MOST_RESTARTED = 90  # They go in one atomic write with their attempt.
+
+
+def restartable(
+    nodes: Iterable[Node], template: Template, account: str, units: int, now: float
+) -> list[Node]:
+    """The machines to restart for up to `units`, oldest first.
+
+    The account is in a machine's tags and user data, so no other account may have it.
+    """
+    picked: list[Node] = []
+    for node in sorted(nodes, key=lambda node: node.since):
+        if (
+            units > 0
+            and is_spare(node, template, account)
+            and node.machine_state is MachineState.STOPPED
+            and now >= (node.stop_lease or 0)
+        ):
+            picked.append(node)
+            units -= node.usage.units
+    return picked[:MOST_RESTARTED]
+
+
+def is_spare(node: Node, template: Template, account: str) -> bool:
+    return (
+        node.state is NodeState.STOPPED
+        and (node.template, node.revision, node.account) == (template.name, template.revision, account)
+        and not node.call_error
+    )
+
+
+def restarted(node: Node, attempt: Attempt, request: Request, now: float) -> Node:
+    """A new boot: every clock, and all that its last user knew, starts again."""
+    return node.moved(
+        NodeState.BOOTING,
+        now,
+        f"restarted for {request.id}",
+        generation=node.generation + 1,
+        request=request.id,
+        earlier_requests=(*node.earlier_requests, node.request)[-MAX_TRANSITIONS:],
+        attempt=attempt.id,
+        owner=request.owner,
+        expires_at=request.expires_at,
+        public_name="",
+        public_address="",
+        down_since=None,
+        ready_at=None,
+        claim_by=None,
+        claimed_at=None,
+        unlisted_since=None,
+        released=False,
+        stop_lease=None,
+    )
+
+
+def not_restarted(node: Node, now: float) -> Node:
+    if node.state is not NodeState.BOOTING:
+        return node
+    return changed(node.moved(NodeState.STOPPED, now, "the cloud refused to start it"), released=True)

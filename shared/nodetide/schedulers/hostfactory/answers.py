@@ -1,0 +1,120 @@
+"""Our records in the scheduler's words. Both Symphony and LSF find their fields in each answer."""
+
+import math
+from collections.abc import Collection, Sequence
+from typing import Any
+
+from nodetide.model import ids
+from nodetide.model.machine import MachineState, Market
+from nodetide.model.node import EndReason, Node, NodeState
+from nodetide.model.request import Rejected, RequestState
+from nodetide.model.status import RequestStatus, TemplateStatus
+from nodetide.rules.hosts import Known
+
+Json = dict[str, Any]
+
+MOST_AVAILABLE = 10_000  # The largest maxNumber that Symphony takes.
+_STATUS = {MachineState.FAILED: "running", MachineState.UNKNOWN: "pending"}
+
+
+def template(item: TemplateStatus) -> Json:
+    limit = item.template.max_units
+    return {
+        **item.template.extras,
+        "templateId": item.template.name,
+        "maxNumber": -1 if limit is None else limit,
+        "availableNumber": MOST_AVAILABLE if item.available is None else item.available,
+        "attributes": {name: list(pair) for name, pair in item.template.attributes.items()},
+    }
+
+
+def _machine(node: Node, result: str, message: str = "") -> Json:
+    status = _STATUS.get(node.machine_state, node.machine_state.value)
+    if node.state is NodeState.TERMINATED:
+        status = "terminated"
+    elif result == "succeed":
+        status = "running"
+    return {
+        "machineId": node.machine_id,
+        "name": node.name,
+        "result": result,
+        "status": status,
+        "message": message,
+        "privateIpAddress": node.address,
+        "privateDnsAddress": node.name,
+        "publicIpAddress": node.public_address,
+        "publicDnsName": node.public_name,
+        "launchtime": int(node.launched_at),
+        "template": node.template,
+        "instanceType": node.machine_type,
+        "priceType": node.market.value,
+        "lifeCycleType": "spot" if node.market is Market.SPOT else "ondemand",
+        "rcAccount": node.account,
+        "reqId": node.request,
+    }
+
+
+def _launched(node: Node, offered: Collection[str]) -> Json | None:
+    """None for a machine that is no longer the request's business: returned, or replaced by another."""
+    if node.replaced or node.state is NodeState.STOPPED:
+        return None
+    if node.reason is EndReason.RETURNED and node.ready_at is not None:
+        return None
+    if node.reason is not None:
+        return _machine(node, "fail", f"{node.reason}: {node.detail}")
+    if node.state is NodeState.CLAIMED and node.down_since is not None:
+        return _machine(node, "fail", f"the cloud shows it as {node.machine_state}")
+    usable = node.state is NodeState.CLAIMED or node.id in offered
+    return _machine(node, "succeed" if usable else "executing")
+
+
+def _returned(node: Node, pending: Collection[str]) -> Json:
+    if node.id in pending:
+        return _machine(node, "executing", node.call_error)
+    # A machine that is stopped, or kept for debugging, is as good as gone to the scheduler.
+    return {**_machine(node, "succeed"), "status": "terminated"}
+
+
+def _left_alone(item: Rejected) -> Json:
+    return {
+        "machineId": item.machine_id,
+        "name": item.name,
+        "result": "fail",
+        "message": item.why,
+        "privateIpAddress": "",
+        "privateDnsAddress": "",
+        "launchtime": 0,
+    }
+
+
+def request(status: RequestStatus, offered: Collection[str]) -> Json:
+    """`offered` holds the ready nodes whose claims are queued."""
+    if ids.is_return(status.id):
+        pending = set(status.pending)
+        machines = [*(_returned(node, pending) for node in status.nodes), *map(_left_alone, status.rejected)]
+    else:
+        machines = [machine for node in status.nodes if (machine := _launched(node, offered))]
+    executing = any(machine["result"] == "executing" for machine in machines)
+    state = RequestState.RUNNING if executing else status.state
+    return {"requestId": status.id, "status": state.value, "message": status.message, "machines": machines}
+
+
+def unreadable(request_ids: Sequence[str], why: str) -> Json:
+    """`running`, so that the scheduler remembers these requests and asks again."""
+    message = f"the state cannot be read just now: {why}"
+    return combined(
+        [request(RequestStatus(id=id, state=RequestState.RUNNING, message=message), ()) for id in request_ids]
+    )
+
+
+def combined(requests: Sequence[Json]) -> Json:
+    states = {item["status"] for item in requests}
+    order = (RequestState.RUNNING, RequestState.COMPLETE_WITH_ERROR)
+    state = next((state for state in order if state in states), RequestState.COMPLETE)
+    return {"requests": requests, "status": state.value}
+
+
+def reclaim(known: Known, name: str, now: float) -> Json:
+    warned = isinstance(known, Node) and known.state is NodeState.CLAIMED and known.down_since is None
+    left = known.reclaim_at - now if isinstance(known, Node) and warned and known.reclaim_at else 0
+    return {"machine": name, "machineId": known.machine_id, "gracePeriod": max(0, math.floor(left))}

@@ -1,0 +1,95 @@
+"""The five calls. They read the table and send to queues, and never reach the cloud's machines."""
+
+import contextlib
+from collections.abc import Callable, Sequence
+
+from nodetide.client import Client
+from nodetide.model import ids
+from nodetide.model.errors import NodetideError, Unavailable
+from nodetide.model.messages import MAX_REFS, Claim, Unlisted
+from nodetide.model.node import Node, NodeRef, Tombstone
+from nodetide.model.words import plural
+from nodetide.rules import claims, host_lists
+from nodetide.schedulers.hostfactory import answers, inputs
+from nodetide.schedulers.hostfactory.answers import Json
+from nodetide.workflows.writing import chunks
+
+
+def get_available_templates(client: Client, document: object) -> Json:
+    templates = client.templates()
+    if not templates:  # An empty list can make Symphony drop the provider for good. An error is retried.
+        raise NodetideError('no templates have been pushed; run "nodetide templates push FILE"')
+    return {
+        "templates": [answers.template(item) for item in templates],
+        "message": plural(len(templates), "template"),
+    }
+
+
+def request_machines(client: Client, document: object) -> Json:
+    template, count, account = inputs.demand(document)
+    request_id = client.request(template, count, account=account)
+    return {"requestId": request_id, "status": "running", "message": f"requested {count} of {template}"}
+
+
+def get_request_status(client: Client, document: object) -> Json:
+    request_ids = inputs.request_ids(document)
+    try:
+        statuses = client.statuses(request_ids)
+    except NodetideError as error:
+        return answers.unreadable(request_ids, str(error))
+    now = client.now()
+    launches = [status for status in statuses if not ids.is_return(status.id)]
+    ready = {node.id: node for status in launches for node in status.nodes if claims.is_offerable(node, now)}
+    offered: set[str] = set()
+    with contextlib.suppress(Unavailable):  # They stay `executing`, and the next call tries again.
+        _claim(client, [node.ref for node in ready.values()])
+        # A pass puts a node in doubt before it looks for waiting claims. So if the node is not in
+        # doubt now, that pass will find the claim that has just been queued.
+        fresh = client.store.get_many(Node, ready).values()
+        offered = {n.id for n in fresh if n.ref == ready[n.id].ref and claims.stands(n, now)}
+    return answers.combined([answers.request(status, offered) for status in statuses])
+
+
+def _claim(client: Client, refs: Sequence[NodeRef]) -> None:
+    """A claim of nothing still shows that the scheduler is alive."""
+    parts = list(chunks(refs, MAX_REFS)) or [()]
+    client.send(*(Claim(sent_at=client.now(), nodes=tuple(part)) for part in parts))
+
+
+def request_return_machines(client: Client, document: object) -> Json:
+    hosts = inputs.hosts(document, required=True)
+    request_id = client.return_machines(hosts)
+    return {
+        "requestId": request_id,
+        "status": "running",
+        "message": f"returning {plural(len(hosts), 'machine')}",
+    }
+
+
+def get_return_requests(client: Client, document: object) -> Json:
+    hosts = inputs.hosts(document, required=False)
+    try:
+        known = [*client.store.list(Node), *client.store.list(Tombstone)]
+    except Unavailable:
+        _claim(client, ())
+        raise
+    findings = host_lists.compare(hosts, known)
+    now = client.now()
+    with contextlib.suppress(Unavailable):  # The next list says it all again.
+        _claim(client, findings.to_claim)
+        if parts := list(chunks(list(findings.left_out.items()), MAX_REFS)):
+            client.send(*(Unlisted(sent_at=now, nodes=dict(part)) for part in parts))
+    return {
+        "requests": [answers.reclaim(item, name, now) for item, name in findings.lost],
+        "status": "complete",
+        "message": f"{plural(len(findings.lost), 'host')} to give back",
+    }
+
+
+CALLS: dict[str, Callable[[Client, object], Json]] = {
+    "getAvailableTemplates": get_available_templates,
+    "requestMachines": request_machines,
+    "getRequestStatus": get_request_status,
+    "requestReturnMachines": request_return_machines,
+    "getReturnRequests": get_return_requests,
+}

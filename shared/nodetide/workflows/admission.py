@@ -1,0 +1,124 @@
+"""Reserving room under the caps, and storing the attempt that will use it."""
+
+from collections.abc import Iterable, Mapping
+
+from nodetide.model.errors import Unavailable
+from nodetide.model.machine import Order, Placement, Tag
+from nodetide.model.node import Node, NodeState, node_id
+from nodetide.model.pool import Cluster, Pool
+from nodetide.model.record import changed
+from nodetide.model.request import Attempt, Request
+from nodetide.model.template import Template, TemplateSet
+from nodetide.model.usage import NOTHING, Usage
+from nodetide.rules import breaker, pacing, pools, requests, warm
+from nodetide.rules.launches import Call, Restart, Scene, Source
+from nodetide.rules.pools import Caps
+from nodetide.workflows import enrol
+from nodetide.workflows.context import Context
+from nodetide.workflows.writing import update
+
+
+def source(ctx: Context, template: Template, placement: Placement) -> Source:
+    provider = ctx.provider(template.provider)
+    return Source(template, provider.choices(template, placement), provider.launch_rate)
+
+
+def read_scene(ctx: Context, templates: TemplateSet, sources: Mapping[str, Source]) -> Scene:
+    # The cluster is read first: whoever takes room after this read makes our write to it fail.
+    cluster = ctx.store.get(Cluster, "current") or Cluster()
+    providers = {item.template.provider for item in sources.values()}
+    if new := sorted(providers - set(cluster.adopted)):
+        _adopt_first(ctx, templates, new)
+        cluster = ctx.store.get(Cluster, "current") or Cluster()
+    caps = Caps(templates.cluster, {pool.id: pool for pool in ctx.store.list(Pool)})
+    stopped: list[Node] = []
+    if any(caps.pool(item.template.name).warm.machines for item in sources.values()):
+        stopped = [node for node in ctx.store.list(Node) if node.state is NodeState.STOPPED]
+    return Scene(sources, caps, cluster, ctx.now(), stopped)
+
+
+def _adopt_first(ctx: Context, templates: TemplateSet, providers: Iterable[str]) -> None:
+    """A new table may follow a lost one, whose machines still run and count against the caps."""
+    for provider in providers:
+        machines = ctx.provider(provider).list()
+        if not all(machine.ours for machine in machines):
+            raise Unavailable(f"the listing of {provider} has machines without their tags")
+        recorded = ctx.store.get_many(Node, [node_id(provider, machine.id) for machine in machines])
+        unrecorded = [machine for machine in machines if node_id(provider, machine.id) not in recorded]
+        enrol.enrol_found(ctx, templates, provider, unrecorded)
+    update(ctx.store, Cluster(), lambda old: changed(old, adopted=tuple(sorted({*old.adopted, *providers}))))
+
+
+def _numbered(ctx: Context, request: Request, template: Template, units: int) -> tuple[Request, Attempt]:
+    now = ctx.now()
+    request = changed(requests.unpaced(request, now), attempts=request.attempts + 1, retry_at=0.0, message="")
+    attempt = Attempt(
+        id=f"{request.id}/{request.attempts:06d}",
+        template=template.name,
+        provider=template.provider,
+        revision=template.revision,
+        token=ctx.token(),
+        units=units,
+        created_at=now,
+        called_at=now,
+        lease_until=ctx.deadline,
+    )
+    return request, attempt
+
+
+def _tags(request: Request, attempt: Attempt) -> dict[str, str]:
+    weights = {choice.weight for choice in attempt.choices}
+    tags = {
+        Tag.TEMPLATE: attempt.template,
+        Tag.REQUEST: request.id,
+        Tag.ATTEMPT: attempt.id,
+        Tag.TOKEN: attempt.token,
+        Tag.OWNER: request.owner.value,
+        Tag.ACCOUNT: request.account,
+        # Where the cloud picks among weights, the template tells an adopted machine's by its type.
+        Tag.UNITS: str(weights.pop()) if len(weights) == 1 else "",
+        Tag.EXPIRES: f"{request.expires_at + 0.5:.0f}" if request.expires_at else "",
+        Tag.MEMBER: attempt.member,
+        Tag.DNS_NAME: attempt.dns_name,
+    }
+    return {tag.value: value for tag, value in tags.items() if value}
+
+
+def reserve(ctx: Context, request: Request, call: Call, scene: Scene, prepaid: Usage = NOTHING) -> Attempt:
+    """Store the attempt before its call: if we die during the call, its token finds the machines."""
+    template = call.source.template
+    request, attempt = _numbered(ctx, request, template, call.units)
+    attempt = changed(attempt, choices=call.choices, market=call.choices[0].market)
+    attempt = changed(attempt, held=call.held, probe=call.probe)
+    order = Order(
+        token=attempt.token,
+        units=call.units,
+        choices=call.choices,
+        tags=_tags(request, attempt),
+        account=request.account,
+    )
+    attempt = changed(attempt, parameters=ctx.provider(template.provider).prepare(template, order))
+    pool = scene.caps.pool(template.name)
+    pool = changed(
+        pool,
+        used=pool.used + call.held - prepaid,
+        sample=call.source.choices[0],
+        breaker=breaker.probing(pool.breaker, template.policy, scene.now) if call.probe else pool.breaker,
+    )
+    bucket = pacing.launches(template.provider)
+    cluster = pacing.spent(scene.cluster, bucket, call.source.rate, call.held.machines, scene.now)
+    ctx.store.write([request, attempt, pool, cluster])
+    return attempt
+
+
+def reserve_restart(ctx: Context, request: Request, restart: Restart, scene: Scene) -> Attempt:
+    """Stopped machines hold their room already. They change hands before they are started."""
+    units = sum(node.usage.units for node in restart.nodes)
+    request, attempt = _numbered(ctx, request, restart.template, units)
+    attempt = changed(attempt, restart=True, nodes=tuple(node.id for node in restart.nodes), launched=units)
+    pool = scene.caps.pool(restart.template.name)
+    nodes = [warm.restarted(node, attempt, request, scene.now) for node in restart.nodes]
+    for before, after in zip(restart.nodes, nodes, strict=True):
+        pool = pools.accounted(pool, before, after, restart.template, scene.now)
+    ctx.store.write([request, attempt, pool, *nodes])
+    return attempt

@@ -1,0 +1,63 @@
+"""Storing and loading the templates. A push takes effect whole, however many templates it has."""
+
+from nodetide.model.errors import Conflict
+from nodetide.model.record import changed
+from nodetide.model.template import Catalog, StoredTemplate, TemplateSet
+from nodetide.ports import Store
+from nodetide.workflows.writing import chunks, retrying
+
+TEMPLATES_A_WRITE = 25  # Of up to 100 KB each, in a write of up to 4 MB.
+
+
+def read(store: Store) -> Catalog:
+    return store.get(Catalog, "current") or Catalog()
+
+
+def load(store: Store) -> tuple[Catalog, TemplateSet]:
+    def once() -> tuple[Catalog, TemplateSet]:
+        catalog = read(store)
+        stored = store.list(StoredTemplate, f"{catalog.edition}/") if catalog.names else ()
+        found = {item.template.name: item.template for item in stored}
+        if len(found) != len(catalog.names):
+            raise Conflict("the templates were replaced while they were being read")
+        templates = {name: found[name] for name in catalog.names}
+        return catalog, TemplateSet(templates=templates, policy=catalog.policy, cluster=catalog.cluster)
+
+    return retrying(once)
+
+
+def push(store: Store, templates: TemplateSet, token: str, now: float) -> None:
+    """Replace all templates. Raises Conflict if somebody else pushes at the same time."""
+    before = read(store)
+    number = _number(before.edition) + 1
+    edition = f"{number}-{token[:12]}"
+    records = [StoredTemplate(id=f"{edition}/{t.name}", template=t) for t in templates.templates.values()]
+    for chunk in chunks(records, TEMPLATES_A_WRITE):
+        store.write(chunk)
+    providers = {*before.providers, *(template.provider for template in templates.templates.values())}
+    after = changed(
+        before,
+        edition=edition,
+        names=tuple(templates.templates),
+        providers=tuple(sorted(providers)),
+        policy=templates.policy,
+        cluster=templates.cluster,
+        launch_horizon=templates.launch_horizon,
+        pushed_at=now,
+    )
+    try:
+        store.write([after])
+    except Conflict:
+        if read(store).edition != edition:
+            raise Conflict("somebody else pushed templates at the same time; theirs are in force") from None
+    # A higher number belongs to a push that began after ours, and may be about to take effect.
+    old = [item for item in store.list(StoredTemplate) if _number(item.id) <= number]
+    for chunk in chunks([item for item in old if not item.id.startswith(edition)], TEMPLATES_A_WRITE):
+        try:
+            store.write(delete=chunk)
+        except Conflict:
+            return  # That later push is clearing up too.
+
+
+def _number(edition: str) -> int:
+    return int(edition.partition("-")[0] or 0)

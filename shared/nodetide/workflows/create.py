@@ -1,0 +1,156 @@
+"""The create_request function: accept a launch, admit it under the caps, and call the provider."""
+
+import contextlib
+import logging
+import math
+from functools import partial
+
+from nodetide.model.errors import BadInput, Conflict, Unavailable
+from nodetide.model.machine import Placement, RefusalKind, Refused
+from nodetide.model.messages import Cancel, Continue, Launch, Message
+from nodetide.model.record import changed
+from nodetide.model.request import Attempt, Request
+from nodetide.model.template import TemplateSet
+from nodetide.rules import claims, launches, pacing, requests
+from nodetide.rules.launches import Call, Halt, Restart, Wait
+from nodetide.workflows import admission, calls, catalog, ledger, progress
+from nodetide.workflows.context import Context, OutOfTime
+from nodetide.workflows.progress import Progress
+from nodetide.workflows.writing import retrying
+
+log = logging.getLogger(__name__)
+
+MOST_HOPS = 10  # Lambda cuts a chain of self-sent messages at 16. A tick starts the next chain.
+LONGEST_DELAY = 900
+
+
+def handle(ctx: Context, message: Message) -> None:
+    if not isinstance(message, Launch | Continue | Cancel):
+        raise BadInput(f"a {type(message).__name__} message does not belong on the requests queue")
+    _, templates = catalog.load(ctx.store)
+    if isinstance(message, Cancel):
+        _cancel(ctx, templates, message)
+        return
+    if isinstance(message, Launch):
+        _accept(ctx, templates, message)
+    hops = message.hops if isinstance(message, Continue) else 0
+    try:
+        again_at = _advance(ctx, templates, message.request)
+    except (OutOfTime, Conflict):
+        again_at = ctx.now()
+    if again_at is not None and hops < MOST_HOPS:
+        delay = min(LONGEST_DELAY, math.ceil(max(0.0, again_at - ctx.now())))
+        ctx.send(Continue(sent_at=ctx.now(), request=message.request, hops=hops + 1), delay)
+
+
+def _accept(ctx: Context, templates: TemplateSet, launch: Launch) -> None:
+    def once() -> None:
+        if ctx.store.get(Request, launch.request) is not None:
+            return
+        request = requests.accepted(launch, templates, ctx.now())
+        ctx.store.write([request])
+        wanted = ", ".join(f"{group.total} of {group.template}" for group in request.groups)
+        verdict = f"refused: {request.message}" if request.halted else "accepted"
+        log.info("%s, for %s, is %s", request.id, wanted, verdict, extra={"request_id": request.id})
+
+    retrying(once)
+
+
+def _cancel(ctx: Context, templates: TemplateSet, cancel: Cancel) -> None:
+    def once() -> None:
+        before = ctx.store.get(Request, cancel.request)
+        if (after := requests.cancelled(before, cancel, ctx.now())) != before:
+            ctx.store.write([after])
+            log.info("%s is cancelled", after.id, extra={"request_id": after.id})
+
+    retrying(once)
+    nodes = progress.read_nodes(ctx.store, ctx.store.list(Attempt, f"{cancel.request}/"))
+    marked = ledger.update_nodes(
+        ctx,
+        templates,
+        nodes,
+        lambda node, _, now: (
+            claims.cancelled(node, templates.policy_of(node.template), now)
+            if node.request == cancel.request
+            else node
+        ),
+    )
+    ledger.send_marked(ctx, marked)
+    progress.review(ctx, cancel.request)
+
+
+def _advance(ctx: Context, templates: TemplateSet, request_id: str) -> float | None:
+    """Take every step that is due. Returns when to come back, if this call set that time."""
+    while True:
+        ctx.check_time()
+        outcome = retrying(partial(_step, ctx, templates, request_id))
+        if isinstance(outcome, Wait):
+            return outcome.until
+        if not outcome:
+            return None
+
+
+def _step(ctx: Context, templates: TemplateSet, request_id: str) -> Wait | bool:
+    """One step. Returns the wait that it stored, or whether there may be more to do."""
+    state = progress.read(ctx.store, request_id)
+    if state is None or state.request.ended_at is not None:
+        return False
+    request, now = state.request, ctx.now()
+    unfinished = requests.is_launching(request, state.attempts) or _has_open_restart(state)
+    if not unfinished or requests.is_overdue(request, now):
+        return progress.review(ctx, request_id) and not unfinished
+    if now < request.retry_at:
+        return False  # Whoever stored that time has sent the follow-up.
+    outcome: Wait | Halt | None
+    try:
+        outcome = _act(ctx, templates, state)
+    except Refused as error:
+        permanent = error.refusal.kind is RefusalKind.PERMANENT
+        outcome = Halt(str(error)) if permanent else _after_error(request, error, now)
+    except Unavailable as error:
+        outcome = _after_error(request, error, now)
+    if isinstance(outcome, Halt):
+        ctx.store.write([changed(request, halted=True, message=outcome.why)])
+    elif isinstance(outcome, Wait):
+        now = ctx.now()
+        request = requests.unpaced(request, now)
+        paced_since = now if outcome.paced else None
+        ctx.store.write(
+            [changed(request, retry_at=outcome.until, message=outcome.why, paced_since=paced_since)]
+        )
+        log.info("%s waits: %s", request.id, outcome.why, extra={"request_id": request.id})
+        return outcome
+    return True
+
+
+def _has_open_restart(state: Progress) -> bool:
+    """A restart's machines count as launched from the start, so it can be open with no shortfall."""
+    return not state.request.halted and any(attempt.open for attempt in state.attempts)
+
+
+def _after_error(request: Request, error: Exception, now: float) -> Wait:
+    pause = min(pacing.LONGEST_BACKOFF, max(pacing.FIRST_BACKOFF, (now - request.created_at) / 2))
+    return Wait(now + pause, str(error))
+
+
+def _act(ctx: Context, templates: TemplateSet, state: Progress) -> Wait | Halt | None:
+    request, attempts = state
+    # No new attempt until the last is settled: its machines may yet appear.
+    if unsettled := next((attempt for attempt in attempts if attempt.open), None):
+        return calls.recover(ctx, templates, request, unsettled)
+    name = request.groups[0].template
+    if (template := templates.templates.get(name)) is None:
+        return Halt(requests.unknown_template(name, list(templates.templates)))
+    sources = {name: admission.source(ctx, template, Placement())}
+    for other in launches.templates_to_try(request, template, ctx.now())[1:]:
+        with contextlib.suppress(Refused, Unavailable):  # A broken fallback must not stop the first choice.
+            sources[other] = admission.source(ctx, templates.templates[other], Placement())
+    scene = admission.read_scene(ctx, templates, sources)
+    match step := launches.next_step(request, attempts, scene):
+        case Call():
+            calls.call(ctx, templates, admission.reserve(ctx, request, step, scene))
+        case Restart():
+            calls.call(ctx, templates, admission.reserve_restart(ctx, request, step, scene))
+        case _:
+            return step
+    return None

@@ -1,0 +1,128 @@
+"""Giving records to machines: those that a call returned, and those found later by their tags."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from nodetide.model.machine import Machine, MachineState, Tag
+from nodetide.model.node import Node, node_id
+from nodetide.model.pool import Cluster, Pool
+from nodetide.model.record import Record, changed
+from nodetide.model.request import Attempt, Request
+from nodetide.model.template import TemplateSet
+from nodetide.rules import attempts, breaker, cooldowns, pacing, pools, sightings
+from nodetide.rules.sightings import Reading
+from nodetide.workflows import ledger
+from nodetide.workflows.context import Context
+from nodetide.workflows.writing import chunks, grouped, retrying
+
+Close = Callable[[Attempt, float], Attempt]
+
+
+def if_all_seen(attempt: Attempt, now: float) -> Attempt:
+    return attempts.settled(attempt, now) if attempt.launched >= attempt.units else attempt
+
+
+def enrol(
+    ctx: Context, templates: TemplateSet, attempt: Attempt, machines: Sequence[Machine], close: Close
+) -> list[Node]:
+    """Record an attempt's machines, and then its outcome. Returns the new nodes."""
+    # Smallest first: the machine that reaches the target is then the one that overshoots it.
+    ordered = sorted(machines, key=lambda machine: attempts.usage_of(machine, attempt).units)
+    *early, last = list(chunks(ordered, ledger.NODES_A_WRITE)) or [()]
+    nodes: list[Node] = []
+    for chunk in early:
+        nodes += retrying(partial(_enrol_chunk, ctx, templates, attempt, chunk, lambda same, _: same))
+    nodes += retrying(partial(_enrol_chunk, ctx, templates, attempt, last, close))
+    for node in nodes:
+        ledger.log_transition(node)
+    ledger.send_marked(ctx, nodes)
+    return nodes
+
+
+def _enrol_chunk(
+    ctx: Context, templates: TemplateSet, known: Attempt, machines: Sequence[Machine], close: Close
+) -> list[Node]:
+    before = ctx.store.get(Attempt, known.id)
+    if before is None or before.token != known.token:
+        return []  # The table was lost. The next listing adopts the machines.
+    request = ctx.store.get(Request, before.request) if machines else None
+    recorded = ctx.store.get_many(Node, [node_id(before.provider, machine.id) for machine in machines])
+    pool = stored_pool = ledger.read_pool(ctx, before.template)
+    template, policy = templates.templates.get(before.template), templates.policy_of(before.template)
+    attempt, nodes, now = before, [], ctx.now()
+    for machine in machines:
+        is_over = machine.state is MachineState.TERMINATED and not attempt.open
+        if is_over or node_id(before.provider, machine.id) in recorded:
+            continue
+        attempt, new = attempts.enrolled(attempt, request, machine, policy, now)
+        node = sightings.seen(new, machine, Reading(new.launched_at), policy, now)
+        pool = pools.accounted(pools.accounted(pool, None, new, template, now), new, node, template, now)
+        nodes.append(node)
+    attempt = close(attempt, now)
+    pool = _with_hold(pool, before, attempt, now)
+    records: list[Record] = [*nodes, attempt] if nodes or attempt != before else []
+    if pool != stored_pool:
+        records.append(pool)
+    if before.open and not attempt.open and attempt.launched < attempt.units:
+        records += _lessons(ctx, before, attempt, now)
+    if records:
+        ctx.store.write(records)
+    return nodes
+
+
+def _with_hold(pool: Pool, before: Attempt, after: Attempt, now: float) -> Pool:
+    pool = changed(pool, used=pool.used + after.held - before.held)
+    if before.open and not after.open and after.probe and not after.nodes:
+        return changed(pool, breaker=breaker.probe_missed(pool.breaker, now))
+    return pool
+
+
+def _lessons(ctx: Context, before: Attempt, attempt: Attempt, now: float) -> list[Record]:
+    """What an attempt that fell short tells other requests."""
+    stored = ctx.store.get(Cluster, "current") or Cluster()
+    unused = before.held.machines - (len(attempt.nodes) - len(before.nodes))
+    cluster = pacing.refunded(
+        cooldowns.learned(stored, attempt, now), pacing.launches(attempt.provider), unused
+    )
+    return [cluster] if cluster != stored else []
+
+
+def enrol_found(
+    ctx: Context, templates: TemplateSet, provider: str, machines: Sequence[Machine]
+) -> list[Node]:
+    """Record machines that a read of the cloud showed, and that had no node when the table was last read."""
+    ours = [machine for machine in machines if machine.ours]
+    found = ctx.store.get_many(Attempt, filter(None, (machine.tags.get(Tag.ATTEMPT) for machine in ours)))
+    nodes: list[Node] = []
+    for token, alike in grouped(ours, lambda machine: machine.tags.get(Tag.TOKEN, "")).items():
+        # An attempt's id can come round again, after archival or a lost table. Its token cannot.
+        attempt = found.get(alike[0].tags.get(Tag.ATTEMPT, ""))
+        live = [machine for machine in alike if machine.state is not MachineState.TERMINATED]
+        if attempt and attempt.token == token and (live or attempt.open):
+            ctx.check_time()
+            nodes += enrol(ctx, templates, attempt, alike, if_all_seen)
+            continue
+        for same in grouped(live, lambda machine: machine.tags.get(Tag.TEMPLATE, "")).values():
+            for chunk in chunks(same, ledger.NODES_A_WRITE):
+                ctx.check_time()
+                nodes += retrying(partial(_adopt, ctx, templates, provider, chunk))
+    return nodes
+
+
+def _adopt(ctx: Context, templates: TemplateSet, provider: str, machines: Sequence[Machine]) -> list[Node]:
+    name = machines[0].tags.get(Tag.TEMPLATE, "")
+    template, policy, now = templates.templates.get(name), templates.policy_of(name), ctx.now()
+    recorded = ctx.store.get_many(Node, [node_id(provider, machine.id) for machine in machines])
+    nodes = [
+        sightings.seen(attempts.adopted(provider, machine, template, now), machine, Reading(now), policy, now)
+        for machine in machines
+        if node_id(provider, machine.id) not in recorded
+    ]
+    if nodes:
+        pool = ledger.read_pool(ctx, nodes[0].template)
+        for node in nodes:
+            pool = pools.accounted(pool, None, node, template, now)
+        ctx.store.write([*nodes, pool])
+    for node in nodes:
+        ledger.log_transition(node)
+    return nodes

@@ -1,0 +1,87 @@
+"""Changing nodes. A node and its pool's counts always change in one atomic write."""
+
+import logging
+from collections.abc import Callable, Iterable, Mapping, Sequence
+
+from nodetide.model.errors import Conflict
+from nodetide.model.messages import MAX_REFS, Terminate
+from nodetide.model.node import Node, NodeState
+from nodetide.model.pool import Pool
+from nodetide.model.record import FORMAT, Record
+from nodetide.model.template import TemplateSet
+from nodetide.rules import brake, endings, pools
+from nodetide.workflows.context import Context
+from nodetide.workflows.writing import MOST_TRIES, as_stored, chunks, grouped
+
+log = logging.getLogger(__name__)
+
+NODES_A_WRITE = 95  # Leaves room for the pool, attempt, request and cluster that change with them.
+Decide = Callable[[Node, Pool, float], Node]
+
+
+def read_pool(ctx: Context, template: str) -> Pool:
+    return ctx.store.get(Pool, template) or Pool(id=template)
+
+
+def update_nodes(ctx: Context, templates: TemplateSet, nodes: Iterable[Node], decide: Decide) -> list[Node]:
+    """Apply `decide` to each node, and again to any that has changed meanwhile. Returns those it changed."""
+    done: list[Node] = []
+    writable = (node for node in nodes if node.format <= FORMAT)
+    for template, alike in grouped(writable, lambda node: node.template).items():
+        for chunk in chunks(alike, NODES_A_WRITE):
+            ctx.check_time()
+            done += _update_chunk(ctx, templates, template, chunk, decide)
+    return done
+
+
+def store_verdicts(ctx: Context, templates: TemplateSet, verdicts: Iterable[tuple[Node, Node]]) -> list[Node]:
+    """Store what was concluded from an observation. A node that has changed since is left for the next."""
+    changes: Mapping[str, tuple[Node, Node]] = {old.id: (old, new) for old, new in verdicts if new != old}
+
+    def decide(node: Node, pool: Pool, now: float) -> Node:
+        before, after = changes[node.id]
+        if node.version != before.version:
+            return node
+        return node if brake.is_judgement(before, after) and not brake.allows(pool, 1, now) else after
+
+    return update_nodes(ctx, templates, (before for before, _ in changes.values()), decide)
+
+
+def _update_chunk(
+    ctx: Context, templates: TemplateSet, template: str, nodes: Sequence[Node], decide: Decide
+) -> list[Node]:
+    for _ in range(MOST_TRIES):
+        pool = stored_pool = read_pool(ctx, template)
+        now = ctx.now()
+        changes = []
+        for before in nodes:
+            if (after := decide(before, pool, now)) != before:
+                pool = pools.accounted(pool, before, after, templates.templates.get(template), now)
+                changes.append((before, after))
+        if not changes:
+            return []
+        records: list[Record] = [after for _, after in changes]
+        try:
+            ctx.store.write(records if pool == stored_pool else [*records, pool])
+        except Conflict:
+            nodes = list(ctx.store.get_many(Node, [node.id for node in nodes]).values())
+            continue
+        for before, after in changes:
+            if after.state is not before.state:
+                log_transition(after)
+        return [as_stored(after) for _, after in changes]
+    raise Conflict(f'the nodes of template "{template}" kept changing')
+
+
+def log_transition(node: Node) -> None:
+    why = f": {node.reason} ({node.detail})" if node.reason and node.state is not NodeState.TERMINATED else ""
+    extra = {"request_id": node.request, "machine_id": node.machine_id, "template": node.template}
+    log.info("%s is %s%s", node.machine_id, node.state, why, extra=extra)
+
+
+def send_marked(ctx: Context, nodes: Iterable[Node]) -> None:
+    """Hurry along the nodes that were just marked. Without this message, the timer would find them."""
+    now = ctx.now()
+    marked = [node.id for node in nodes if endings.to_terminate(node, now) and node.since >= now - ctx.tick]
+    for chunk in chunks(marked, MAX_REFS):
+        ctx.send(Terminate(sent_at=now, nodes=tuple(chunk)))

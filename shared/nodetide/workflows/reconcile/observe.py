@@ -1,0 +1,47 @@
+"""Reading a provider for a pass."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from nodetide.model.errors import NodetideError
+from nodetide.model.machine import Machine
+from nodetide.model.node import Node, NodeState, node_id
+from nodetide.model.pool import Watch
+from nodetide.rules.sightings import Reading
+from nodetide.workflows.context import Context
+
+log = logging.getLogger(__name__)
+
+
+class Observation(NamedTuple):
+    provider: str
+    reading: Reading
+    machines: Mapping[str, Machine]  # By node id.
+
+    @property
+    def complete(self) -> bool:
+        return self.reading.complete_since is not None
+
+
+def observe(ctx: Context, name: str, nodes: Sequence[Node], watch: Watch) -> Observation:
+    """One listing. `nodes` were read before it, so none of them is newer than what it shows."""
+    at = ctx.now()
+    machines: dict[str, Machine] = {}
+    try:
+        provider = ctx.provider(name)
+        machines = {node_id(name, machine.id): machine for machine in provider.list()}
+        # A listing goes by tags, which anybody can remove. Ask by id before calling a machine absent.
+        missing = [
+            n.machine_id for n in nodes if n.id not in machines and n.state is not NodeState.TERMINATED
+        ]
+        if missing:
+            machines |= {node_id(name, machine.id): machine for machine in provider.describe(missing)}
+    except NodetideError as error:
+        log.warning("could not read %s: %s", name, error)
+        return Observation(name, Reading(at), machines)
+    recorded = {node.id for node in nodes}
+    if any(not machine.ours for id, machine in machines.items() if id not in recorded):
+        log.warning("the listing of %s has machines without their tags", name)
+        return Observation(name, Reading(at), machines)
+    return Observation(name, Reading(at, watch.complete_since.get(name, at)), machines)

@@ -1,0 +1,84 @@
+"""What the scheduler says it holds, and the proof that it has said nothing of a node in doubt."""
+
+import contextlib
+import logging
+from collections.abc import Sequence
+
+from nodetide.model import messages
+from nodetide.model.errors import BadInput, Conflict, Unavailable
+from nodetide.model.messages import Claim, Marker, Unlisted
+from nodetide.model.node import Node, Tombstone
+from nodetide.model.pool import Watch
+from nodetide.model.record import changed
+from nodetide.model.template import TemplateSet
+from nodetide.ports import MAX_WRITE
+from nodetide.rules import claims
+from nodetide.workflows import ledger
+from nodetide.workflows.context import Context
+from nodetide.workflows.writing import chunks, update
+
+log = logging.getLogger(__name__)
+
+
+def take_claim(ctx: Context, templates: TemplateSet, claim: Claim) -> None:
+    generations = dict(claim.nodes)
+    nodes = ctx.store.get_many(Node, generations).values()
+    ledger.update_nodes(ctx, templates, nodes, lambda n, _, now: claims.claimed(n, generations[n.id], now))
+    now = ctx.now()
+    # One write in a tick is precise enough for schedulerLostTimeout, however often the scheduler calls.
+    update(
+        ctx.store,
+        Watch(),
+        lambda watch: changed(watch, scheduler_seen=now + ctx.tick) if now > watch.scheduler_seen else watch,
+    )
+
+
+def take_unlisted(ctx: Context, templates: TemplateSet, report: Unlisted) -> None:
+    nodes, now = ctx.store.get_many(Node, report.nodes), ctx.now()
+    verdicts = [
+        (node, claims.left_out(node, templates.policy_of(node.template), now))
+        for node in nodes.values()
+        if node.version == report.nodes[node.id]
+    ]
+    for node in ledger.store_verdicts(ctx, templates, verdicts):
+        if node.stray:
+            extra = {"request_id": node.request, "machine_id": node.machine_id}
+            log.warning("%s is a stray: the scheduler no longer lists it", node.machine_id, extra=extra)
+    archived = [id for id in report.nodes if id not in nodes]
+    for chunk in chunks(list(ctx.store.get_many(Tombstone, archived).values()), MAX_WRITE):
+        with contextlib.suppress(Conflict):
+            ctx.store.write(delete=chunk)
+
+
+def take_marker(ctx: Context, marker: Marker) -> None:
+    sent_at = min(marker.sent_at, ctx.now())
+    update(ctx.store, Watch(), lambda watch: changed(watch, marker_back=max(watch.marker_back, sent_at)))
+
+
+def confirm_silence(ctx: Context, templates: TemplateSet, nodes: Sequence[Node], watch: Watch) -> list[Node]:
+    """Those of these nodes, all in doubt and read before this call, of which no claim can be on its way.
+
+    The queue keeps no order and its counts are approximate, so neither a marker that has come back nor
+    an empty queue is proof by itself.
+    """
+    due = [node for node in nodes if node.doubt and node.doubt.since <= watch.marker_back]
+    if not due:
+        return []
+    queue = ctx.queues["events"]
+    try:
+        # A message moves to the dead letters when it fails, and back when it is redriven.
+        letters = list(queue.dead_letters())
+        if queue.backlog():
+            return []
+        letters += queue.dead_letters()
+    except Unavailable as error:
+        log.warning("cannot tell whether a claim is waiting: %s", error)
+        return []
+    for letter in dict.fromkeys(letters):
+        with contextlib.suppress(BadInput):
+            if isinstance(message := messages.decode(letter), Claim):
+                take_claim(ctx, templates, message)
+    seen, now = (ctx.store.get(Watch, "current") or watch).scheduler_seen, ctx.now()
+    return [
+        node for node in due if claims.doubted(node, templates.policy_of(node.template), seen, now) == node
+    ]

@@ -1,0 +1,171 @@
+"""The terminate_nodes function: take returns, and call the provider until marked machines are gone."""
+
+import contextlib
+import logging
+from collections.abc import Callable, Collection, Iterable, Sequence
+
+from nodetide.model.errors import BadInput, Conflict, NodetideError, Unavailable
+from nodetide.model.machine import MachineState, RefusalKind, Refused
+from nodetide.model.messages import GiveBack, Message, Terminate
+from nodetide.model.node import EndReason, Node, NodeState, Owner, Tombstone
+from nodetide.model.pool import Cluster, Pool
+from nodetide.model.record import changed
+from nodetide.model.request import Return
+from nodetide.model.template import TemplateSet
+from nodetide.ports import MAX_WRITE
+from nodetide.rules import endings, pacing
+from nodetide.workflows import catalog, ledger
+from nodetide.workflows.context import Context, OutOfTime
+from nodetide.workflows.writing import chunks, grouped, retrying
+
+log = logging.getLogger(__name__)
+
+
+def handle(ctx: Context, message: Message) -> None:
+    if not isinstance(message, GiveBack | Terminate):
+        raise BadInput(f"a {type(message).__name__} message does not belong on the terminations queue")
+    _, templates = catalog.load(ctx.store)
+    # Once the return is stored, the timer finishes whatever is left.
+    if isinstance(message, GiveBack):
+        part = retrying(lambda: _accept(ctx, message))
+        with contextlib.suppress(OutOfTime):
+            _end(ctx, templates, _mark(ctx, templates, part))
+    else:
+        with contextlib.suppress(OutOfTime):
+            _end(ctx, templates, ctx.store.get_many(Node, message.nodes).values())
+
+
+def sweep(ctx: Context) -> None:
+    """The timer: finish returns that were cut short, and repeat the calls that have stalled."""
+    _, templates = catalog.load(ctx.store)
+    with contextlib.suppress(OutOfTime):
+        for part in ctx.store.list(Return):
+            if part.ended_at is None:
+                _end(ctx, templates, _mark(ctx, templates, part))
+        now = ctx.now()
+        marked = [n for n in ctx.store.list(Node) if n.state in (NodeState.TERMINATING, NodeState.STOPPED)]
+        stalled = [node for node in marked if now - node.since >= ctx.tick]
+        _end(ctx, templates, sorted(stalled, key=lambda node: (bool(node.call_error), node.since)))
+
+
+def _accept(ctx: Context, message: GiveBack) -> Return:
+    id = f"{message.request}/{message.part:04d}"
+    if stored := ctx.store.get(Return, id):
+        return stored
+    part = Return(
+        id=id,
+        created_at=ctx.now(),
+        owner=message.owner,
+        nodes=message.nodes,
+        rejected=message.rejected,
+        parts=message.parts,
+    )
+    ctx.store.write([part])
+    extra = {"request_id": part.request}
+    log.info(
+        "%s returns %d, and leaves %d alone", part.request, len(part.nodes), len(part.rejected), extra=extra
+    )
+    return ctx.store.get(Return, id) or part
+
+
+def _mark(ctx: Context, templates: TemplateSet, part: Return) -> list[Node]:
+    """Mark a return's nodes, and close it if they are all gone. Returns the nodes that this changed."""
+    refs = {ref.id: ref for ref in part.nodes}
+    nodes = ctx.store.get_many(Node, refs)
+
+    def decide(node: Node, pool: Pool, now: float) -> Node:
+        return endings.given_back(node, refs[node.id], part.owner, pool, templates, now)
+
+    marked = ledger.update_nodes(ctx, templates, nodes.values(), decide)
+    nodes |= {node.id: node for node in marked}
+    with contextlib.suppress(Conflict):
+        if part.owner is Owner.HOSTFACTORY and len(nodes) < len(refs):
+            tombstones = list(ctx.store.get_many(Tombstone, refs.keys() - nodes.keys()).values())
+            for chunk in chunks(tombstones, MAX_WRITE):
+                ctx.store.write(delete=chunk)
+        if part.ended_at is None and all(endings.is_handed_back(nodes.get(id), refs[id]) for id in refs):
+            ctx.store.write([changed(part, ended_at=ctx.now())])
+    return marked
+
+
+def _end(ctx: Context, templates: TemplateSet, nodes: Iterable[Node]) -> None:
+    for name, alike in grouped(nodes, lambda node: node.provider).items():
+        try:
+            _terminate(ctx, templates, name, alike)
+            _stop(ctx, templates, name, alike)
+        except OutOfTime:
+            raise
+        except NodetideError as error:
+            log.warning("could not end machines of %s, and the timer will try again: %s", name, error)
+
+
+def _terminate(ctx: Context, templates: TemplateSet, name: str, nodes: Sequence[Node]) -> None:
+    now = ctx.now()
+    due = [node for node in nodes if endings.to_terminate(node, now)]
+    if not due:
+        return
+    provider = ctx.provider(name)
+    rate, bucket = provider.terminate_rate, pacing.terminations(name)
+
+    def take_tokens() -> int:
+        cluster, now = ctx.store.get(Cluster, "current") or Cluster(), ctx.now()
+        if count := pacing.affordable(pacing.tokens(cluster, bucket, rate, now), rate, len(due)):
+            ctx.store.write([pacing.spent(cluster, bucket, rate, count, now)])
+        return count
+
+    for chunk in chunks(due[: retrying(take_tokens)], rate.batch):
+        errors = _call_splitting(ctx, provider.terminate, chunk)
+        # The cloud may not know a machine of a moment ago. If it never does, the node settles as gone.
+        failed = [node for node in chunk if errors.get(node.id, node.call_error) != node.call_error]
+        ledger.update_nodes(
+            ctx,
+            templates,
+            failed,
+            lambda node, _, __, errors=errors: (  # type: ignore[misc]
+                changed(node, call_error=errors[node.id]) if node.state is NodeState.TERMINATING else node
+            ),
+        )
+
+
+def _stop(ctx: Context, templates: TemplateSet, name: str, nodes: Sequence[Node]) -> None:
+    """Unlike a terminate, a late stop could hit the machine's next user, so each call takes a lease."""
+
+    def lease(node: Node, _: Pool, now: float) -> Node:
+        return changed(node, stop_lease=ctx.deadline) if endings.to_stop(node, now) else node
+
+    due = [node for node in nodes if endings.to_stop(node, ctx.now())]
+    if not (leased := ledger.update_nodes(ctx, templates, due, lease)):
+        return
+    provider = ctx.provider(name)
+    errors: dict[str, str] = {}
+    for chunk in chunks(leased, provider.terminate_rate.batch):
+        errors |= _call_splitting(ctx, provider.stop, chunk)
+
+    def release(node: Node, _: Pool, now: float) -> Node:
+        if node.state is not NodeState.STOPPED or node.stop_lease != ctx.deadline:
+            return node
+        if error := errors.get(node.id):
+            policy = templates.policy_of(node.template)
+            return endings.end(node, EndReason.RETURNED, f"it cannot be stopped: {error}", policy, now)
+        state = MachineState.STOPPING if node.machine_state is MachineState.RUNNING else node.machine_state
+        return changed(node, stop_lease=None, machine_state=state)
+
+    ledger.send_marked(ctx, ledger.update_nodes(ctx, templates, leased, release))
+
+
+def _call_splitting(
+    ctx: Context, act: Callable[[Collection[str]], None], nodes: Sequence[Node]
+) -> dict[str, str]:
+    """Call, halving a chunk that is refused, so that one bad id holds back no other. Returns the errors."""
+    ctx.check_time()
+    try:
+        act([node.machine_id for node in nodes])
+    except Refused as error:
+        if error.refusal.kind is RefusalKind.TRANSIENT:
+            raise Unavailable(str(error)) from error
+        if len(nodes) == 1:
+            log.warning("%s: %s", nodes[0].machine_id, error, extra={"request_id": nodes[0].request})
+            return {nodes[0].id: str(error)}
+        half = len(nodes) // 2
+        return _call_splitting(ctx, act, nodes[:half]) | _call_splitting(ctx, act, nodes[half:])
+    return {}

@@ -1,0 +1,50 @@
+"""Writing under optimistic locking: read, decide, write, and start again if somebody was faster."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TypeVar
+
+from nodetide.model.errors import Conflict
+from nodetide.model.record import R, changed
+from nodetide.ports import Store
+
+MOST_TRIES = 30
+T = TypeVar("T")
+
+
+def chunks(items: Sequence[T], size: int) -> Iterator[Sequence[T]]:
+    return (items[start : start + size] for start in range(0, len(items), size))
+
+
+def grouped(items: Iterable[T], key: Callable[[T], str]) -> dict[str, list[T]]:
+    groups: dict[str, list[T]] = {}
+    for item in items:
+        groups.setdefault(key(item), []).append(item)
+    return groups
+
+
+def retrying(step: Callable[[], T]) -> T:
+    """Run a step that reads before it writes, until its write meets no conflict."""
+    for _ in range(MOST_TRIES - 1):
+        try:
+            return step()
+        except Conflict:
+            continue
+    return step()
+
+
+def update(store: Store, blank: R, decide: Callable[[R], R]) -> R:
+    """Change one record, which is `blank` if it has never been stored."""
+
+    def once() -> R:
+        before = store.get(type(blank), blank.id) or blank
+        after = decide(before)
+        if after != before:
+            store.write([after])
+        return after
+
+    return retrying(once)
+
+
+def as_stored(record: R) -> R:
+    """A record that was in the table, as it is there once it has been written again."""
+    return changed(record, version=record.version + 1)
