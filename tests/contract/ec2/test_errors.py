@@ -41,6 +41,7 @@ def test_a_definite_error_is_a_refusal_of_its_kind_after_one_call(aws, template,
         launched = aws.provider.launch(parameters)
         assert kinds(launched) == {kind}, code
         assert launched.refusals[0].message == f"{code}: Because."
+        assert launched.refusals[0].subnet == ("subnet-a" if code.endswith("InSubnet") else "")
     assert aws.count(action) == len(cases)
 
 

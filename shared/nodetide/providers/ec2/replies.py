@@ -10,6 +10,7 @@ from nodetide.providers.ec2.lookups import Data
 from nodetide.providers.ec2.parameters import Frozen
 
 _STATES = {state.value: state for state in MachineState if state is not MachineState.FAILED}
+_SUBNET_TO_BLAME = ("InsufficientFreeAddressesInSubnet", "InvalidSubnet")
 _RECLAIMED = ("Server.SpotInstanceTermination", "Server.SpotInstanceShutdown")
 
 # A fleet's launch template is ours and was just made sure of, so EC2 is only slow to show it.
@@ -127,7 +128,10 @@ def _concerned(choices: Sequence[Choice], override: Data) -> list[Choice]:
 
 
 def _about(choice: Choice, kind: RefusalKind, message: str) -> Refusal:
-    return Refusal(kind=kind, message=message, machine_type=choice.machine_type, zone=choice.zone)
+    subnet = choice.subnet if message.startswith(_SUBNET_TO_BLAME) else ""
+    return Refusal(
+        kind=kind, message=message, machine_type=choice.machine_type, zone=choice.zone, subnet=subnet
+    )
 
 
 def _instance_tags(frozen: Frozen) -> dict[str, str]:
