@@ -65,7 +65,7 @@ def test_a_local_stack_serves_a_life_cycle_and_leaves_nothing_behind(tmp_path, m
         json.loads(line).get("request_id") for line in (tmp_path / "log").read_text().splitlines()
     }
     output = capsys.readouterr()
-    assert output.out == "" and f"request_id={request}" in output.err
+    assert output.out == "" and request in output.err
 
 
 def test_a_runner_takes_over_what_a_killed_one_left(tmp_path, cloud):

@@ -93,7 +93,8 @@ class SteppedStack:
         try:
             return self._call(function, event)
         finally:
-            self.calls[function.name] += self.cloud.calls[start:]
+            # The poller keeps its batch hidden meanwhile, with the cloud's own client.
+            self.calls[function.name] += [c for c in self.cloud.calls[start:] if c.access_key != "embedded"]
 
 
 @pytest.fixture

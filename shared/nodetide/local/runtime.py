@@ -42,7 +42,9 @@ def readable(record: logging.LogRecord) -> str:
     extra.pop("function_request_id", None)
     level = f"{record.levelname.lower()}: " if record.levelno > logging.INFO else ""
     clock = time.strftime("%H:%M:%S", time.localtime(record.created))
-    parts = [f"{clock} {function:<16} {level}{record.getMessage()}", *(f"{k}={v}" for k, v in extra.items())]
+    message = record.getMessage().strip()
+    unsaid = [f"{key}={value}" for key, value in extra.items() if str(value) not in message]
+    parts = [f"{clock} {function:<16} {level}{message}", *unsaid]
     # Users' and the cloud's words are in here, and must not steer the terminal.
     return "".join(char if char.isprintable() else repr(char)[1:-1] for char in " ".join(parts))
 

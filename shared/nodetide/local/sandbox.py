@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 REGION = "us-east-1"
 
 _KEPT = ("AWS_CA_BUNDLE", "AWS_ENDPOINT_URL")  # Neither names an account.
+_MOTO_IMAGES = "MOTO_EC2_LOAD_DEFAULT_AMIS"  # The embedded cloud sets it, and we put it back.
 
 _lock = threading.Lock()
 _users = 0
@@ -60,6 +61,7 @@ def sandbox(endpoint: str | None = None) -> Iterator[None]:
         }
         changes |= dummy_credentials(endpoint)
         changes |= {"AWS_CONFIG_FILE": os.devnull, "AWS_SHARED_CREDENTIALS_FILE": os.devnull}
+        changes[_MOTO_IMAGES] = os.environ.get(_MOTO_IMAGES)
         _undo.enter_context(patched_environ(changes))
         _users += 1
     try:

@@ -1,0 +1,172 @@
+"""Each role's actions, held against the calls that its function makes over one broad life cycle."""
+
+import os
+import time
+from collections import Counter, defaultdict
+from dataclasses import replace
+from functools import cache
+
+import pytest
+
+from nodetide.hosting.invocation import _RUNNING
+from nodetide.local.blueprint import Blueprint
+from nodetide.model import messages
+from nodetide.model.application import Application, Group
+from nodetide.model.machine import Placement
+from nodetide.model.node import Node, NodeState, Owner
+from nodetide.model.template import DAY, HOUR, Policy, TemplateSet, WarmPool
+from nodetide.providers.ec2 import Ec2Provider, provider
+from nodetide.providers.route53 import Route53Dns
+from tests.stack.policies import EVERYTHING, actions, listed, statements
+from tests.stack.samples import template
+from tests.support.cloud import shared_cloud
+from tests.support.stack import SteppedStack
+
+FUNCTIONS = ["create_request", "reconcile_status", "terminate_nodes", "archive_history"]
+GRANTED = statements(Blueprint("s", "eu-west-1", "123456789012", EVERYTHING))
+
+# Where the action that a call needs is not named after it.
+NEEDS = {
+    "dynamodb:TransactWriteItems": {"dynamodb:PutItem", "dynamodb:DeleteItem"},
+    "sqs:SendMessageBatch": {"sqs:SendMessage"},
+    "sqs:ChangeMessageVisibilityBatch": {"sqs:ChangeMessageVisibility"},
+    "s3:ListObjectsV2": {"s3:ListBucket"},
+}
+
+# Why a role may hold an action that no call of its function shows.
+UNSEEN = {
+    "Log": "Lambda writes the log with the function's role",
+    "Consume": "Lambda polls the queue with the function's role",
+    "Table": "these are forms of one read and one write, and the store picks among them",
+    "Key": "DynamoDB, SQS and S3 use the key for the caller",
+    "VolumeKeys": "EC2 uses the keys for the caller",
+    "TagOnlyOnCreate": "EC2 checks it when a call creates something with tags",
+    "PassInstanceRoles": "EC2 checks it when a launch names an instance profile",
+    "FirstSpotOrFleet": "EC2 checks it at an account's first fleet or spot machine",
+    "ResolvePublicImageNames": "EC2 checks it when an image is given as resolve:ssm:",
+}
+
+TEMPLATES = [
+    template("warm", policy=Policy(warm_pool=WarmPool(max_count=1))),
+    template("fleet", {"types": ("c5.large", "m5.large")}, on_demand_share=0.0),
+    template("reserved", {"capacity_reservations": ("cr-0123456789abcdef0",)}),
+    template("based", {"launch_template_id": "lt-0123456789abcdef0"}),
+]
+
+
+class Noted:
+    """A queue that notes being sent to, which the cloud's record of calls does not show."""
+
+    def __init__(self, queue, name, sent):
+        self.queue, self.name, self.sent = queue, name, sent
+        self.backlog, self.dead_letters = queue.backlog, queue.dead_letters
+
+    def send(self, bodies, delay=0.0):
+        self.sent.add(self.name)
+        self.queue.send(bodies, delay)
+
+
+def life_cycle(stack):
+    def nodes(state):
+        return [node for node in stack.backend.store.list(Node) if node.state is state]
+
+    def launch(key, group, owner=Owner.API, **fields):
+        command = messages.Launch(sent_at=time.time(), request=key, groups=(group,), owner=owner, **fields)
+        stack.backend.queues["requests"].send([messages.encode(command)])
+
+    stack.client.push_templates(TemplateSet(templates={one.name: one for one in TEMPLATES}))
+    stack.cloud.inject("CreateFleet", status=503, code="RequestLimitExceeded")
+    for one in TEMPLATES:
+        stack.client.request(one.name, 1)
+    on_a_host = Placement(host="h-0123456789abcdef0")
+    group = Group(template="based", name="master", total=1, essential=1, placement=on_a_host)
+    launch("key-application", group, application=Application(name="app"))
+    launch("key-never-claimed", Group(template="reserved", total=1), Owner.HOSTFACTORY)
+    stack.deliver()
+    stack.ahead = 120  # The throttled launch is due again, and the timer is the first to see that.
+    stack.tick()
+    stack.settle(lambda: len(nodes(NodeState.CLAIMED)) == 5 and nodes(NodeState.READY))
+    stack.tick()
+
+    stack.client.return_machines([n.machine_id for n in nodes(NodeState.CLAIMED) if n.template == "warm"])
+    stack.settle(lambda: nodes(NodeState.STOPPED))
+    stack.ahead = 420  # Past the stop call's lease.
+    stack.tick()
+    stack.client.request("warm", 1)
+    stack.settle(lambda: any(node.generation for node in nodes(NodeState.CLAIMED)))
+
+    stack.cloud.client("sqs").send_message(QueueUrl=stack.queue_url("events-dead"), MessageBody="poison")
+    stack.backend.queues["requests"].send(
+        [messages.encode(messages.Cancel(sent_at=time.time(), request="key-application"))]
+    )
+    stack.cloud.inject("StopInstances", status=400, code="UnsupportedOperation")
+    stack.client.return_machines([node.machine_id for node in nodes(NodeState.CLAIMED) if not node.member])
+    stack.deliver()
+    stack.ahead = DAY + HOUR  # Past the claim timeout.
+    stack.settle(lambda: len(nodes(NodeState.TERMINATED)) == len(stack.backend.store.list(Node)))
+    stack.ahead = 3 * DAY
+    stack.settle(lambda: not stack.backend.store.list(Node))
+    stack.tick("archive_history")
+    assert stack.client.history()
+
+
+@pytest.fixture(scope="module")
+def lived():
+    cloud = shared_cloud()
+    cloud.reset()
+    cloud.boot_seconds = 0
+    stack = SteppedStack(cloud, dns_zone="hpc.internal")
+    stack.sent = defaultdict(set)
+
+    @cache
+    def own(function):
+        """As on Lambda, where no function is spared a call by what another has looked up."""
+        ec2 = Ec2Provider(stack.settings.stack, endpoint=cloud.endpoint)
+        dns = Route53Dns(stack.settings.stack, stack.settings.dns_zone, endpoint=cloud.endpoint)
+        return {"provider": lambda _: ec2, "dns": dns}
+
+    def adapt(ctx):
+        function = _RUNNING.get().function_name
+        queues = {name: Noted(queue, name, stack.sent[function]) for name, queue in ctx.queues.items()}
+        return replace(ctx, queues=queues, **own(function))
+
+    stack.adapt = adapt
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(provider, "SPARE_FOR", -1)
+        life_cycle(stack)
+    return stack
+
+
+def needed(calls):
+    named = {f"{call.service}:{call.action}" for call in calls}
+    return {action for name in named for action in NEEDS.get(name, {name})}
+
+
+def needs_and_grants(stack, function):
+    """What it did, what it may do, and the part of that which some call should show."""
+    held = GRANTED[function]
+    queues = [
+        arn for statement in held if statement["Sid"] == "Send" for arn in listed(statement["Resource"])
+    ]
+    may_send = {f"send to {arn.rpartition('-')[2]}" for arn in queues}
+    used = needed(stack.calls[function]) | {f"send to {name}" for name in stack.sent[function]}
+    return used, actions(held) | may_send, actions(s for s in held if s["Sid"] not in UNSEEN) | may_send
+
+
+def test_each_role_allows_every_call_that_its_function_makes(lived):
+    for function in FUNCTIONS:
+        used, allowed, _ = needs_and_grants(lived, function)
+        assert used - allowed == set(), function
+
+
+def test_no_role_allows_a_call_that_its_function_never_makes(lived):
+    for function in FUNCTIONS:
+        used, _, expected = needs_and_grants(lived, function)
+        assert expected - used == set(), function
+
+
+def test_the_administrators_policy_allows_every_call_that_the_client_makes(lived):
+    # The emulator's own clients, which set up the stack and poll its queues, have another key.
+    calls = Counter(call for call in lived.cloud.calls if call.access_key == os.environ["AWS_ACCESS_KEY_ID"])
+    calls -= Counter(call for made in lived.calls.values() for call in made)
+    assert {"s3:GetObject", "dynamodb:PutItem"} <= needed(calls) <= actions(GRANTED["AdministratorPolicy"])
