@@ -1,22 +1,182 @@
-"""Writing the five scripts."""
+"""Writing the five scripts, and registering them with the scheduler."""
 
+import dataclasses
+import json
+import os
 import shlex
+import site
 import sys
 from collections.abc import Mapping
 from pathlib import Path
+from typing import NamedTuple
 
+from nodetide.backends.aws.session import Aws
+from nodetide.model.errors import BadInput, NodetideError, Unavailable
+from nodetide.schedulers.hostfactory import files, registration
 from nodetide.schedulers.hostfactory.calls import CALLS
+from nodetide.schedulers.hostfactory.files import Content
+from nodetide.schedulers.hostfactory.registration import Site
 from nodetide.settings import Settings
+from nodetide.templates.documents import read_bytes
+
+PRIVATE = "proxy.env"
+
+_HEADER = "#!/bin/sh\n# Written by nodetide.\n"
+_PROXIES = ("HTTPS_PROXY", "https_proxy", "HTTP_PROXY", "http_proxy")
+_PATHS = (
+    "AWS_CA_BUNDLE",
+    "REQUESTS_CA_BUNDLE",
+    "AWS_CONFIG_FILE",
+    "AWS_SHARED_CREDENTIALS_FILE",
+    "AWS_WEB_IDENTITY_TOKEN_FILE",
+)
+_PLAIN = (
+    "NO_PROXY",
+    "no_proxy",
+    "AWS_PROFILE",
+    "AWS_DEFAULT_PROFILE",
+    "AWS_ROLE_ARN",
+    "AWS_EC2_METADATA_DISABLED",
+    "AWS_USE_FIPS_ENDPOINT",
+    "AWS_USE_DUALSTACK_ENDPOINT",
+    "AWS_ENDPOINT_URL",
+    "AWS_ENDPOINT_URL_DYNAMODB",
+    "AWS_ENDPOINT_URL_SQS",
+    "AWS_ENDPOINT_URL_STS",
+    "LD_LIBRARY_PATH",  # A Python from a site's modules may not start without it.
+)
+
+
+class Installed(NamedTuple):
+    directory: Path
+    settings: Settings
+    variables: tuple[str, ...]  # Those that came from the shell.
+    registered: dict[Path, bool]  # Each of the scheduler's files, and whether it had to change.
+    backups: dict[Path, Path]
+    warnings: tuple[str, ...]
+
+
+def install(directory: Path, settings: Settings, place: Site | None, name: str) -> Installed:
+    """Everything is read and checked before anything is written. With no `place`, nothing is registered."""
+    directory = registration.scripts_folder(directory, place)
+    if blocker := next((p for p in (directory, *directory.parents) if p.exists() and not p.is_dir()), None):
+        raise BadInput(f"{blocker}: is not a directory")
+    merges = {
+        entry.path: registration.merged(read_bytes(entry.path) if entry.path.exists() else None, entry)
+        for entry in (registration.entries(place, name, directory) if place else ())
+    }
+    environment, warnings = carried(os.environ, settings)
+    try:
+        settings = _completed(settings)
+    except Unavailable as error:
+        warnings.append(f"{error}. The scripts will look up the account at each call")
+    scheduler_file = place.providers if place and place.providers.exists() else None
+    contents = _scripts(directory, settings, environment, scheduler_file)
+    contents += [Content(path, merge.data, back_up=True) for path, merge in merges.items() if merge.data]
+    try:
+        if place:
+            files.make_directory(registration.conf_folder(place, name))
+        backups = _write(directory, contents)
+    except OSError as error:
+        raise NodetideError(f"cannot write {error.filename or directory}: {error.strerror}") from error
+    warnings += [
+        f"the comments of {path} are now only in {backups[path]}"
+        for path, merge in merges.items()
+        if merge.loses_comments
+    ]
+    if (private := directory / PRIVATE).exists():
+        warnings.append(f"the proxy's password is in {private}; its owner must be the scheduler's user")
+    changed = {path: merge.data is not None for path, merge in merges.items()}
+    return Installed(directory, settings, tuple(environment), changed, backups, tuple(warnings))
+
+
+def carried(environ: Mapping[str, str], settings: Settings) -> tuple[dict[str, str], list[str]]:
+    """What the scripts need of the installing shell, and warnings. It never holds a real key."""
+    found = {name: environ[name] for name in (*_PROXIES, *_PLAIN) if environ.get(name)}
+    found |= {
+        name: os.path.abspath(os.path.expanduser(environ[name])) for name in _PATHS if environ.get(name)
+    }
+    if settings.profile or found.keys() & {"AWS_PROFILE", "AWS_DEFAULT_PROFILE"}:
+        # The scheduler's user has another home, in which this profile may not exist.
+        for name, file in (("AWS_CONFIG_FILE", "config"), ("AWS_SHARED_CREDENTIALS_FILE", "credentials")):
+            if environ.get("HOME") and os.path.isfile(path := os.path.join(environ["HOME"], ".aws", file)):
+                found.setdefault(name, path)
+    if settings.profile or not environ.get("AWS_ACCESS_KEY_ID"):
+        return found, []
+    if settings.endpoint:  # An emulator takes any key.
+        return found | {"AWS_ACCESS_KEY_ID": "local", "AWS_SECRET_ACCESS_KEY": "local"}, []
+    return found, [
+        "this shell's AWS keys are not written to the scripts; "
+        "they need the host's instance role, --profile or --credentials-file"
+    ]
+
+
+def _completed(settings: Settings) -> Settings:
+    """With the account and region, so that no call has to look them up."""
+    if settings.account and settings.region:
+        return settings
+    aws = Aws(settings, patient=False)
+    with aws.trying_to("find the stack's queues"):
+        return dataclasses.replace(settings, account=aws.account(), region=aws.client("sqs").meta.region_name)
 
 
 def write_scripts(directory: Path, settings: Settings, environment: Mapping[str, str]) -> None:
     """The scripts carry all that they need, since a scheduler may start them with no environment."""
-    directory.mkdir(parents=True, exist_ok=True)
+    _write(directory, _scripts(directory.absolute(), settings, environment, None))
+
+
+def _write(directory: Path, contents: list[Content]) -> dict[Path, Path]:
+    backups = files.replace(contents)
+    if all(content.path.name != PRIVATE for content in contents) and _is_ours(directory / PRIVATE):
+        (directory / PRIVATE).unlink()
+    return backups
+
+
+def _scripts(
+    directory: Path, settings: Settings, environment: Mapping[str, str], owner_of: Path | None
+) -> list[Content]:
     variables = {**environment, **settings.environment()}
-    exports = "".join(f"export {name}={shlex.quote(value)}\n" for name, value in variables.items())
+    texts = {}
+    preamble = _HEADER
+    if secret := {name: variables.pop(name) for name in _PROXIES if "@" in variables.get(name, "")}:
+        texts[directory / PRIVATE] = (_HEADER + _exports(secret), 0o600)
+        file = shlex.quote(str(directory / PRIVATE))
+        preamble += f"if [ -r {file} ]; then . {file}; else echo cannot read {file} >&2; fi\n"
+    # Isolated mode shuts out the scheduler's own Python settings, but also a `pip install --user`.
+    flags = "-I"
+    if extra := _extra_paths():
+        variables["PYTHONPATH"], flags = os.pathsep.join(extra), "-sP"
+        preamble += "unset PYTHONHOME\n"
+    python = shlex.quote(sys.executable)
+    gone = {
+        "status": "complete_with_error",
+        "message": f"cannot run {sys.executable}; install nodetide again",
+    }
+    preamble += _exports(variables)
+    preamble += f"[ -x {python} ] || {{ printf '%s\\n' {shlex.quote(json.dumps(gone))}; exit 1; }}\n"
     for call in CALLS:
-        run = f'exec {shlex.quote(sys.executable)} -I -m nodetide.schedulers.hostfactory {call} "$@"\n'
-        draft = directory / f".{call}.sh.new"
-        draft.write_text(f"#!/bin/sh\n# Written by nodetide.\n{exports}{run}")
-        draft.chmod(0o755)
-        draft.replace(directory / f"{call}.sh")
+        run = f'exec {python} {flags} -m nodetide.schedulers.hostfactory {call} "$@"\n'
+        texts[directory / f"{call}.sh"] = (preamble + run, 0o755)
+    return [
+        Content(path, os.fsencode(text), mode, back_up=not _is_ours(path), owner_of=owner_of)
+        for path, (text, mode) in texts.items()
+    ]
+
+
+def _exports(variables: Mapping[str, str]) -> str:
+    return "".join(f"export {name}={shlex.quote(value)}\n" for name, value in variables.items())
+
+
+def _extra_paths() -> list[str]:
+    """The folders outside the interpreter's own from which this process took nodetide or its libraries."""
+    named = [*os.environ.get("PYTHONPATH", "").split(os.pathsep), site.getusersitepackages()]
+    folders = [os.path.abspath(folder) for folder in named if folder]
+    packages = ("nodetide", "botocore", "pynamodb", "msgspec", "urllib3", "jmespath", "dateutil")
+    return [f for f in folders if f in sys.path and any(os.path.isdir(os.path.join(f, p)) for p in packages)]
+
+
+def _is_ours(path: Path) -> bool:
+    try:
+        return path.read_bytes().startswith(_HEADER.encode())
+    except OSError:
+        return False

@@ -1,0 +1,270 @@
+"""Commands that run the stack on this machine, and steer its cloud."""
+
+import os
+import shlex
+import sys
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from nodetide.cli import output, templates
+from nodetide.cli.options import PATH, Command, Duration, Group, Session, json_option, stack_options
+from nodetide.cli.output import Styled
+from nodetide.model.errors import BadInput, NodetideError
+from nodetide.model.machine import Market
+from nodetide.templates import values
+from nodetide.templates.documents import read_bytes, read_json
+
+if TYPE_CHECKING:
+    from nodetide.local.cloud import CloudControl
+
+_FOR_FUNCTIONS = ("aws_lambda_powertools", "boto3")
+_FOR_THE_CLOUD = ("moto", "flask", "flask_cors")
+
+
+def _require(*modules: str) -> None:
+    if missing := [module for module in modules if find_spec(module) is None]:
+        raise NodetideError(
+            f"this command needs the extra [local], and {missing[0]} is not installed; "
+            'in a clone, run: pip install ".[local]"'
+        )
+
+
+@click.group(cls=Group)
+@stack_options
+def local() -> None:
+    """Run a stack on this machine, and steer its cloud.
+
+    \b
+    Examples:
+      nodetide local up --templates awsprov_templates.json
+      . .nodetide/env && nodetide local sell-out --type c5.large
+    """
+
+
+@local.command()
+@click.option("--dir", "directory", type=PATH, default=".nodetide", show_default=True, help="For its files.")
+@click.option("--templates", "file", type=PATH, metavar="FILE", help="Push these templates.")
+@click.option("--tick", type=Duration(), default="2", metavar="SECONDS", help="Every timer's period (2).")
+@click.option("--aws-endpoint", metavar="URL", help="Use this emulator, and keep what is in it.")
+@click.option("--dns-zone", metavar="NAME", help="Name applications' members in this private domain.")
+@click.option("--quiet", is_flag=True, help="Leave the functions' log in DIR/log only.")
+@templates.file_options
+@json_option
+@click.pass_obj
+def up(
+    session: Session,
+    /,
+    directory: Path,
+    file: Path | None,
+    tick: float,
+    aws_endpoint: str | None,
+    dns_zone: str | None,
+    quiet: bool,
+    **file_options: Any,
+) -> None:
+    """Run the stack in the foreground, until Ctrl-C.
+
+    Once it is usable it writes DIR/hostfactory/*.sh, then DIR/env, which points any client at it.
+    It never uses your AWS credentials.
+
+    \b
+    Examples:
+      nodetide local up --templates awsprov_templates.json
+      nodetide local up --dir /tmp/tide --tick 1 --dns-zone hpc.internal
+      nodetide local up --aws-endpoint http://127.0.0.1:5000
+    """
+    if session.flags:
+        flag = next(iter(session.flags))
+        raise BadInput(f"--{flag} does not apply to a new local stack; for an emulator, give --aws-endpoint")
+    _require(*_FOR_FUNCTIONS, *(() if aws_endpoint else _FOR_THE_CLOUD))
+    found = templates.load(file, **file_options)[0] if file else None
+    domain = None if dns_zone is None else _domain(dns_zone)
+    from nodetide.local.stack import LocalStack
+
+    output.note("Starting the local stack...")
+    with LocalStack(
+        directory, templates=found, tick=tick, aws_endpoint=aws_endpoint, dns_zone=domain, verbose=not quiet
+    ) as stack:
+        paths = {name: str(stack.directory / name) for name in ("env", "hostfactory", "log")}
+        session.answer(
+            {"stack": stack.settings.stack, "endpoint": stack.settings.endpoint, **paths},
+            [
+                Styled(f"The stack is up at {stack.settings.endpoint}. Ctrl-C stops it.", "green"),
+                f"  In another shell:    . {shlex.quote(paths['env'])}",
+                f"  HostFactory scripts: {paths['hostfactory']}",
+                f"  Log:                 {paths['log']}",
+            ],
+        )
+        stack.wait()
+
+
+def _domain(text: str) -> str:
+    domain = text.strip().lower().removesuffix(".")
+    labels = domain.split(".")
+    if len(domain) > 120 or not all(
+        0 < len(label) < 64 and label.isascii() and label.replace("-", "").isalnum() for label in labels
+    ):
+        raise values.wrong(text, "--dns-zone", "a domain, such as hpc.internal")
+    return domain
+
+
+def _cloud(session: Session) -> "CloudControl":
+    from nodetide.local.cloud import CloudControl
+    from nodetide.settings import Settings
+
+    if given := session.flags.get("endpoint") or os.environ.get("NODETIDE_ENDPOINT"):
+        settings: Settings | None = Settings(stack="local", endpoint=given)
+    else:
+        settings = session.settings_if_named()
+    if settings is None or settings.endpoint is None:
+        raise BadInput(
+            "no local stack is named; source the env file of `nodetide local up`, or give --endpoint"
+        )
+    return CloudControl(settings.endpoint)
+
+
+@local.command("sell-out")
+@click.option("--type", "machine_type", metavar="TYPE", help="By default, every type.")
+@click.option("--zone", metavar="ZONE", help="By default, every zone.")
+@click.option("--market", type=click.Choice([market.value for market in Market]), help="By default, both.")
+@click.option("--left", type=click.IntRange(min=0), default=0, metavar="N", help="Leave room for N more.")
+@stack_options
+@click.pass_obj
+def sell_out(
+    session: Session, machine_type: str | None, zone: str | None, market: str | None, left: int
+) -> None:
+    """Make the local cloud run out of capacity.
+
+    \b
+    Examples:
+      nodetide local sell-out --type c5.2xlarge --market spot
+      nodetide local sell-out --zone us-east-1a --left 2
+    """
+    _cloud(session).sell_out(machine_type, zone, market, left)
+    what = f"{machine_type or 'any type'}, {zone or 'any zone'}, {market or 'any market'}"
+    shape = {"machine_type": machine_type, "zone": zone, "market": market, "left": left}
+    session.answer(shape, [f"{left} left of: {what}"])
+
+
+@local.command()
+@stack_options
+@click.pass_obj
+def restock(session: Session) -> None:
+    """Undo every sell-out.
+
+    \b
+    Examples:
+      nodetide local restock
+    """
+    _cloud(session).restock()
+    session.answer({"restocked": True}, ["Everything is in stock"])
+
+
+@local.command("never-boot")
+@click.argument("image")
+@click.option("--off", is_flag=True, help="Let new machines of this image boot again.")
+@stack_options
+@click.pass_obj
+def never_boot(session: Session, image: str, off: bool) -> None:
+    """Make new machines of an image stay pending.
+
+    \b
+    Examples:
+      nodetide local never-boot ami-0a1b2c3d4e5f60718
+    """
+    _cloud(session).never_boot(image, not off)
+    session.answer(
+        {"image": image, "boots": off}, [f"New machines of {image} {'boot' if off else 'never boot'}"]
+    )
+
+
+@local.command("warn-spot")
+@click.argument("machine")
+@click.option("--now", is_flag=True, help="Take it back at once, with no warning.")
+@stack_options
+@click.pass_obj
+def warn_spot(session: Session, machine: str, now: bool) -> None:
+    """Send a spot warning, and reclaim two minutes later.
+
+    \b
+    Examples:
+      nodetide local warn-spot i-0a1b2c3d4e5f60718
+    """
+    cloud = _cloud(session)
+    (cloud.reclaim if now else cloud.warn_spot)(machine)
+    when = "now" if now else "in two minutes"
+    session.answer({"machine_id": machine, "reclaimed": now}, [f"{machine} is taken back {when}"])
+
+
+@click.command(cls=Command)
+@click.option(
+    "--scenario",
+    "chosen",
+    type=click.Choice(["hostfactory", "spot", "application"]),
+    multiple=True,
+    help="By default, all three.",
+)
+@json_option
+@click.pass_obj
+def demo(session: Session, chosen: tuple[str, ...]) -> None:
+    """Run the whole life cycle on a local stack.
+
+    It needs no AWS account, and ignores yours. It checks each step, and fails unless the cloud itself says
+    at the end that nothing runs.
+
+    \b
+    Examples:
+      nodetide demo
+      nodetide demo --scenario spot
+    """
+    _require(*_FOR_FUNCTIONS, *_FOR_THE_CLOUD)
+    from nodetide.local import demo as scenarios
+
+    steps: list[scenarios.Step] = []
+
+    def tell(step: scenarios.Step) -> None:
+        first = not steps or steps[-1].scenario != step.scenario
+        steps.append(step)
+        lines: list[output.Line] = ["", Styled(scenarios.TITLES[step.scenario], "bold")] if first else []
+        lines.append([Styled(f"{step.seconds:5.1f}s ", "dim"), Styled("ok ", "green"), Styled(step.text)])
+        lines += [Styled(f"{'':12}{detail}", "dim") for detail in step.details]
+        output.show(lines, sys.stderr if session.json else None)
+
+    output.note("Starting a local stack: the four real functions on an emulated AWS...")
+    scenarios.run(chosen or list(scenarios.TITLES), tell)
+    verdict = Styled("Every step passed, and the cloud says that nothing is running.", "bold green")
+    session.answer({"passed": True, "steps": [step._asdict() for step in steps]}, ["", verdict])
+
+
+@click.command(cls=Command)
+@click.argument("function")
+@click.option("-e", "--event", "file", type=PATH, required=True, metavar="FILE", help="JSON; - for stdin.")
+@stack_options
+@click.pass_obj
+def invoke(session: Session, function: str, file: Path) -> None:
+    """Run one function on one event, with no Docker.
+
+    FUNCTION is create_request, reconcile_status, terminate_nodes or archive_history. It prints what the
+    handler returns, and exits 1 if a message of the event failed. With a stack named, it acts on that
+    stack; with none, on a new local one that is then thrown away.
+
+    \b
+    Examples:
+      nodetide invoke reconcile_status -e events/reconcile_status/timer.json
+    """
+    event = read_json(read_bytes(Path("/dev/stdin") if str(file) == "-" else file), str(file))
+    settings = session.settings_if_named()
+    _require(*_FOR_FUNCTIONS, *(() if settings else _FOR_THE_CLOUD))
+    from nodetide.local.invoke import invoke as run
+
+    result = run(function, event, settings)
+    session.json = True
+    session.answer(result, ())
+    if isinstance(result, dict) and result.get("batchItemFailures"):
+        raise click.exceptions.Exit(1)
+
+
+COMMANDS = (local, demo, invoke)

@@ -1,0 +1,123 @@
+"""Commands that show and return machines, and read their history."""
+
+import time
+from collections.abc import Sequence
+
+import click
+
+from nodetide.cli import output, shapes, times, views, waiting
+from nodetide.cli.options import Command, Session, stack_options, wait_options
+from nodetide.model.errors import BadInput
+from nodetide.model.messages import GiveBack, Message
+from nodetide.model.request import RequestState
+from nodetide.model.status import Counts, RequestStatus
+from nodetide.templates import values
+
+
+@click.command(cls=Command)
+@click.option("--template", metavar="NAME", help="Only those of this template.")
+@click.option("--all", "ended", is_flag=True, help="Also those that have ended, until they are archived.")
+@stack_options
+@click.pass_obj
+def nodes(session: Session, template: str | None, ended: bool) -> None:
+    """List the machines.
+
+    \b
+    Examples:
+      nodetide nodes --template small --all
+      nodetide nodes --json | jq -r '.[].address'
+    """
+    items = [shapes.node(node) for node in session.client().nodes(template=template, ended=ended)]
+    session.answer(items, views.nodes(items) if items else ["No machines."])
+
+
+@click.command("return", cls=Command)
+@click.argument("machines", metavar="MACHINE...", nargs=-1, required=True)
+@wait_options
+@stack_options
+@click.pass_obj
+def give_back(session: Session, machines: Sequence[str], wait: bool, timeout: float | None) -> None:
+    """End machines, given by id, host name or address.
+
+    Prints the return's id. A machine that is not this stack's is left alone and named at once. The others
+    are still returned, and the exit code is 1; if there are no others, it is 2.
+
+    \b
+    Examples:
+      nodetide return i-0a1b2c3d4e5f60718 ip-10-0-3-17 --wait
+      nodetide nodes --json | jq -r '.[].machine_id' | xargs nodetide return
+    """
+    from nodetide.client import Client
+
+    parts: list[GiveBack] = []
+
+    class Noting(Client):
+        def send(self, *batch: Message) -> None:
+            super().send(*batch)
+            parts.extend(message for message in batch if isinstance(message, GiveBack))
+
+    names = [name for text in machines for name in text.replace(",", " ").split() or [text]]
+    client = Noting(session.settings())
+    request_id = client.return_machines([values.word(name, "a machine") for name in names])
+    session.request_id = request_id
+    rejected = tuple(item for part in parts for item in part.rejected)
+    refusals = [f"{item.machine_id or item.name} is left alone: {item.why}" for item in rejected]
+    if not (accepted := sum(len(part.nodes) for part in parts)):
+        raise BadInput(*refusals)
+    output.warn(refusals)
+    if wait or timeout:
+        output.note(f"Sent {request_id}")
+        return waiting.follow(session, client, request_id, timeout)
+    sent = RequestStatus(
+        id=request_id,
+        state=RequestState.RUNNING,
+        message="in the queue",
+        total=accepted + len(rejected),
+        created_at=parts[0].sent_at,
+        counts=Counts(active=accepted, failed=len(rejected)),
+        rejected=rejected,
+    )
+    session.answer(shapes.status(sent), [request_id])
+    raise click.exceptions.Exit(1 if rejected else 0)
+
+
+@click.command(cls=Command)
+@click.option("--since", metavar="WHEN", help="Only what had not ended by then.")
+@click.option("--until", metavar="WHEN", help="Only what had begun by then.")
+@click.option("--template", metavar="NAME", help="Only of this template.")
+@click.option("--request", metavar="ID", help="Only of this request.")
+@click.option("--machine", metavar="MACHINE", help="Only of this machine: an id, host name or address.")
+@stack_options
+@click.pass_obj
+def history(
+    session: Session,
+    since: str | None,
+    until: str | None,
+    template: str | None,
+    request: str | None,
+    machine: str | None,
+) -> None:
+    """Read the table and the archive as one history.
+
+    WHEN is a date, a date and time, an age such as 2h, today, yesterday, or seconds since 1970.
+    A time with no zone is in UTC. A date given to --until includes that day.
+
+    \b
+    Examples:
+      nodetide history --since 2h --template small
+      nodetide history --since 2026-01-01 --until 2026-01-31 --json
+      nodetide history --machine i-0a1b2c3d4e5f60718
+    """
+    now = time.time()
+    start = None if since is None else times.moment(since, "--since", now)
+    end = None if until is None else times.moment(until, "--until", now, end_of_day=True)
+    if start is not None and end is not None and start > end:
+        raise BadInput(f"--since ({times.iso(start)}) is later than --until ({times.iso(end)})")
+    found = session.client().history(
+        since=start, until=end, template=template, request=request, machine=machine
+    )
+    items = [shapes.entry(item) for item in found]
+    session.answer(items, views.history(items) if items else ["Nothing matches."])
+
+
+COMMANDS = (nodes, give_back, history)

@@ -1,0 +1,115 @@
+"""The flags that commands share, and the state of one command line."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import click
+
+from nodetide.cli import output
+from nodetide.model.errors import BadInput
+from nodetide.settings import Settings
+from nodetide.templates import values
+
+if TYPE_CHECKING:
+    from nodetide.client import Client
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+PATH = click.Path(path_type=Path, readable=False)  # Whoever opens it says what is wrong with it.
+
+
+@dataclass
+class Session:
+    json: bool = False
+    flags: dict[str, Any] = field(default_factory=dict)
+    request_id: str | None = None  # Once a request is sent, an error must not lose its id.
+    answered: bool = False
+
+    def settings(self) -> Settings:
+        return Settings.load(**self.flags)
+
+    def settings_if_named(self) -> Settings | None:
+        try:
+            return self.settings()
+        except BadInput as error:
+            if self.flags or not str(error).startswith("no stack is named"):
+                raise
+            return None
+
+    def client(self) -> "Client":
+        from nodetide.client import Client
+
+        return Client(self.settings())
+
+    def answer(self, data: object, lines: Iterable[output.Line]) -> None:
+        """Print the command's result, in the form that was asked for."""
+        self.answered = True
+        if self.json:
+            output.print_json(data)
+        else:
+            output.show(lines)
+
+
+class Command(click.Command):
+    """Its help ends with the examples in its docstring, after the options."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.help, _, self.examples = (self.help or "").partition("\b")
+
+    def format_epilog(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Examples"):
+            for line in self.examples.strip().splitlines()[1:]:
+                formatter.write(f"  {line.strip()}\n")
+
+
+class Group(Command, click.Group):
+    command_class = Command
+    group_class = type
+
+
+class Duration(click.ParamType):  # type: ignore[type-arg]
+    name = "duration"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
+        return values.duration(value, param.opts[0] if param else "the duration")
+
+
+def _remember(context: click.Context, parameter: click.Parameter, value: object) -> None:
+    if value == "":  # An unset shell variable must not quietly select the default stack.
+        raise BadInput(f"--{parameter.name} is empty")
+    if value is not None:
+        context.obj.flags[parameter.name] = value
+
+
+def _note_json(context: click.Context, _: click.Parameter, value: bool) -> None:
+    context.obj.json |= value
+
+
+json_option = click.option(
+    "--json", is_flag=True, expose_value=False, callback=_note_json, help="Print one JSON value."
+)
+
+
+def stack_options(command: F) -> F:
+    """These are accepted at every level, so they may come before or after a subcommand."""
+    for name, metavar, text in (
+        ("config", "FILE", "The config file [NODETIDE_CONFIG]."),
+        ("profile", "NAME", "The AWS profile [NODETIDE_PROFILE]."),
+        ("endpoint", "URL", "An emulator, in place of AWS [NODETIDE_ENDPOINT]."),
+        ("region", "NAME", "The stack's region [NODETIDE_REGION]."),
+        ("stack", "NAME", "The stack [NODETIDE_STACK]."),
+    ):
+        kind = PATH if name == "config" else str
+        command = click.option(
+            f"--{name}", metavar=metavar, type=kind, expose_value=False, callback=_remember, help=text
+        )(command)
+    return json_option(command)
+
+
+def wait_options(command: F) -> F:
+    timeout = click.option("--timeout", type=Duration(), help="Wait, but for no longer than this.")
+    wait = click.option("--wait", is_flag=True, help="Show progress until it is done; exit 1 if it fails.")
+    return wait(timeout(command))

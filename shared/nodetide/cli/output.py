@@ -1,0 +1,72 @@
+"""Writing to the terminal. Text is never read as markup, and nothing in it can steer the terminal."""
+
+import json
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple, TextIO
+
+
+class Styled(NamedTuple):
+    text: str
+    style: str = ""
+
+
+Line = str | Styled | list[Styled]
+
+
+def printable(text: str) -> str:
+    return text if text.isprintable() else "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+
+
+def show(lines: Iterable[Line], stream: TextIO | None = None) -> None:
+    stream = stream or sys.stdout
+    if stream.isatty():
+        from rich.console import Console
+        from rich.text import Text
+
+        console = Console(file=stream, soft_wrap=True)
+        for line in lines:
+            console.print(Text.assemble(*_parts(line)))
+    else:
+        for line in lines:
+            print("".join(text for text, _ in _parts(line)), file=stream)
+    stream.flush()
+
+
+def _parts(line: Line) -> list[Styled]:
+    parts = [Styled(line)] if isinstance(line, str) else [line] if isinstance(line, Styled) else line
+    return [Styled(printable(text), style) for text, style in parts]
+
+
+def note(text: str, style: str = "") -> None:
+    """For the person, and not part of the result."""
+    show([Styled(text, style)], sys.stderr)
+
+
+def warn(warnings: Iterable[str]) -> None:
+    for warning in warnings:
+        note(f"warning: {warning}", "yellow")
+
+
+def print_json(value: object) -> None:
+    print(json.dumps(value, indent=2), flush=True)
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> Iterator[Line]:
+    """A row is never cut or folded to fit, so that an id can be copied, and a line can be found by grep."""
+    from rich.cells import cell_len
+
+    grid = [[Styled(name.upper(), "bold") for name in header]] if header else []
+    grid += [[_cell(value) for value in row] for row in rows]
+    widths = [max(cell_len(cell.text) for cell in column) for column in zip(*grid, strict=True)]
+    for row in grid:
+        padded = [
+            Styled(text + " " * (width - cell_len(text) + 2), style)
+            for (text, style), width in zip(row, widths, strict=True)
+        ]
+        yield [*padded[:-1], row[-1]]
+
+
+def _cell(value: object) -> Styled:
+    text, style = value if isinstance(value, Styled) else ("" if value is None else str(value), "")
+    return Styled(printable(text) or "-", style)

@@ -1,0 +1,122 @@
+"""Commands for templates."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import click
+
+from nodetide.cli import output, shapes, views
+from nodetide.cli.options import PATH, Command, F, Group, Session, stack_options
+from nodetide.model.template import TemplateSet
+from nodetide.model.words import plural
+
+
+def file_options(command: F) -> F:
+    for option in (
+        click.option("--cluster-name", metavar="NAME", help="What the user data gets as clustername."),
+        click.option("--provider-name", metavar="NAME", help="What the user data gets as providerName."),
+        click.option("--user-data-script", type=PATH, metavar="FILE", help="LSF's user_data.sh."),
+    ):
+        command = option(command)
+    return command
+
+
+def load(file: Path, **options: Any) -> tuple[TemplateSet, Sequence[str]]:
+    from nodetide.templates.reader import load_templates
+
+    loaded = load_templates(file, **options)
+    output.warn(loaded.warnings)
+    return loaded.templates, loaded.warnings
+
+
+def _report(session: Session, file: Path, found: TemplateSet, warnings: Sequence[str], outcome: str) -> None:
+    items = [shapes.template(template) for template in found.templates.values()]
+    verdict = f"{file}: {plural(len(items), 'template')}, {outcome}"
+    session.answer(
+        {"file": str(file), "templates": items, "warnings": warnings}, [*views.templates(items), "", verdict]
+    )
+
+
+@click.group(cls=Group)
+@stack_options
+def templates() -> None:
+    """Check, store and list templates.
+
+    \b
+    Examples:
+      nodetide templates validate awsprov_templates.json
+      nodetide templates push awsprov_templates.json
+      nodetide templates list
+    """
+
+
+@templates.command()
+@click.argument("file", type=PATH)
+@file_options
+@stack_options
+@click.pass_obj
+def validate(session: Session, /, file: Path, **options: Any) -> None:
+    """Report every problem of a file. Needs no cloud.
+
+    \b
+    Examples:
+      nodetide templates validate awsprov_templates.json
+    """
+    _report(session, file, *load(file, **options), "valid")
+
+
+@templates.command()
+@click.argument("file", type=PATH)
+@file_options
+@stack_options
+@click.pass_obj
+def push(session: Session, /, file: Path, **options: Any) -> None:
+    """Replace the stack's templates, all or nothing.
+
+    The files that they name, such as user data, are stored with them.
+
+    \b
+    Examples:
+      nodetide templates push awsprov_templates.json
+      nodetide templates push awsprov_templates.json --user-data-script user_data.sh --cluster-name eda
+    """
+    found, warnings = load(file, **options)
+    session.client().push_templates(found)
+    _report(session, file, found, warnings, "pushed")
+
+
+@templates.command("list")
+@stack_options
+@click.pass_obj
+def list_templates(session: Session) -> None:
+    """List the templates, and the room under their caps.
+
+    \b
+    Examples:
+      nodetide templates list --json
+    """
+    items = [shapes.template_status(item) for item in session.client().templates()]
+    nothing = 'No templates; run "nodetide templates push FILE".'
+    session.answer(items, views.template_statuses(items) if items else [nothing])
+
+
+@click.command(cls=Command)
+@click.argument("template")
+@stack_options
+@click.pass_obj
+def release(session: Session, template: str) -> None:
+    """Free a template's brake, and close its breaker.
+
+    Launches start again, and the machines that the brake was protecting are ended.
+
+    \b
+    Examples:
+      nodetide release small
+    """
+    status = session.client().release(template)
+    shape = shapes.template_status(status) if status else None
+    session.answer({"released": template, "template": shape}, [f"Released {template}"])
+
+
+COMMANDS = (templates, release)

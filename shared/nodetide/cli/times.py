@@ -1,0 +1,76 @@
+"""Moments as people write them, and as we print them. One with no zone is in UTC."""
+
+import contextlib
+import re
+from datetime import UTC, date, datetime, time, timedelta
+
+from nodetide.model.errors import BadInput
+from nodetide.templates import values
+
+_EXPECTED = 'a date such as "2026-01-31", a time such as "2026-01-31T14:00+01:00", or an age such as "2h"'
+_DAYS = ("%Y %m %d", "%d %m %Y", "%m %d %Y", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%Y %b %d")
+_CLOCK = re.compile(
+    r"(?:^|[\s,t]+)(?P<hour>\d{1,2})(?P<rest>:\d\d(?::\d\d(?:[.,]\d+)?)?)\s*(?P<half>[ap]m)?"
+    r"\s*(?:z|utc|gmt)?\s*(?P<offset>[+-]\d\d(?::?\d\d)?)?$"
+)
+_WEEKDAY = re.compile(r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*,?\s+")
+
+
+def iso(moment: float | None) -> str | None:
+    return None if moment is None else datetime.fromtimestamp(moment, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+def moment(text: str, what: str, now: float, *, end_of_day: bool = False) -> float:
+    """Seconds since 1970. A day with no time means its start, or with `end_of_day` its end."""
+    written = " ".join(text.lower().split())
+    if written == "now":
+        return now
+    if epoch := re.fullmatch(r"@?([0-9]{9,10}(?:\.[0-9]+)?)|([0-9]{13})", written):
+        return float(epoch[1]) if epoch[1] else int(epoch[2]) / 1000
+    if re.fullmatch(r"(19|20)[0-9]{2}", written):
+        raise values.wrong(text, what, f'"{written}-01-01" or "{written}s"', "ambiguous")
+    readings = _calendar(written, datetime.fromtimestamp(now, UTC).date(), end_of_day)
+    if len(readings) > 1:
+        either = " or ".join(f'"{reading.date()}"' for reading in sorted(readings))
+        raise values.wrong(text, what, either, "ambiguous")
+    if readings:
+        return readings.pop().timestamp()
+    if not re.fullmatch(r"[0-9]{8}", written):  # That was meant as a date.
+        with contextlib.suppress(BadInput):
+            return now - values.wait(re.sub(r"^(now ?)?- ?| ?ago$", "", written), what)
+    raise values.wrong(text, what, _EXPECTED)
+
+
+def _calendar(written: str, today: date, end_of_day: bool) -> set[datetime]:
+    """Every moment that this could mean."""
+    clock = _CLOCK.search(written)
+    days = _days(written[: clock.start()] or "today" if clock else written, today)
+    try:
+        if days:
+            at = _time(clock) if clock else time.max if end_of_day else time.min
+            found = {datetime.combine(day, at) for day in days}
+        else:
+            found = {datetime.fromisoformat(written.upper())}
+    except ValueError:
+        return set()
+    return {one if one.tzinfo else one.replace(tzinfo=UTC) for one in found if 1970 <= one.year < 9999}
+
+
+def _days(written: str, today: date) -> set[date]:
+    if written in ("today", "yesterday"):
+        return {today - timedelta(days=written == "yesterday")}
+    with contextlib.suppress(ValueError):
+        return {date.fromisoformat(written)}
+    words = re.sub(r"[\s,./-]+", " ", _WEEKDAY.sub("", written)).strip()
+    found = set()
+    for form in _DAYS:
+        with contextlib.suppress(ValueError):
+            found.add(datetime.strptime(words, form).date())
+    return found
+
+
+def _time(clock: re.Match[str]) -> time:
+    hour = int(clock["hour"])
+    if clock["half"] and hour <= 12:
+        hour = hour % 12 + (12 if clock["half"] == "pm" else 0)
+    return time.fromisoformat(f"{hour:02d}{clock['rest']}{clock['offset'] or ''}")

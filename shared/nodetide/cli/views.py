@@ -1,0 +1,177 @@
+"""What a person reads. Each view is made from the shape that --json prints, so the two cannot disagree."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from nodetide.cli.output import Line, Styled, table
+from nodetide.cli.shapes import Json
+
+_STYLES = {
+    **dict.fromkeys(("complete", "ready", "claimed"), "green"),
+    **dict.fromkeys(("booting", "queued", "starting", "cleaning_up", "terminating"), "yellow"),
+    **dict.fromkeys(("complete_with_error", "error"), "red"),
+    "running": "cyan",
+}
+
+
+def _state(state: str | None) -> Styled:
+    return Styled(state or "", _STYLES.get(state or "", ""))
+
+
+def counts(kind: str, numbers: Mapping[str, int]) -> str:
+    if kind == "return":
+        return f"{numbers['ended']} gone, {numbers['active']} still ending, {numbers['failed']} left alone"
+    words = {"requested": "still requested"}
+    return ", ".join(f"{n} {words.get(name, name)}" for name, n in numbers.items() if n or name != "ended")
+
+
+def status(item: Json) -> Iterator[Line]:
+    application = item["application"] or {}
+    facts = {
+        "Request": item["id"],
+        "State": _state(item["state"]),
+        "Message": item["message"],
+        "Application": application.get("name"),
+        "Stage": _state(application["state"]) if application else None,
+        "Place in queue": application.get("queue_position"),
+        "Last queued again": application.get("requeued"),
+        "Asked for": item["template"] and f"{item['total']} of {item['template']}",
+        "Machines": counts(item["kind"], item["counts"]),
+        "Created": item["created_at"],
+        "Ended": item["ended_at"],
+    }
+    yield from table((), ([Styled(name, "bold"), value] for name, value in facts.items() if value))
+    for rows, view in (
+        (application.get("members"), _members),
+        (item["nodes"], nodes),
+        (item["rejected"], _rejected),
+    ):
+        if rows:
+            yield ""
+            yield from view(rows)
+
+
+def _members(items: Sequence[Json]) -> Iterator[Line]:
+    return table(
+        ("member", "essential", "state", "machine", "address", "dns name", "endpoints"),
+        (
+            (
+                item["name"],
+                "yes" if item["essential"] else "no",
+                _state(item["state"] or "waiting"),
+                item["machine_id"],
+                item["address"],
+                item["dns_name"],
+                ", ".join(item["endpoints"]),
+            )
+            for item in items
+        ),
+    )
+
+
+def _rejected(items: Sequence[Json]) -> Iterator[Line]:
+    return table(("left alone", "why"), ((item["machine"], item["why"]) for item in items))
+
+
+def requests(items: Sequence[Json]) -> Iterator[Line]:
+    return table(
+        ("id", "kind", "state", "template", "total", "active", "created", "message"),
+        (
+            (
+                item["id"],
+                item["kind"],
+                _state((item["application"] or item)["state"]),
+                item["template"],
+                item["total"],
+                item["counts"]["active"],
+                item["created_at"],
+                item["message"],
+            )
+            for item in items
+        ),
+    )
+
+
+def nodes(items: Sequence[Json]) -> Iterator[Line]:
+    return table(
+        ("machine", "state", "name", "address", "template", "type", "market", "note"),
+        (
+            (
+                item["machine_id"],
+                _state(item["state"]),
+                item["name"],
+                item["address"],
+                item["template"],
+                item["machine_type"],
+                item["market"],
+                _node_note(item),
+            )
+            for item in items
+        ),
+    )
+
+
+def _node_note(item: Json) -> str:
+    live = item["ended_at"] is None
+    notes: tuple[object, ...] = (
+        item["member"],
+        item["reason"] and f"{item['reason']}: {item['detail']}",
+        item["call_error"],
+        item["stray"] and "stray: the scheduler no longer lists it",
+        item["state"] == "claimed" and item["machine_state"] != "running" and f"seen {item['machine_state']}",
+        live and item["reclaim_at"] and f"will be reclaimed at {item['reclaim_at']}",
+        live and item["keep_until"] and f"kept until {item['keep_until']}",
+        live and item["expires_at"] and f"expires at {item['expires_at']}",
+    )
+    return "; ".join(str(note) for note in notes if note)
+
+
+def _template(item: Json) -> list[object]:
+    share = item["on_demand_share"]
+    market = {0: "spot", 1: "ondemand"}.get(share, f"{share:.0%} ondemand")
+    types = item["machine_types"]
+    shown = ",".join(types[:3]) + (f" and {len(types) - 3} more" if len(types) > 3 else "")
+    return [item["name"], shown, market, _limit(item["max_units"])]
+
+
+def _limit(units: int | None) -> object:
+    return "no limit" if units is None else units
+
+
+def templates(items: Sequence[Json]) -> Iterator[Line]:
+    return table(("template", "types", "market", "max"), map(_template, items))
+
+
+def template_statuses(items: Sequence[Json]) -> Iterator[Line]:
+    def trouble(item: Json) -> Styled:
+        notes = (item["breaker"], item["brake_latched"] and "the brake is latched")
+        return Styled("; ".join(filter(None, notes)), "red")
+
+    return table(
+        ("template", "types", "market", "max", "used", "available", "note"),
+        (
+            [*_template(item), item["used"]["units"], _limit(item["available"]), trouble(item)]
+            for item in items
+        ),
+    )
+
+
+def history(items: Sequence[Json]) -> Iterator[Line]:
+    def message(item: Json) -> str:
+        story = " > ".join(step["state"] for step in item.get("transitions", ()))
+        return "; ".join(filter(None, (story, item["message"])))
+
+    return table(
+        ("began", "ended", "kind", "id", "template", "state", "message"),
+        (
+            (
+                item["began_at"],
+                item["ended_at"],
+                item["kind"],
+                item.get("machine_id", item["id"]),
+                item["template"],
+                _state(item["state"]),
+                message(item),
+            )
+            for item in items
+        ),
+    )

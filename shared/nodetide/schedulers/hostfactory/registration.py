@@ -1,0 +1,228 @@
+"""Finding a scheduler's lists of providers, and adding ours to them."""
+
+import json
+import os
+import re
+from collections.abc import Iterator, Mapping
+from enum import StrEnum
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from nodetide.model.errors import BadInput
+from nodetide.templates.documents import decode, read_bytes, read_json
+from nodetide.templates.values import field, shown, wrong
+
+NAME = "nodetide"
+PROVIDERS = "hostProviders.json"
+PLUGINS = "hostProviderPlugins.json"
+
+_NAME = re.compile(r"[A-Za-z][A-Za-z0-9_-]{0,63}")
+_POINTERS = ("plugin", "scriptPath")  # Every other key of an entry is the administrator's to change.
+
+
+class Scheduler(StrEnum):
+    SYMPHONY = "symphony"
+    LSF = "lsf"
+
+
+_FOLDERS = {Scheduler.SYMPHONY: "providers", Scheduler.LSF: "resource_connector"}
+# Each variable, and the way from its value to the configuration directory.
+_VARIABLES = {
+    Scheduler.SYMPHONY: {"HF_CONFDIR": "", "HF_TOP": "conf", "EGO_TOP": "hostfactory/conf"},
+    Scheduler.LSF: {"LSF_ENVDIR": "", "LSF_TOP": "conf"},
+}
+
+
+class Site(NamedTuple):
+    scheduler: Scheduler
+    providers: Path  # Its hostProviders.json, which may not exist yet.
+
+    @property
+    def plugins(self) -> Path:
+        folder = self.providers.parent
+        if folder.name == _FOLDERS[Scheduler.SYMPHONY] and not (folder / PLUGINS).exists():
+            return folder.parent / "providerplugins" / PLUGINS
+        return folder / PLUGINS
+
+
+class Entry(NamedTuple):
+    path: Path
+    key: str  # Of the list that it belongs in.
+    values: dict[str, Any]
+    new_file: dict[str, Any]
+
+
+class Merged(NamedTuple):
+    data: bytes | None  # None if the file has the entry already.
+    loses_comments: bool = False
+
+
+def find(
+    directory: Path, conf: Path | None, scheduler: Scheduler | None, environ: Mapping[str, str]
+) -> Site | None:
+    """Look under `conf`; without it, in `directory`, where the variables point, then above `directory`."""
+    if conf is not None:
+        return _named(conf, scheduler)
+    named = [
+        (kind, Path(environ[variable], way).absolute())
+        for kind, variables in _VARIABLES.items()
+        for variable, way in variables.items()
+        if environ.get(variable) and scheduler in (None, kind)
+    ]
+    above = [
+        top
+        for parent in (directory, *directory.parents)
+        if parent.name in ("providerplugins", *_FOLDERS.values())
+        for top in parent.parents[:2]
+    ]
+    by_variable = [Site(kind, root / _FOLDERS[kind] / PROVIDERS) for kind, root in named]
+    for sites in (
+        _under(directory, scheduler),
+        (site for site in by_variable if site.providers.exists()),
+        (site for top in above for site in _under(top, scheduler)),
+    ):
+        if site := _only(list(sites)):
+            return site
+    if scheduler is None:
+        return None
+    if new := next((site for site in by_variable if site.providers.parent.parent.is_dir()), None):
+        return new
+    variables = " or ".join(_VARIABLES[scheduler])
+    raise BadInput(f"cannot find {scheduler}'s configuration; give --conf-dir, or set {variables}")
+
+
+def _named(conf: Path, scheduler: Scheduler | None) -> Site:
+    if conf.is_file():
+        return Site(scheduler or _whose(conf), conf)
+    if not conf.is_dir():
+        raise BadInput(f"{conf}: no such directory")
+    if site := _only(list(_under(conf, scheduler))):
+        return site
+    if scheduler is None:
+        raise BadInput(f"{conf}: holds no {PROVIDERS}; to create one, give --scheduler symphony or lsf")
+    folder = _FOLDERS[scheduler]
+    return Site(scheduler, (conf if conf.name == folder else conf / folder) / PROVIDERS)
+
+
+def _under(root: Path, scheduler: Scheduler | None) -> Iterator[Site]:
+    if (root / PROVIDERS).exists():
+        yield Site(scheduler or _whose(root / PROVIDERS), root / PROVIDERS)
+    for way in ("", "conf", "hostfactory/conf"):
+        for kind, folder in _FOLDERS.items():
+            if scheduler in (None, kind) and (path := root / way / folder / PROVIDERS).exists():
+                yield Site(kind, path)
+
+
+def _only(sites: list[Site]) -> Site | None:
+    if len({site.scheduler for site in sites}) > 1:
+        both = " and ".join(dict.fromkeys(str(site.providers) for site in sites))
+        raise BadInput(f"found both {both}; give --scheduler symphony or lsf")
+    return sites[0] if sites else None
+
+
+def _whose(path: Path) -> Scheduler:
+    for scheduler, folder in _FOLDERS.items():
+        if path.parent.name == folder:
+            return scheduler
+    document = _document(read_bytes(path), path)
+    entries = _listed(document, "providers", path)
+    if (path.parent / PLUGINS).exists() or any(field(entry, "plugin") for entry in entries):
+        return Scheduler.SYMPHONY
+    if any(field(entry, "scriptPath", "type") for entry in entries):
+        return Scheduler.LSF
+    if field(document, "version") is not None:
+        return Scheduler.SYMPHONY
+    raise BadInput(f"{path}: cannot tell whose file this is; give --scheduler symphony or lsf")
+
+
+def scripts_folder(directory: Path, site: Site | None) -> Path:
+    """LSF looks in `scripts` under the path that it is given; Symphony in that path itself."""
+    for_lsf = site is not None and site.scheduler is Scheduler.LSF
+    return directory / "scripts" if for_lsf and directory.name != "scripts" else directory
+
+
+def conf_folder(site: Site, name: str) -> Path:
+    """What the entry's confPath names. We keep nothing there, but the scheduler may."""
+    folder = site.providers.parent / name
+    return folder / "conf" if site.scheduler is Scheduler.LSF else folder
+
+
+def entries(site: Site, name: str, scripts: Path) -> list[Entry]:
+    """In the order in which to write them: a plug-in before the provider that names it."""
+    if not _NAME.fullmatch(name):
+        raise wrong(name, "the name", "up to 64 letters, digits, dashes or underscores, with a letter first")
+    if site.scheduler is Scheduler.LSF:
+        paths = {"confPath": f"resource_connector/{name}", "scriptPath": str(scripts.parent)}
+        return [Entry(site.providers, "providers", {"name": name, "type": "awsProv", **paths}, {})]
+    plugin = {"name": name, "enabled": 1, "scriptPath": f"{scripts}{os.sep}"}
+    provider = {
+        "name": name,
+        "enabled": 1,
+        "plugin": name,
+        "confPath": f"${{HF_CONFDIR}}/providers/{name}/",
+        "workPath": f"${{HF_WORKDIR}}/providers/{name}/",
+        "logPath": "${HF_LOGDIR}/",
+    }
+    return [
+        Entry(site.plugins, "providerplugins", plugin, {"version": 2}),
+        Entry(site.providers, "providers", provider, {"version": 2}),
+    ]
+
+
+def merged(old: bytes | None, entry: Entry) -> Merged:
+    """The file with our entry in it, in the encoding, line ends and indent that it had."""
+    document = dict(entry.new_file) if old is None else _document(old, entry.path)
+    before = json.dumps(document)
+    listed, name = _listed(document, entry.key, entry.path), entry.values["name"]
+    ours = [item for item in listed if field(item, "name") == name]
+    if len(ours) > 1:
+        raise BadInput(f"{entry.path}: {len(ours)} entries are named {shown(name)}; keep one")
+    if ours:
+        _update(ours[0], entry)
+    else:
+        listed.append(entry.values)
+    document[_spelling(document, entry.key)] = listed
+    if json.dumps(document) == before:
+        return Merged(None)
+    text = "" if old is None else decode(old, str(entry.path))
+    indent = re.search(r'^[ \t]+(?=")', text, re.MULTILINE)
+    new = json.dumps(document, indent=indent[0] if indent else 4, ensure_ascii=False) + "\n"
+    new = new.replace("\n", "\r\n") if "\r\n" in text else new
+    commented = re.search(r"//|/\*|#", re.sub(r'"(?:[^"\\]++|\\.)*+"', "", text)) is not None
+    return Merged(new.encode(json.detect_encoding(old or b"")), commented)
+
+
+def _update(existing: dict[str, Any], entry: Entry) -> None:
+    name = entry.values["name"]
+    for key, value in entry.values.items():
+        current = existing.setdefault(_spelling(existing, key), value)
+        if key in _POINTERS and current != value:
+            if not name.startswith(NAME):
+                raise BadInput(
+                    f"{entry.path}: {shown(name)} already has the {key} {shown(current)}; "
+                    "choose another --name, or remove that entry"
+                )
+            existing[_spelling(existing, key)] = value
+
+
+def _spelling(mapping: Mapping[str, Any], name: str) -> str:
+    return next((key for key in mapping if key.strip().lower() == name.lower()), name)
+
+
+def _document(data: bytes, path: Path) -> dict[str, Any]:
+    document = read_json(data, str(path))
+    if not isinstance(document, dict):
+        raise wrong(document, f"{path}: the file", "an object")
+    return document
+
+
+def _listed(document: Mapping[str, Any], key: str, path: Path) -> list[dict[str, Any]]:
+    found = field(document, key)
+    if found is None and all(name.lower() in ("version", key) for name in document):
+        return []
+    if not isinstance(found, list):
+        raise wrong(found, f"{path}: {key}", "a list")
+    for number, item in enumerate(found):
+        if not isinstance(item, dict):
+            raise wrong(item, f"{path}: {key}[{number}]", "an object")
+    return found
