@@ -1,23 +1,25 @@
 """The Python API. Commands go in by queue, and answers come out of the table."""
 
+import getpass
 import os
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 
 from nodetide import wiring
 from nodetide.model import ids, messages
-from nodetide.model.application import Application, Group
+from nodetide.model.application import Application, ApplicationState, Group
 from nodetide.model.errors import BadInput, Unavailable
 from nodetide.model.history import Historic
 from nodetide.model.messages import MAX_REFS, Cancel, GiveBack, Launch, Message
 from nodetide.model.node import Node, NodeRef, NodeState, Owner, Tombstone, node_id
-from nodetide.model.pool import Breaker, Pool
+from nodetide.model.pool import Breaker, Pool, Watch
 from nodetide.model.record import changed
 from nodetide.model.request import MAX_COUNT, Attempt, Rejected, Request, Return
 from nodetide.model.status import RequestStatus, TemplateStatus
 from nodetide.model.template import TemplateSet
 from nodetide.rules import brake, pools, requests, status
+from nodetide.rules.applications import checks, queue
 from nodetide.rules.hosts import Directory, Host, Known
 from nodetide.settings import Settings
 from nodetide.templates import values
@@ -86,6 +88,23 @@ class Client:
         if template not in known:
             raise BadInput(requests.unknown_template(template, known))
         return self._launch((Group(template=template, total=count),), None, ttl, key, account)
+
+    def submit(
+        self,
+        application: Application,
+        groups: Sequence[Group],
+        *,
+        ttl: float | str | None = None,
+        key: str | None = None,
+        account: str = "default",
+    ) -> str:
+        """Queue an application, and return its request's id. What only the cloud knows is checked later."""
+        _, templates = catalog.load(self.store)
+        watch = self.store.get(Watch, "current") or Watch()
+        if problems := checks.problems(groups, templates, has_dns=watch.has_dns is not False):
+            raise BadInput(*problems)
+        application = changed(application, user=application.user or _user_name())
+        return self._launch(tuple(groups), application, ttl, key, account)
 
     def _launch(
         self,
@@ -160,13 +179,19 @@ class Client:
 
     def _views(
         self,
-        launches: Iterable[Request],
+        launches: Collection[Request],
         attempts: Sequence[Attempt],
         parts: Sequence[Return],
         nodes: Mapping[str, Node],
     ) -> dict[str, RequestStatus]:
         by_request = grouped(attempts, lambda attempt: attempt.request)
-        views = {r.id: status.of_launch(r, by_request.get(r.id, []), nodes) for r in launches}
+        places: dict[str, int] = {}
+        if any(r.execution and r.execution.state is ApplicationState.QUEUED for r in launches):
+            line = queue.in_order(self.store.list(Request), catalog.read(self.store).cluster, self.now())
+            places = {request.id: place for place, request in enumerate(line, 1)}
+        views = {
+            r.id: status.of_launch(r, by_request.get(r.id, []), nodes, places.get(r.id)) for r in launches
+        }
         for id, alike in grouped(parts, lambda part: part.request).items():
             views[id] = status.of_return(alike, nodes)
         return views
@@ -288,3 +313,10 @@ class Client:
         """Requests, attempts, nodes and returns, from the table and the archive, each once, oldest first."""
         query = history.Query(since, until, template, request, machine)
         return history.read(self.store, self.backend.archive, query)
+
+
+def _user_name() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):
+        return str(os.getuid())

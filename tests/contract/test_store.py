@@ -25,38 +25,54 @@ def store(harness):
     return harness.store
 
 
+def plain(records):
+    return [changed(record, version=0) for record in records]
+
+
 def test_a_record_reads_back_with_its_version_raised_by_each_write(store):
     assert store.get(Note, "a/é #1") is None
     store.write([Note(id="a/é #1", text='"ü"\n')])
     first = store.get(Note, "a/é #1")
-    assert first == Note(id="a/é #1", text='"ü"\n', version=1)
+    assert plain([first]) == [Note(id="a/é #1", text='"ü"\n')]
     store.write([changed(first, text="")])
-    assert store.get(Note, "a/é #1") == Note(id="a/é #1", version=2)
-    store.write(delete=[changed(first, version=2)])
+    assert store.get(Note, "a/é #1") == Note(id="a/é #1", version=first.version + 1)
+    store.write(delete=[changed(first, version=first.version + 1)])
     assert store.get(Note, "a/é #1") is None
+
+
+def test_a_record_made_again_is_not_taken_for_the_one_that_was_deleted(store):
+    store.write([Note(id="a", text="old")])
+    old = store.get(Note, "a")
+    store.write(delete=[old])
+    store.write([Note(id="a", text="new")])
+    with pytest.raises(Conflict):
+        store.write(delete=[old])
+    assert store.get(Note, "a").text == "new"
 
 
 def test_a_write_at_any_other_version_conflicts_and_changes_nothing(store):
     store.write([Note(id="a")])
-    store.write([Note(id="a", version=1, text="kept")])
-    for wrong in [Note(id="a", version=version) for version in (0, 1, 3)] + [Note(id="absent", version=1)]:
+    store.write([changed(store.get(Note, "a"), text="kept")])
+    kept = store.get(Note, "a")
+    versions = (0, kept.version - 1, kept.version + 1)
+    for wrong in [Note(id="a", version=version) for version in versions] + [Note(id="absent", version=1)]:
         with pytest.raises(Conflict):
             store.write([wrong])
         with pytest.raises(Conflict):
             store.write(delete=[wrong])
-    assert list(store.list(Note)) == [Note(id="a", version=2, text="kept")]
+    assert list(store.list(Note)) == [kept]
 
 
 def test_a_write_of_several_records_is_all_or_nothing(store):
     store.write([Note(id="a"), Note(id="b")])
     a, b = store.list(Note)
     with pytest.raises(Conflict):
-        store.write([changed(a, text="new"), Note(id="c")], [changed(b, version=7)])
+        store.write([changed(a, text="new"), Note(id="c")], [changed(b, version=b.version + 1)])
     with pytest.raises(Conflict):
         store.write([Note(id="c"), Note(id="a")], [b])
     assert list(store.list(Note)) == [a, b]
     store.write([changed(a, text="new"), Note(id="c")], [b])
-    assert list(store.list(Note)) == [Note(id="a", version=2, text="new"), Note(id="c", version=1)]
+    assert plain(store.list(Note)) == [Note(id="a", text="new"), Note(id="c")]
 
 
 def test_a_listing_has_one_kind_and_one_prefix_in_order_of_id(store):
@@ -76,7 +92,7 @@ def test_a_listing_of_over_a_megabyte_is_whole(store):
 def test_any_number_of_ids_can_be_read_at_once_with_repeats_and_gaps(store):
     store.write([Note(id=str(n), count=n) for n in range(0, 3 * MAX_WRITE, 3)])
     found = store.get_many(Note, (str(n % 250) for n in range(400)))
-    assert found == {str(n): Note(id=str(n), count=n, version=1) for n in range(0, 250, 3)}
+    assert {id: note.count for id, note in found.items()} == {str(n): n for n in range(0, 250, 3)}
     assert store.get_many(Note, []) == {}
 
 
@@ -100,12 +116,12 @@ def test_a_write_may_be_empty_but_not_too_large_nor_name_a_record_twice(store):
 
 def test_a_newer_releases_record_is_neither_rewritten_nor_deleted(store):
     store.write([Note(id="a")])
-    newer = Note(id="a", version=1, format=FORMAT + 1)
+    newer = changed(store.get(Note, "a"), format=FORMAT + 1)
     with pytest.raises(NewerFormat):
         store.write([Note(id="b"), newer])
     with pytest.raises(NewerFormat):
         store.write(delete=[newer])
-    assert list(store.list(Note)) == [Note(id="a", version=1)]
+    assert plain(store.list(Note)) == [Note(id="a")]
 
 
 def test_writers_that_race_for_one_counter_lose_nothing(store):

@@ -51,7 +51,9 @@ class Execution(Value, frozen=True, kw_only=True):
     then: ApplicationState = ApplicationState.QUEUED  # Where cleaning up leads.
     round: int = 0  # How many times it has been admitted.
     held: dict[str, Usage] = {}  # By template: room kept for essential members that are not launched yet.
-    needs: dict[str, Usage] = {}  # By template: the room that all its essential members take.
+    each: dict[str, Usage] = {}  # By group: the room that admission keeps for one member.
+    admitted_at: float = 0.0
+    not_before: float = 0.0  # The end of its backoff, after it was queued again.
     size: float = 0.0  # Cores times memory of the essential members.
     zone: str = ""
     requeued: str = ""  # Why it was last queued again.

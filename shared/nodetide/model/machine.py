@@ -13,6 +13,7 @@ class Tag(StrEnum):
     STACK = "nodetide:stack"
     TEMPLATE = "nodetide:template"
     UNITS = "nodetide:units"
+    VCPUS = "nodetide:vcpus"
     REQUEST = "nodetide:request"
     ATTEMPT = "nodetide:attempt"
     TOKEN = "nodetide:token"

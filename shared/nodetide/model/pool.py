@@ -70,3 +70,4 @@ class Watch(Record, frozen=True, kw_only=True):
     complete_since: dict[str, float] = {}  # By provider: the start of its unbroken run of complete listings.
     marker_back: float = 0.0  # When the newest marker that has come back was sent.
     scheduler_seen: float = 0.0
+    has_dns: bool | None = None  # Whether the stack has a private DNS zone; None before the first pass.

@@ -60,7 +60,9 @@ class RequestStatus(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def done(self) -> bool:
-        return self.state is not RequestState.RUNNING
+        """Whether there is nothing more to wait for. An application runs on after that."""
+        started = self.application is not None and self.application.state is ApplicationState.RUNNING
+        return started or self.state is not RequestState.RUNNING
 
 
 class TemplateStatus(msgspec.Struct, frozen=True, kw_only=True):

@@ -70,6 +70,7 @@ class ClusterPolicy(Value, frozen=True, kw_only=True):
     max_vcpus: int | None = None
     admission: Admission = Admission.FIFO
     ageing: float = 30 * MINUTE  # An application that has waited this long is no longer overtaken.
+    queue_timeout: float = DAY  # How long an application may wait to start.
 
 
 class TemplateSet(Value, frozen=True, kw_only=True):

@@ -1,10 +1,10 @@
 """The life of an attempt: when it is replayed, which machines join it, and when it is settled."""
 
-from nodetide.model.machine import Launched, Machine, MachineState, Market, Tag
+from nodetide.model.machine import Launched, Machine
 from nodetide.model.node import EndReason, Node, NodeState, Owner, Transition, node_id
 from nodetide.model.record import changed
 from nodetide.model.request import Attempt, Request
-from nodetide.model.template import Policy, Template
+from nodetide.model.template import Policy
 from nodetide.model.usage import NOTHING, Usage
 from nodetide.rules import pacing
 from nodetide.rules.endings import end
@@ -12,8 +12,6 @@ from nodetide.rules.sightings import Reading, lasted
 
 MOST_CALLS = 3
 USUAL_CALL = 20.0  # A call with no outcome after this long has probably lost its caller.
-# The true generation was lost with the table. No message that was sent before the loss can match this one.
-ADOPTED_GENERATION = -1
 
 
 def look_up_at(attempt: Attempt, tick: float) -> float:
@@ -101,34 +99,3 @@ def enrolled(
         held=attempt.held.without(usage),
     )
     return joined, node
-
-
-def adopted(provider: str, machine: Machine, template: Template | None, now: float) -> Node:
-    """The node for a machine of ours whose attempt is not in the table. It may be working."""
-    tags = machine.tags
-    units = _number(tags.get(Tag.UNITS))
-    if units is None and template is not None:
-        units = template.weights.get(machine.machine_type) or max(template.weights.values(), default=1)
-    return Node(
-        id=node_id(provider, machine.id),
-        template=tags.get(Tag.TEMPLATE) or "unknown",
-        owner=Owner.API if tags.get(Tag.OWNER) == Owner.API else Owner.HOSTFACTORY,
-        state=NodeState.CLAIMED,
-        transitions=(Transition(now, NodeState.CLAIMED, "adopted"),),
-        launched_at=machine.launched_at or now,
-        usage=Usage(units=max(1, int(units or 1)), machines=1, vcpus=machine.vcpus),
-        generation=ADOPTED_GENERATION,
-        request=tags.get(Tag.REQUEST, ""),
-        account=tags.get(Tag.ACCOUNT, "default"),
-        member=tags.get(Tag.MEMBER, ""),
-        dns_name=tags.get(Tag.DNS_NAME, ""),
-        expires_at=_number(tags.get(Tag.EXPIRES)),
-        market=machine.market or Market.ON_DEMAND,
-        machine_state=MachineState.UNKNOWN,
-        ready_at=now,
-        claimed_at=now,
-    )
-
-
-def _number(text: str | None) -> int | None:
-    return int(text) if text and text.isascii() and text.isdecimal() and len(text) < 13 else None

@@ -103,13 +103,13 @@ def after_setback(attempts: Sequence[Attempt], now: float) -> Wait | Halt | None
             return Halt(refusal.message)
     if last.launched or any(refusal.kind in cooldowns.SHORTAGES for refusal in last.refusals):
         return None
-    until = _backed_off(attempts)
+    until = backed_off(attempts)
     return Wait(until, requests.last_trouble(attempts)) if now < until else None
 
 
-def _backed_off(attempts: Sequence[Attempt]) -> float:
+def backed_off(attempts: Sequence[Attempt], longest: float = pacing.LONGEST_BACKOFF) -> float:
     fruitless = next((n for n, attempt in enumerate(reversed(attempts)) if attempt.launched), len(attempts))
-    return (attempts[-1].ended_at or 0) + pacing.backoff(fruitless) if attempts else 0.0
+    return (attempts[-1].ended_at or 0) + pacing.backoff(fruitless, longest) if attempts else 0.0
 
 
 def _options(request: Request, attempts: Sequence[Attempt], own: Source, scene: Scene) -> Iterator[_Option]:
@@ -120,7 +120,7 @@ def _options(request: Request, attempts: Sequence[Attempt], own: Source, scene: 
     total = got + min(short, scene.caps.room(template).units + scene.caps.pool(template.name).warm.units)
     on_demand_got = sum(attempt.launched for attempt in attempts if attempt.market is Market.ON_DEMAND)
     on_demand_got -= request.replacements.get(Market.ON_DEMAND, 0)
-    on_demand = min(short, max(0, _share(total, template) - on_demand_got))
+    on_demand = min(short, max(0, on_demand_part(total, template) - on_demand_got))
     yield from _split(own, short if template.on_demand_share >= 1 else on_demand, short)
 
     after = template.policy.fallback.on_demand_after
@@ -128,10 +128,10 @@ def _options(request: Request, attempts: Sequence[Attempt], own: Source, scene: 
         yield _Option(own, Market.ON_DEMAND, short)
     for name in templates_to_try(request, template, scene.now)[1:]:
         if other := scene.sources.get(name):
-            yield from _split(other, _share(short, other.template), short)
+            yield from _split(other, on_demand_part(short, other.template), short)
 
 
-def _share(units: int, template: Template) -> int:
+def on_demand_part(units: int, template: Template) -> int:
     return math.ceil(round(units * template.on_demand_share, 6))
 
 
@@ -158,7 +158,7 @@ def _restart(
     if any(attempt.restart and not attempt.launched for attempt in attempts):
         if not full:
             return None
-        if now < (until := _backed_off(attempts)):
+        if now < (until := backed_off(attempts)):
             return Wait(until, requests.last_trouble(attempts))
     if nodes := warm.restartable(spare, template, request.account, option.units, now):
         return Restart(template, nodes)
@@ -186,7 +186,7 @@ def _first_usable(options: Sequence[_Option], attempts: Sequence[Attempt], scene
     if cold:
         mark, option, choices = min(cold, key=lambda entry: entry[0].since)
         pause = QUOTA_BACKOFF if mark.kind is RefusalKind.QUOTA else pacing.FIRST_BACKOFF
-        until = max(_backed_off(attempts), mark.since + pause)
+        until = max(backed_off(attempts), mark.since + pause)
         if scene.now >= until:
             return _call(option, choices, scene)
         waits.append(Wait(until, mark.message))

@@ -9,8 +9,8 @@ LONGEST_BACKOFF = 60.0
 RESERVE = 100  # Tokens that large jobs leave, so that a small one behind them need not wait.
 
 
-def backoff(failures: int) -> float:
-    return min(LONGEST_BACKOFF, FIRST_BACKOFF * 2.0 ** min(max(failures - 1, 0), 10))
+def backoff(failures: int, longest: float = LONGEST_BACKOFF) -> float:
+    return min(longest, FIRST_BACKOFF * 2.0 ** min(max(failures - 1, 0), 10))
 
 
 def launches(provider: str) -> str:

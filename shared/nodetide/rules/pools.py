@@ -50,9 +50,11 @@ class Caps(NamedTuple):
             vcpus=UNLIMITED if self.cluster.max_vcpus is None else self.cluster.max_vcpus,
         )
 
-    def room(self, template: Template) -> Usage:
+    def room(self, template: Template, spare: Usage = NOTHING) -> Usage:
+        """`spare` is room that is counted as used, but is kept for whoever asks."""
         everything = sum((pool.used for pool in self.pools.values()), NOTHING)
-        return self.limit(template).without(changed(everything, units=self.pool(template.name).used.units))
+        used = changed(everything, units=self.pool(template.name).used.units)
+        return self.limit(template).without(used - spare)
 
     def name_cap(self, template: Template, need: Usage, room: Usage) -> str:
         """The cap that keeps `need` out of `room`."""

@@ -32,6 +32,7 @@ def accepted(launch: Launch, templates: TemplateSet, now: float) -> Request:
         created_at=now,
         deadline=now + timeout,
         account=launch.account,
+        application=launch.application,
         expires_at=now + launch.ttl if launch.ttl else None,
     )
     for group in launch.groups:
@@ -74,6 +75,11 @@ def shortfall(request: Request, attempts: Sequence[Attempt]) -> int:
 
 def is_launching(request: Request, attempts: Sequence[Attempt]) -> bool:
     return not request.halted and request.ended_at is None and shortfall(request, attempts) > 0
+
+
+def has_step(request: Request, attempts: Sequence[Attempt]) -> bool:
+    """A restart's machines count as launched from the start, so it can be open with no shortfall."""
+    return is_launching(request, attempts) or (not request.halted and any(a.open for a in attempts))
 
 
 def last_trouble(attempts: Sequence[Attempt]) -> str:

@@ -3,17 +3,22 @@
 from collections.abc import Mapping, Sequence
 
 from nodetide.model import ids
-from nodetide.model.node import Node
+from nodetide.model.node import IN_SERVICE, Node
 from nodetide.model.request import Attempt, Request, RequestState, Return
 from nodetide.model.status import Counts, RequestStatus
 from nodetide.model.words import plural
 from nodetide.rules import requests
+from nodetide.rules.applications import lifecycle
 from nodetide.rules.endings import is_handed_back
 
 
-def of_launch(request: Request, attempts: Sequence[Attempt], nodes: Mapping[str, Node]) -> RequestStatus:
+def of_launch(
+    request: Request, attempts: Sequence[Attempt], nodes: Mapping[str, Node], position: int | None = None
+) -> RequestStatus:
     own = requests.own_nodes(attempts, nodes)
     short = requests.shortfall(request, attempts) if requests.is_launching(request, attempts) else 0
+    if application := lifecycle.status(request, attempts, own, position):
+        short = 0 if request.halted else sum(member.state not in IN_SERVICE for member in application.members)
     state, message = request.state, request.message
     # Machines that were ready, but ended before anybody had them.
     wasted = [
@@ -32,6 +37,7 @@ def of_launch(request: Request, attempts: Sequence[Attempt], nodes: Mapping[str,
         cancelled=request.cancelled,
         counts=requests.counts(own, short),
         nodes=tuple(own),
+        application=application,
     )
 
 

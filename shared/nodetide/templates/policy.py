@@ -52,6 +52,7 @@ _CLUSTER: Keys = {
     "maxVcpus": ("max_vcpus", cap),
     "admission": ("admission", lambda value, what: Admission(one_of(value, what, options=Admission))),
     "ageing": ("ageing", wait),
+    "queueTimeout": ("queue_timeout", duration),
 }
 _NOT_YET = ("idleTimeout", "drainTimeout", "maxLifetime")
 

@@ -1,21 +1,36 @@
 """Reserving room under the caps, and storing the attempt that will use it."""
 
 from collections.abc import Iterable, Mapping
+from typing import NamedTuple
 
 from nodetide.model.errors import Unavailable
-from nodetide.model.machine import Order, Placement, Tag
+from nodetide.model.machine import Order, Placement
 from nodetide.model.node import Node, NodeState, node_id
 from nodetide.model.pool import Cluster, Pool
 from nodetide.model.record import changed
 from nodetide.model.request import Attempt, Request
 from nodetide.model.template import Template, TemplateSet
 from nodetide.model.usage import NOTHING, Usage
-from nodetide.rules import breaker, pacing, pools, requests, warm
+from nodetide.rules import breaker, pacing, pools, requests, tags, warm
 from nodetide.rules.launches import Call, Restart, Scene, Source
 from nodetide.rules.pools import Caps
 from nodetide.workflows import enrol
 from nodetide.workflows.context import Context
 from nodetide.workflows.writing import update
+
+
+class Role(NamedTuple):
+    """What a launch for a member of an application has of its own."""
+
+    member: str = ""
+    round: int = 0
+    dns_name: str = ""
+    environment: Mapping[str, str] = {}
+    placement: Placement = Placement()
+    prepaid: Usage = NOTHING  # Room that its application holds already.
+
+
+NO_ROLE = Role()
 
 
 def source(ctx: Context, template: Template, placement: Placement) -> Source:
@@ -66,42 +81,34 @@ def _numbered(ctx: Context, request: Request, template: Template, units: int) ->
     return request, attempt
 
 
-def _tags(request: Request, attempt: Attempt) -> dict[str, str]:
-    weights = {choice.weight for choice in attempt.choices}
-    tags = {
-        Tag.TEMPLATE: attempt.template,
-        Tag.REQUEST: request.id,
-        Tag.ATTEMPT: attempt.id,
-        Tag.TOKEN: attempt.token,
-        Tag.OWNER: request.owner.value,
-        Tag.ACCOUNT: request.account,
-        # Where the cloud picks among weights, the template tells an adopted machine's by its type.
-        Tag.UNITS: str(weights.pop()) if len(weights) == 1 else "",
-        Tag.EXPIRES: f"{request.expires_at + 0.5:.0f}" if request.expires_at else "",
-        Tag.MEMBER: attempt.member,
-        Tag.DNS_NAME: attempt.dns_name,
-    }
-    return {tag.value: value for tag, value in tags.items() if value}
-
-
-def reserve(ctx: Context, request: Request, call: Call, scene: Scene, prepaid: Usage = NOTHING) -> Attempt:
+def reserve(ctx: Context, request: Request, call: Call, scene: Scene, role: Role = NO_ROLE) -> Attempt:
     """Store the attempt before its call: if we die during the call, its token finds the machines."""
     template = call.source.template
     request, attempt = _numbered(ctx, request, template, call.units)
-    attempt = changed(attempt, choices=call.choices, market=call.choices[0].market)
-    attempt = changed(attempt, held=call.held, probe=call.probe)
+    attempt = changed(
+        attempt,
+        choices=call.choices,
+        market=call.choices[0].market,
+        held=call.held,
+        probe=call.probe,
+        member=role.member,
+        round=role.round,
+        dns_name=role.dns_name,
+    )
     order = Order(
         token=attempt.token,
         units=call.units,
         choices=call.choices,
-        tags=_tags(request, attempt),
+        tags=tags.for_launch(request, attempt),
         account=request.account,
+        environment=dict(role.environment),
+        placement=role.placement,
     )
     attempt = changed(attempt, parameters=ctx.provider(template.provider).prepare(template, order))
     pool = scene.caps.pool(template.name)
     pool = changed(
         pool,
-        used=pool.used + call.held - prepaid,
+        used=pool.used + call.held - role.prepaid,
         sample=call.source.choices[0],
         breaker=breaker.probing(pool.breaker, template.policy, scene.now) if call.probe else pool.breaker,
     )

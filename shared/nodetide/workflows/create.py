@@ -12,8 +12,9 @@ from nodetide.model.record import changed
 from nodetide.model.request import Attempt, Request
 from nodetide.model.template import TemplateSet
 from nodetide.rules import claims, launches, pacing, requests
+from nodetide.rules.applications import checks
 from nodetide.rules.launches import Call, Halt, Restart, Wait
-from nodetide.workflows import admission, calls, catalog, ledger, progress
+from nodetide.workflows import admission, applications, calls, catalog, ledger, progress
 from nodetide.workflows.context import Context, OutOfTime
 from nodetide.workflows.progress import Progress
 from nodetide.workflows.writing import retrying
@@ -48,6 +49,8 @@ def _accept(ctx: Context, templates: TemplateSet, launch: Launch) -> None:
         if ctx.store.get(Request, launch.request) is not None:
             return
         request = requests.accepted(launch, templates, ctx.now())
+        if request.application and not request.halted:
+            request = checks.checked(request, templates, ctx.dns is not None)
         ctx.store.write([request])
         wanted = ", ".join(f"{group.total} of {group.template}" for group in request.groups)
         verdict = f"refused: {request.message}" if request.halted else "accepted"
@@ -76,7 +79,7 @@ def _cancel(ctx: Context, templates: TemplateSet, cancel: Cancel) -> None:
         ),
     )
     ledger.send_marked(ctx, marked)
-    progress.review(ctx, cancel.request)
+    progress.review(ctx, templates, cancel.request)
 
 
 def _advance(ctx: Context, templates: TemplateSet, request_id: str) -> float | None:
@@ -92,15 +95,10 @@ def _advance(ctx: Context, templates: TemplateSet, request_id: str) -> float | N
 
 def _step(ctx: Context, templates: TemplateSet, request_id: str) -> Wait | bool:
     """One step. Returns the wait that it stored, or whether there may be more to do."""
-    state = progress.read(ctx.store, request_id)
-    if state is None or state.request.ended_at is not None:
+    state = _due(ctx, templates, request_id)
+    if state is None:
         return False
     request, now = state.request, ctx.now()
-    unfinished = requests.is_launching(request, state.attempts) or _has_open_restart(state)
-    if not unfinished or requests.is_overdue(request, now):
-        return progress.review(ctx, request_id) and not unfinished
-    if now < request.retry_at:
-        return False  # Whoever stored that time has sent the follow-up.
     outcome: Wait | Halt | None
     try:
         outcome = _act(ctx, templates, state)
@@ -123,9 +121,16 @@ def _step(ctx: Context, templates: TemplateSet, request_id: str) -> Wait | bool:
     return True
 
 
-def _has_open_restart(state: Progress) -> bool:
-    """A restart's machines count as launched from the start, so it can be open with no shortfall."""
-    return not state.request.halted and any(attempt.open for attempt in state.attempts)
+def _due(ctx: Context, templates: TemplateSet, request_id: str) -> Progress | None:
+    state = progress.read(ctx.store, request_id)
+    if state is None:
+        return None
+    request, now = state.request, ctx.now()
+    if request.application or not requests.has_step(*state) or requests.is_overdue(request, now):
+        return progress.review(ctx, templates, request_id)
+    # A plain request that is still short needs none of its nodes read. If it is not due yet, whoever
+    # stored that time has sent the follow-up.
+    return state if now >= request.retry_at else None
 
 
 def _after_error(request: Request, error: Exception, now: float) -> Wait:
@@ -138,6 +143,8 @@ def _act(ctx: Context, templates: TemplateSet, state: Progress) -> Wait | Halt |
     # No new attempt until the last is settled: its machines may yet appear.
     if unsettled := next((attempt for attempt in attempts if attempt.open), None):
         return calls.recover(ctx, templates, request, unsettled)
+    if request.application:
+        return applications.act(ctx, templates, request, attempts)
     name = request.groups[0].template
     if (template := templates.templates.get(name)) is None:
         return Halt(requests.unknown_template(name, list(templates.templates)))

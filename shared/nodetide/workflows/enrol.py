@@ -9,7 +9,7 @@ from nodetide.model.pool import Cluster, Pool
 from nodetide.model.record import Record, changed
 from nodetide.model.request import Attempt, Request
 from nodetide.model.template import TemplateSet
-from nodetide.rules import attempts, breaker, cooldowns, pacing, pools, sightings
+from nodetide.rules import attempts, breaker, cooldowns, pacing, pools, sightings, tags
 from nodetide.rules.sightings import Reading
 from nodetide.workflows import ledger
 from nodetide.workflows.context import Context
@@ -114,7 +114,7 @@ def _adopt(ctx: Context, templates: TemplateSet, provider: str, machines: Sequen
     template, policy, now = templates.templates.get(name), templates.policy_of(name), ctx.now()
     recorded = ctx.store.get_many(Node, [node_id(provider, machine.id) for machine in machines])
     nodes = [
-        sightings.seen(attempts.adopted(provider, machine, template, now), machine, Reading(now), policy, now)
+        sightings.seen(tags.adopted(provider, machine, now), machine, Reading(now), policy, now)
         for machine in machines
         if node_id(provider, machine.id) not in recorded
     ]

@@ -1,16 +1,23 @@
 """Reading how far a request has come, and storing what follows from that."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from nodetide.model.messages import Continue
-from nodetide.model.node import Node
+from nodetide.model.node import EndReason, Node
+from nodetide.model.pool import Pool
+from nodetide.model.record import changed
 from nodetide.model.request import Attempt, Request
+from nodetide.model.template import TemplateSet
+from nodetide.model.usage import NOTHING
 from nodetide.ports import Store
-from nodetide.rules import requests
+from nodetide.rules import endings, requests, status
+from nodetide.rules.applications import lifecycle
+from nodetide.workflows import ledger
 from nodetide.workflows.context import Context
-from nodetide.workflows.writing import retrying
+from nodetide.workflows.writing import as_stored, retrying
 
 log = logging.getLogger(__name__)
 
@@ -33,28 +40,54 @@ def read_nodes(store: Store, attempts: Sequence[Attempt]) -> list[Node]:
     return requests.own_nodes(attempts, found)
 
 
-def review(ctx: Context, request_id: str) -> bool:
-    """Bring a request up to date, and end it if it is over. Returns whether a launch step is due."""
+def pools_holding(before: Request, after: Request, pool: Callable[[str], Pool]) -> list[Pool]:
+    """The pools that must be written with this change to the room that an application holds."""
+    old, new = (request.execution.held if request.execution else {} for request in (before, after))
+    shifts = {name: new.get(name, NOTHING) - old.get(name, NOTHING) for name in (*old, *new)}
+    moved = [(pool(name), shift) for name, shift in shifts.items() if shift != NOTHING]
+    return [changed(item, used=item.used + shift) for item, shift in moved]
 
-    def once() -> bool:
-        progress = read(ctx.store, request_id)
-        if progress is None or progress.request.ended_at is not None:
-            return False
-        before, attempts = progress
-        nodes = read_nodes(ctx.store, attempts)
-        now = ctx.now()
+
+def store(ctx: Context, before: Request, after: Request) -> None:
+    ctx.store.write([after, *pools_holding(before, after, partial(ledger.read_pool, ctx))])
+
+
+def review(ctx: Context, templates: TemplateSet, request_id: str) -> Progress | None:
+    """Bring a request up to date, and end it if it is over. Returns it if a launch step is due."""
+    return retrying(partial(_review, ctx, templates, request_id))
+
+
+def _review(ctx: Context, templates: TemplateSet, request_id: str) -> Progress | None:
+    progress = read(ctx.store, request_id)
+    if progress is None or progress.request.ended_at is not None:
+        return None
+    before, attempts = progress
+    nodes, now = read_nodes(ctx.store, attempts), ctx.now()
+    if before.application:
+        request = lifecycle.reviewed(before, attempts, nodes, templates.cluster, now)
+        has_step = lifecycle.has_step(request, attempts, nodes)
+    else:
         request = requests.reviewed(before, attempts, nodes, now)
-        launching = requests.is_launching(request, attempts)
-        if request != before:
-            ctx.store.write([request])
-            counts = requests.counts(nodes, requests.shortfall(request, attempts) if launching else 0)
-            extra = {"request_id": request.id, "counts": counts}
-            log.info("%s is %s (%s) %s", request.id, request.state, counts, request.message, extra=extra)
-        return launching and now >= request.retry_at
+        has_step = requests.has_step(request, attempts)
+    if request != before:
+        store(ctx, before, request)
+        request = as_stored(request)
+        view = status.of_launch(request, attempts, {node.id: node for node in nodes})
+        state = view.application.state if view.application else view.state
+        extra = {"request_id": request.id, "counts": str(view.counts)}
+        log.info("%s is %s (%s) %s", request.id, state, view.counts, request.message, extra=extra)
+    if leftovers := lifecycle.leftovers(request, attempts, nodes):
+        reason, why = EndReason.CANCELLED if request.cancelled else EndReason.ROLLED_BACK, request.message
+        marked = ledger.update_nodes(
+            ctx,
+            templates,
+            leftovers,
+            lambda n, _, at: endings.end(n, reason, why, templates.policy_of(n.template), at),
+        )
+        ledger.send_marked(ctx, marked)
+    return Progress(request, attempts) if has_step and now >= request.retry_at else None
 
-    return retrying(once)
 
-
-def nudge(ctx: Context, request_id: str) -> None:
-    if review(ctx, request_id):
+def nudge(ctx: Context, templates: TemplateSet, request_id: str) -> None:
+    if review(ctx, templates, request_id):
         ctx.send(Continue(sent_at=ctx.now(), request=request_id))

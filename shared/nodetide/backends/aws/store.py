@@ -1,6 +1,7 @@
 """The Store port on DynamoDB: one partition, sorted by kind and id."""
 
 import random
+import secrets
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
@@ -135,7 +136,7 @@ class DynamoStore:
         return self._item(PARTITION, key, **attributes)
 
     def _next(self, record: Record) -> Item:
-        stored = changed(record, version=record.version + 1)
+        stored = changed(record, version=(record.version or secrets.randbits(40)) + 1)
         return self._named(record, version=stored.version, format=stored.format, body=encode(stored).decode())
 
 

@@ -44,7 +44,7 @@ def machine(stack: str, instance: Data) -> Machine:
 
 
 def from_run_instances(stack: str, frozen: Frozen, reply: Data) -> Launched:
-    choice, wanted = frozen.choices[0], frozen.call["MaxCount"]
+    choice = frozen.choices[0]
     seen = [machine(stack, instance) for instance in reply.get("Instances", [])]
     if not seen:
         raise Unavailable("RunInstances gave neither an instance nor an error")
@@ -52,10 +52,8 @@ def from_run_instances(stack: str, frozen: Frozen, reply: Data) -> Launched:
     machines = tuple(
         changed(one, ours=True, tags=tags | one.tags, vcpus=one.vcpus or choice.vcpus) for one in seen
     )
-    if len(machines) >= wanted:
-        return Launched(machines=machines)
-    message = f"EC2 had room for only {len(machines)} of {wanted} {choice.machine_type} machines"
-    return Launched(machines=machines, refusals=(_about(choice, RefusalKind.CAPACITY, message),))
+    # A short reply gives no reason. The call for the rest gets either machines or the real one.
+    return Launched(machines=machines)
 
 
 def from_fleet(frozen: Frozen, reply: Data) -> Launched:

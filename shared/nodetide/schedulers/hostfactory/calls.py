@@ -10,6 +10,7 @@ from nodetide.model.messages import MAX_REFS, Claim, Unlisted
 from nodetide.model.node import Node, NodeRef, Tombstone
 from nodetide.model.words import plural
 from nodetide.rules import claims, host_lists
+from nodetide.rules.hosts import Known
 from nodetide.schedulers.hostfactory import answers, inputs
 from nodetide.schedulers.hostfactory.answers import Json
 from nodetide.workflows.writing import chunks
@@ -69,7 +70,7 @@ def request_return_machines(client: Client, document: object) -> Json:
 def get_return_requests(client: Client, document: object) -> Json:
     hosts = inputs.hosts(document, required=False)
     try:
-        known = [*client.store.list(Node), *client.store.list(Tombstone)]
+        known: list[Known] = [*client.store.list(Node), *client.store.list(Tombstone)]
     except Unavailable:
         _claim(client, ())
         raise

@@ -83,4 +83,4 @@ def _refresh(ctx: Context, templates: TemplateSet, provider: str, events: Sequen
     if any(node.dns_name and node.state is not NodeState.BOOTING for node in moved):
         names.publish(ctx)
     for request_id in dict.fromkeys(node.request for node in (*moved, *new) if node.request):
-        progress.nudge(ctx, request_id)
+        progress.nudge(ctx, templates, request_id)

@@ -125,7 +125,7 @@ class _Pass:
         for request in sorted(self.requests.values(), key=lambda request: request.retry_at):
             if request.ended_at is None:
                 with self.guarded(f"advance {request.id}"):
-                    progress.nudge(self.ctx, request.id)
+                    progress.nudge(self.ctx, self.templates, request.id)
 
     def finish(self) -> Health:
         ctx, templates, now = self.ctx, self.templates, self.ctx.now()
@@ -136,7 +136,7 @@ class _Pass:
                 for name, seen in self.observations.items()
                 if seen.complete
             }
-            return changed(watch, last_pass=now, complete_since=runs)
+            return changed(watch, last_pass=now, complete_since=runs, has_dns=ctx.dns is not None)
 
         update(ctx.store, Watch(), remembered)
         nodes, pools = self.nodes.values(), ctx.store.list(Pool) if self.nodes else self.pools.values()

@@ -1,0 +1,55 @@
+"""The members of an application: their names, and which of them have machines."""
+
+import re
+import zlib
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from nodetide.model.application import Execution, Group
+from nodetide.model.node import IN_SERVICE, EndReason, Node
+from nodetide.model.request import Attempt
+
+
+class Member(NamedTuple):
+    name: str
+    group: Group
+    number: int
+
+    @property
+    def essential(self) -> bool:
+        return self.number < self.group.essential
+
+
+def members(groups: Sequence[Group]) -> list[Member]:
+    """In the order in which they start: the essential ones stage by stage, then the elastic ones."""
+    everyone = [Member(f"{group.name}{n}", group, n) for group in groups for n in range(group.total)]
+    return sorted(everyone, key=lambda member: (not member.essential, member.group.start_order))
+
+
+def starts_before(first: Member, second: Member) -> bool:
+    """Whether `first` is sure to be ready when `second` is launched."""
+    return first.essential and (not second.essential or first.group.start_order < second.group.start_order)
+
+
+def dns_name(member: str, request_id: str, domain: str) -> str:
+    label = re.sub(r"[^a-z0-9]+", "-", request_id.lower())[:54].strip("-")
+    if label != request_id:  # Two keys that differ only in what a DNS label cannot hold.
+        label += f"-{zlib.crc32(request_id.encode()):08x}"
+    return f"{member.lower()}.{label}.{domain}"
+
+
+def of_round(execution: Execution, attempts: Sequence[Attempt]) -> list[Attempt]:
+    return [attempt for attempt in attempts if attempt.round == execution.round]
+
+
+def placed(execution: Execution, attempts: Sequence[Attempt], nodes: Sequence[Node]) -> dict[str, Node]:
+    """Each member's latest node since the application was last admitted. `nodes` are in order of launch."""
+    current = {attempt.id for attempt in of_round(execution, attempts)}
+    return {node.member: node for node in nodes if node.attempt in current}
+
+
+def is_wanted(member: Member, node: Node | None) -> bool:
+    """Whether a member needs a machine. One that was returned is not lost, and is not replaced."""
+    if node is None:
+        return True
+    return not member.essential and node.state not in IN_SERVICE and node.reason is not EndReason.RETURNED

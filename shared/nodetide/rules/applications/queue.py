@@ -1,0 +1,167 @@
+"""Admitting waiting applications.
+
+One write reserves the room of all essential members, so two applications never hold half a cap each.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from nodetide.model.application import ApplicationState, Execution
+from nodetide.model.node import IN_SERVICE, Node, NodeState
+from nodetide.model.record import changed
+from nodetide.model.request import Request
+from nodetide.model.template import Admission, ClusterPolicy, TemplateSet
+from nodetide.model.usage import NOTHING, Usage
+from nodetide.rules import cooldowns, launches, sizing
+from nodetide.rules.applications import checks
+from nodetide.rules.applications.members import members
+from nodetide.rules.launches import Halt, Scene, Wait
+from nodetide.rules.pools import Caps
+
+LOOK_AGAIN = 5.0
+
+
+class Admit(NamedTuple):
+    execution: Execution
+
+
+class MakeRoom(NamedTuple):
+    victims: Sequence[Node]
+
+
+def in_order(requests: Sequence[Request], policy: ClusterPolicy, now: float) -> list[Request]:
+    """The queue, first in line first."""
+
+    def place(request: Request) -> tuple[float, float, str]:
+        by_size = policy.admission is Admission.SMALLEST and now - request.created_at < policy.ageing
+        return (1 + _execution(request).size if by_size else 0, request.created_at, request.id)
+
+    waiting = [r for r in requests if r.execution and r.execution.state is ApplicationState.QUEUED]
+    return sorted((request for request in waiting if not request.halted), key=place)
+
+
+def _execution(request: Request) -> Execution:
+    return request.execution or Execution()
+
+
+def measured(request: Request, templates: TemplateSet, scene: Scene) -> Execution | Halt:
+    """The execution, with what the providers say of its members' sizes. The scene's sources are by group."""
+    choices = {group.name: scene.sources[group.name].choices for group in request.groups}
+    if empty := [name for name, offered in choices.items() if not offered]:
+        return Halt(f'group "{empty[0]}": its template has no machine type for this placement')
+    if request.application and request.application.same_zone and not _zones(request, scene):
+        return Halt("sameZone is set, but there is no zone in which every group's template has a subnet")
+    # Room for the largest type leaves the cloud its choice. If that can never be had, the smallest will do.
+    each = {name: sizing.worst_case(1, offered) for name, offered in choices.items()}
+    if checks.never_fits(request.groups, each, templates):
+        each = {
+            name: min(c, key=lambda choice: (choice.weight, choice.vcpus)).usage
+            for name, c in choices.items()
+        }
+    if why := checks.never_fits(request.groups, each, templates):
+        return Halt(why)
+    cores = sum(group.essential * choices[group.name][0].vcpus for group in request.groups)
+    memory = sum(group.essential * choices[group.name][0].memory_mb for group in request.groups)
+    return changed(_execution(request), each=each, size=float(cores * memory))
+
+
+def _zones(request: Request, scene: Scene) -> list[str]:
+    """The zones that suit every group: those that have not run out, then the one that did longest ago."""
+    sources = [scene.sources[group.name] for group in request.groups]
+    common = [
+        zone
+        for zone in dict.fromkeys(choice.zone for choice in sources[0].choices)
+        if zone and all(any(choice.zone == zone for choice in source.choices) for source in sources)
+    ]
+
+    def ran_out(zone: str) -> float:
+        marks = (
+            cooldowns.cooling(scene.cluster, source.template.provider, choice, scene.now)
+            for source in sources
+            for choice in source.choices
+            if choice.zone == zone
+        )
+        return max((mark.since for mark in marks if mark), default=0.0)
+
+    return sorted(common, key=ran_out)
+
+
+def with_claims_of(waiting: Sequence[Request], caps: Caps, now: float) -> Caps:
+    """The caps as if these had been admitted. One that is backing off holds nobody up."""
+    for request in waiting:
+        execution = _execution(request)
+        if execution.each and now >= execution.not_before:
+            caps = _shifted(caps, checks.needs(request.groups, execution.each), 1)
+    return caps
+
+
+def _shifted(caps: Caps, by: Mapping[str, Usage], sign: int) -> Caps:
+    moved = {name: changed(caps.pool(name), used=caps.pool(name).used + by[name] * sign) for name in by}
+    return Caps(caps.cluster, {**caps.pools, **moved})
+
+
+def admission(
+    request: Request, others: Sequence[Request], nodes: Sequence[Node], templates: TemplateSet, scene: Scene
+) -> Admit | MakeRoom | Wait:
+    execution, now = _execution(request), scene.now
+    wanted = checks.needs(request.groups, execution.each)
+    for name in wanted:
+        if wait := launches.breaker_wait(templates.templates[name], scene):
+            return wait
+    line = in_order([request, *(other for other in others if other.id != request.id)], templates.cluster, now)
+    ahead = line[: line.index(request)]
+    caps = with_claims_of(ahead, scene.caps, now)
+    if cap := checks.in_the_way(wanted, templates, caps):
+        if victims := _victims(wanted, others, nodes, templates, caps):
+            return MakeRoom(victims)
+        return Wait(now + LOOK_AGAIN, f"waiting for room under {cap}", paced=True)
+    same_zone = request.application is not None and request.application.same_zone
+    started = changed(
+        execution,
+        state=ApplicationState.STARTING,
+        round=execution.round + 1,
+        admitted_at=now,
+        held=wanted,
+        zone=_zones(request, scene)[0] if same_zone else "",
+    )
+    return Admit(started)
+
+
+def _victims(
+    wanted: Mapping[str, Usage],
+    others: Sequence[Request],
+    nodes: Sequence[Node],
+    templates: TemplateSet,
+    caps: Caps,
+) -> list[Node]:
+    """The fewest stopped machines and preemptible members that would make the room. None if all would not."""
+    leaving: dict[str, Usage] = {}
+    for node in nodes:
+        if node.state is NodeState.TERMINATING and node.keep_until is None:
+            leaving[node.template] = leaving.get(node.template, NOTHING) + node.usage
+    caps = _shifted(caps, leaving, -1)
+    if not checks.in_the_way(wanted, templates, caps):
+        return []
+    yielding = {
+        (other.id, member.name)
+        for other in others
+        if other.execution and other.ended_at is None
+        for member in members(other.groups)
+        if member.group.preemptible and not member.essential
+    }
+    working = [n for n in nodes if n.state in IN_SERVICE and (n.request, n.member) in yielding]
+    # Dearest to lose first: a member that has worked longest. A stopped machine is doing nothing.
+    candidates = sorted(working, key=lambda node: node.launched_at)
+    candidates += [node for node in nodes if node.state is NodeState.STOPPED]
+    for node in candidates:
+        caps = _shifted(caps, {node.template: node.usage}, -1)
+    if checks.in_the_way(wanted, templates, caps):
+        return []
+    victims = []
+    for node in candidates:
+        spared = _shifted(caps, {node.template: node.usage}, 1)
+        if checks.in_the_way(wanted, templates, spared):
+            victims.append(node)
+        else:
+            caps = spared
+    return victims

@@ -1,0 +1,76 @@
+"""Our tags on a machine, and rebuilding its node from them when the table has been lost."""
+
+import math
+from collections.abc import Mapping
+
+from nodetide.model.machine import Machine, MachineState, Market, Tag
+from nodetide.model.node import Node, NodeState, Owner, Transition, node_id
+from nodetide.model.request import Attempt, Request
+from nodetide.model.usage import Usage
+
+LONGEST_VALUE = 256
+# The true generation was lost with the table. No message that was sent before the loss can match this one.
+ADOPTED_GENERATION = -1
+
+
+def for_launch(request: Request, attempt: Attempt) -> dict[str, str]:
+    tags = {
+        Tag.TEMPLATE: attempt.template,
+        Tag.REQUEST: request.id,
+        Tag.ATTEMPT: attempt.id,
+        Tag.TOKEN: attempt.token,
+        Tag.OWNER: request.owner.value,
+        Tag.ACCOUNT: request.account,
+        Tag.UNITS: _by_type({choice.machine_type: choice.weight for choice in attempt.choices}),
+        Tag.VCPUS: str(max(choice.vcpus for choice in attempt.choices)),
+        Tag.EXPIRES: str(math.ceil(request.expires_at)) if request.expires_at else "",
+        Tag.MEMBER: attempt.member,
+        Tag.DNS_NAME: attempt.dns_name,
+    }
+    return {tag.value: value for tag, value in tags.items() if value}
+
+
+def _by_type(weights: Mapping[str, int]) -> str:
+    """Such as "4 c5.large=1": the cloud picks the type, and one that is not named counts the most."""
+    most = max(weights.values())
+    text = str(most)
+    for machine_type, weight in weights.items():
+        if weight != most and len(longer := f"{text} {machine_type}={weight}") <= LONGEST_VALUE:
+            text = longer
+    return text
+
+
+def _units(text: str, machine_type: str) -> int:
+    most, *lighter = text.split(" ")
+    weights = {name: weight for name, _, weight in (entry.rpartition("=") for entry in lighter)}
+    return _number(weights.get(machine_type, most)) or 1
+
+
+def _number(text: str | None) -> int | None:
+    return int(text) if text and text.isascii() and text.isdecimal() and len(text) < 13 else None
+
+
+def adopted(provider: str, machine: Machine, now: float) -> Node:
+    """The node for a machine of ours whose attempt is not in the table. It may be working."""
+    tags = machine.tags
+    units = _units(tags.get(Tag.UNITS, ""), machine.machine_type)
+    vcpus = machine.vcpus or _number(tags.get(Tag.VCPUS)) or 0
+    return Node(
+        id=node_id(provider, machine.id),
+        template=tags.get(Tag.TEMPLATE) or "unknown",
+        owner=Owner.API if tags.get(Tag.OWNER) == Owner.API else Owner.HOSTFACTORY,
+        state=NodeState.CLAIMED,
+        transitions=(Transition(now, NodeState.CLAIMED, "adopted"),),
+        launched_at=machine.launched_at or now,
+        usage=Usage(units=units, machines=1, vcpus=vcpus),
+        generation=ADOPTED_GENERATION,
+        request=tags.get(Tag.REQUEST, ""),
+        account=tags.get(Tag.ACCOUNT, "default"),
+        member=tags.get(Tag.MEMBER, ""),
+        dns_name=tags.get(Tag.DNS_NAME, ""),
+        expires_at=_number(tags.get(Tag.EXPIRES)),
+        market=machine.market or Market.ON_DEMAND,
+        machine_state=MachineState.UNKNOWN,
+        ready_at=now,
+        claimed_at=now,
+    )

@@ -1,0 +1,147 @@
+"""An application's next step in create_request: its admission, or the launch of one member."""
+
+import logging
+from collections.abc import Sequence
+
+from nodetide.model.application import ApplicationState, Execution, Group
+from nodetide.model.machine import Refusal, RefusalKind, Refused
+from nodetide.model.node import EndReason, Node
+from nodetide.model.record import changed
+from nodetide.model.request import Attempt, Request
+from nodetide.model.template import TemplateSet
+from nodetide.rules import endings, requests
+from nodetide.rules.applications import environment, lifecycle, members, queue, starting
+from nodetide.rules.applications.members import Member
+from nodetide.rules.launches import Call, Halt, Scene, Source, Wait
+from nodetide.workflows import admission, calls, ledger, progress
+from nodetide.workflows.context import Context
+from nodetide.workflows.writing import grouped
+
+log = logging.getLogger(__name__)
+
+ELASTIC_RETRY = 60.0
+
+
+def act(
+    ctx: Context, templates: TemplateSet, request: Request, attempts: Sequence[Attempt]
+) -> Wait | Halt | None:
+    """For an application whose attempts are all settled. None means that something was stored."""
+    execution = request.execution or Execution()
+    if execution.state is ApplicationState.QUEUED:
+        return _admit(ctx, templates, request)
+    nodes = progress.read_nodes(ctx.store, attempts)
+    # One member of each group: the others could only meet the same trouble.
+    by_group = grouped(lifecycle.startable(request, attempts, nodes), lambda member: member.group.name)
+    waits = []
+    for member, *_ in by_group.values():
+        try:
+            outcome = _start(ctx, templates, request, execution, member, attempts, nodes)
+        except Refused as error:
+            why = f"{member.name}: {error}"
+            if member.essential:
+                raise Refused(changed(error.refusal, message=why)) from error
+            outcome = Wait(ctx.now() + ELASTIC_RETRY, why)
+        if member.essential or not isinstance(outcome, Wait):
+            return outcome
+        waits.append(outcome)
+    return min(waits, default=None)
+
+
+def _source(ctx: Context, templates: TemplateSet, group: Group) -> Source:
+    if (template := templates.templates.get(group.template)) is None:
+        why = requests.unknown_template(group.template, list(templates.templates))
+        raise Refused(Refusal(kind=RefusalKind.PERMANENT, message=why))
+    return admission.source(ctx, template, group.placement)
+
+
+def _admit(ctx: Context, templates: TemplateSet, request: Request) -> Wait | Halt | None:
+    sources = {}
+    for group in request.groups:
+        try:
+            sources[group.name] = _source(ctx, templates, group)
+        except Refused as error:
+            raise Refused(changed(error.refusal, message=f'group "{group.name}": {error}')) from error
+    scene = admission.read_scene(ctx, templates, sources)
+    execution = queue.measured(request, templates, scene)
+    if isinstance(execution, Halt):
+        return execution
+    if execution != request.execution:  # Others must see its size before it waits in line.
+        ctx.store.write([changed(request, execution=execution)])
+        return None
+    match step := queue.admission(request, ctx.store.list(Request), ctx.store.list(Node), templates, scene):
+        case queue.Admit():
+            started = changed(requests.unpaced(request, scene.now), execution=step.execution, message="")
+            pools = progress.pools_holding(request, started, scene.caps.pool)
+            ctx.store.write([started, *pools, scene.cluster])
+            log.info("%s is admitted", request.id, extra={"request_id": request.id})
+        case queue.MakeRoom():
+            why, now = f"it gave way to {request.id}", ctx.now()
+            verdicts = [
+                (node, endings.end(node, EndReason.PREEMPTED, why, templates.policy_of(node.template), now))
+                for node in step.victims
+            ]
+            ledger.send_marked(ctx, ledger.store_verdicts(ctx, templates, verdicts))
+            return Wait(now + queue.LOOK_AGAIN, "waiting for machines that give way to end", paced=True)
+        case _:
+            return step
+    return None
+
+
+def _start(
+    ctx: Context,
+    templates: TemplateSet,
+    request: Request,
+    execution: Execution,
+    member: Member,
+    attempts: Sequence[Attempt],
+    nodes: Sequence[Node],
+) -> Wait | Halt | None:
+    scene = admission.read_scene(ctx, templates, {member.group.name: _source(ctx, templates, member.group)})
+    if member.essential:
+        step = starting.essential_step(request, execution, member, attempts, scene)
+    else:
+        step = starting.elastic_step(request, member, attempts, _after_the_queue(ctx, templates, scene))
+    if isinstance(step, starting.RollBack):
+        progress.store(
+            ctx, request, lifecycle.cleaning_up(request, ApplicationState.QUEUED, step.why, scene.now)
+        )
+        log.info("%s is rolled back: %s", request.id, step.why, extra={"request_id": request.id})
+        return None
+    if not isinstance(step, Call):
+        return step
+    prepaid = starting.prepaid(member, execution, attempts)
+    role = admission.Role(
+        member=member.name,
+        round=execution.round,
+        dns_name=members.dns_name(member.name, request.id, ctx.dns.domain) if ctx.dns else "",
+        environment=_environment(ctx, request, member, members.placed(execution, attempts, nodes)),
+        placement=member.group.placement,
+        prepaid=prepaid,
+    )
+    request = changed(request, execution=starting.spent(execution, member.group.template, prepaid))
+    calls.call(ctx, templates, admission.reserve(ctx, request, step, scene, role))
+    return None
+
+
+def _after_the_queue(ctx: Context, templates: TemplateSet, scene: Scene) -> Scene:
+    """Elastic members take only the room that no waiting application needs."""
+    waiting = queue.in_order(ctx.store.list(Request), templates.cluster, scene.now)
+    return scene._replace(caps=queue.with_claims_of(waiting, scene.caps, scene.now))
+
+
+def _environment(ctx: Context, request: Request, member: Member, placed: dict[str, Node]) -> dict[str, str]:
+    def name_of(other: str) -> str:
+        if ctx.dns:
+            return members.dns_name(other, request.id, ctx.dns.domain)
+        if other not in placed:
+            why = f"the name of {other} is not known, now that the stack has no private DNS zone"
+            raise Refused(Refusal(kind=RefusalKind.PERMANENT, message=why))
+        return placed[other].name
+
+    plain = {
+        "execution_id": request.id,
+        "execution_name": request.application.name if request.application else "",
+        "user_name": request.application.user if request.application else "",
+        "deployment_name": ctx.stack,
+    }
+    return {"NODETIDE_MEMBER": member.name, **environment.resolved(member, plain, name_of)}
