@@ -24,7 +24,7 @@ lint: .venv/.synced .tools/cfn-lint/bin/cfn-lint
 	.tools/cfn-lint/bin/cfn-lint template.yaml
 
 simulate: .venv/.synced
-	$(BIN)/python -m tests.simulation --seeds $(SEEDS)
+	$(BIN)/python -m tests.simulation --seeds $(SEEDS) $(if $(SEED),--seed $(SEED))
 
 sam-validate: .tools/sam/bin/sam
 	$(SAM) validate --lint --region us-east-1

@@ -3,6 +3,7 @@
 To add one, write a function that gives a new, empty Harness.
 """
 
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -13,6 +14,7 @@ from nodetide.local.blueprint import Blueprint
 from nodetide.local.provision import provision
 from nodetide.ports import Archive, Queue, Store
 from nodetide.settings import Settings
+from tests.simulation.memory import MemoryArchive, MemoryQueue, MemoryStore
 from tests.support.cloud import shared_cloud
 
 
@@ -56,7 +58,18 @@ def aws():
     )
 
 
-IMPLEMENTATIONS = [aws]
+def memory():
+    queue = MemoryQueue(time.time)
+    return Harness(
+        store=MemoryStore(),
+        queue=queue,
+        archive=MemoryArchive(),
+        receive=lambda: [letter.body for letter in queue.receive(1000, hide_for=3600)],
+        bury=queue.dead.extend,
+    )
+
+
+IMPLEMENTATIONS = [aws, memory]
 
 
 @pytest.fixture(params=IMPLEMENTATIONS, ids=lambda make: make.__name__)

@@ -13,6 +13,11 @@ def backoff(failures: int, longest: float = LONGEST_BACKOFF) -> float:
     return min(longest, FIRST_BACKOFF * 2.0 ** min(max(failures - 1, 0), 10))
 
 
+def look_again(waiting_since: float, now: float) -> float:
+    """When to check on something that may change at any moment: soon at first, then less often."""
+    return now + min(LONGEST_BACKOFF, max(FIRST_BACKOFF, (now - waiting_since) / 2))
+
+
 def launches(provider: str) -> str:
     return f"{provider}/launch"
 

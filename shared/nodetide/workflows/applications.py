@@ -9,7 +9,7 @@ from nodetide.model.node import EndReason, Node
 from nodetide.model.record import changed
 from nodetide.model.request import Attempt, Request
 from nodetide.model.template import TemplateSet
-from nodetide.rules import endings, requests
+from nodetide.rules import endings, pacing, requests
 from nodetide.rules.applications import environment, lifecycle, members, queue, starting
 from nodetide.rules.applications.members import Member
 from nodetide.rules.launches import Call, Halt, Scene, Source, Wait
@@ -81,7 +81,7 @@ def _admit(ctx: Context, templates: TemplateSet, request: Request) -> Wait | Hal
                 for node in step.victims
             ]
             ledger.send_marked(ctx, ledger.store_verdicts(ctx, templates, verdicts))
-            return Wait(now + queue.LOOK_AGAIN, "waiting for machines that give way to end", paced=True)
+            return Wait(pacing.look_again(now, now), "waiting for machines that give way to end", paced=True)
         case _:
             return step
     return None

@@ -98,15 +98,17 @@ def _step(ctx: Context, templates: TemplateSet, request_id: str) -> Wait | bool:
     state = _due(ctx, templates, request_id)
     if state is None:
         return False
-    request, now = state.request, ctx.now()
+    request = state.request
     outcome: Wait | Halt | None
     try:
         outcome = _act(ctx, templates, state)
-    except Refused as error:
-        permanent = error.refusal.kind is RefusalKind.PERMANENT
-        outcome = Halt(str(error)) if permanent else _after_error(request, error, now)
-    except Unavailable as error:
-        outcome = _after_error(request, error, now)
+    except (Refused, Unavailable) as error:
+        permanent = isinstance(error, Refused) and error.refusal.kind is RefusalKind.PERMANENT
+        outcome = (
+            Halt(str(error))
+            if permanent
+            else Wait(pacing.look_again(request.created_at, ctx.now()), str(error))
+        )
     if isinstance(outcome, Halt):
         ctx.store.write([changed(request, halted=True, message=outcome.why)])
     elif isinstance(outcome, Wait):
@@ -131,11 +133,6 @@ def _due(ctx: Context, templates: TemplateSet, request_id: str) -> Progress | No
     # A plain request that is still short needs none of its nodes read. If it is not due yet, whoever
     # stored that time has sent the follow-up.
     return state if now >= request.retry_at else None
-
-
-def _after_error(request: Request, error: Exception, now: float) -> Wait:
-    pause = min(pacing.LONGEST_BACKOFF, max(pacing.FIRST_BACKOFF, (now - request.created_at) / 2))
-    return Wait(now + pause, str(error))
 
 
 def _act(ctx: Context, templates: TemplateSet, state: Progress) -> Wait | Halt | None:

@@ -12,13 +12,11 @@ from nodetide.model.record import changed
 from nodetide.model.request import Request
 from nodetide.model.template import Admission, ClusterPolicy, TemplateSet
 from nodetide.model.usage import NOTHING, Usage
-from nodetide.rules import cooldowns, launches, sizing
+from nodetide.rules import cooldowns, launches, pacing, sizing
 from nodetide.rules.applications import checks
 from nodetide.rules.applications.members import members
 from nodetide.rules.launches import Halt, Scene, Wait
 from nodetide.rules.pools import Caps
-
-LOOK_AGAIN = 5.0
 
 
 class Admit(NamedTuple):
@@ -114,7 +112,7 @@ def admission(
     if cap := checks.in_the_way(wanted, templates, caps):
         if victims := _victims(wanted, others, nodes, templates, caps):
             return MakeRoom(victims)
-        return Wait(now + LOOK_AGAIN, f"waiting for room under {cap}", paced=True)
+        return Wait(pacing.look_again(request.created_at, now), f"waiting for room under {cap}", paced=True)
     same_zone = request.application is not None and request.application.same_zone
     started = changed(
         execution,

@@ -9,7 +9,7 @@ from nodetide.model.record import changed
 from nodetide.model.request import Attempt, Request
 from nodetide.model.template import MINUTE
 from nodetide.model.usage import NOTHING, Usage
-from nodetide.rules import breaker, cooldowns, launches, requests, sizing
+from nodetide.rules import breaker, cooldowns, launches, pacing, requests, sizing
 from nodetide.rules.applications.members import Member, of_round
 from nodetide.rules.launches import Call, Halt, Scene, Wait
 
@@ -90,7 +90,9 @@ def elastic_step(request: Request, member: Member, attempts: Sequence[Attempt], 
         return wait
     options = _by_market(request, member, scene.caps.room(template), scene)
     if not options:
-        return Wait(now + 15, f"{member.name} waits for room under the caps")
+        return Wait(
+            pacing.look_again(request.created_at, now), f"{member.name} waits for room under the caps"
+        )
     fresh = _not_out_since(options, 0.0, template.provider, scene)
     until = launches.backed_off(own, LONGEST_ELASTIC_BACKOFF)
     moves_on = fresh and own and any(refusal.kind in cooldowns.SHORTAGES for refusal in own[-1].refusals)

@@ -1,0 +1,55 @@
+"""Run seeds on every core, or replay one with its trace."""
+
+import argparse
+import multiprocessing
+import sys
+import time
+from collections import Counter
+
+from nodetide.model.node import EndReason
+from tests.simulation.faults import FAULTS
+from tests.simulation.scenario import simulate
+
+
+def print_table(title, counts):
+    print(f"\n{title}")
+    for name, count in counts.items():
+        print(f"  {name:<38}{count:>12,}")
+
+
+def replay(seed, lines=None):
+    outcome = simulate(seed, tracing=True)
+    print("\n".join(outcome.trace[-lines:] if lines else outcome.trace))
+    print(f"\nseed {seed}: {outcome.violation or 'no violation'}")
+    return int(outcome.violation is not None)
+
+
+def run(first, count):
+    began, failures = time.monotonic(), {}
+    faults, work = Counter(dict.fromkeys(FAULTS, 0)), Counter()
+    reasons = Counter({reason.value: 0 for reason in EndReason})
+    with multiprocessing.Pool() as pool:
+        for outcome in pool.imap_unordered(simulate, range(first, first + count), chunksize=20):
+            for total, part in ((faults, outcome.faults), (reasons, outcome.reasons), (work, outcome.work)):
+                total.update(part)
+            if outcome.violation:
+                failures[outcome.seed] = outcome.violation
+                print(f"seed {outcome.seed}: {outcome.violation}", flush=True)
+    print_table("Work", work)
+    print_table("Faults that struck", faults)
+    print_table("Why machines ended", reasons)
+    if failures:
+        print(f"\nThe end of seed {min(failures)}; for all of it: make simulate SEED={min(failures)}")
+        replay(min(failures), lines=60)
+    seconds = time.monotonic() - began
+    print(f"\n{count:,} seeds from {first}, {len(failures)} with a violation, in {seconds:.0f} s")
+    return int(bool(failures))
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seeds", type=int, default=1000, help="how many to run")
+    parser.add_argument("--first", type=int, default=0)
+    parser.add_argument("--seed", type=int, help="replay this one, and print its trace")
+    options = parser.parse_args()
+    sys.exit(run(options.first, options.seeds) if options.seed is None else replay(options.seed))

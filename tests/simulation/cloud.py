@@ -1,0 +1,299 @@
+"""The simulated cloud: the truth about every machine, and a Provider that shows it imperfectly."""
+
+import itertools
+from dataclasses import dataclass, field
+
+import msgspec
+
+from nodetide.model.errors import Unavailable
+from nodetide.model.machine import (
+    Choice,
+    Launched,
+    Machine,
+    MachineState,
+    Market,
+    Order,
+    Rate,
+    Refusal,
+    RefusalKind,
+    Refused,
+    Tag,
+)
+from nodetide.model.record import changed
+from tests.simulation.kernel import NEVER
+
+State = MachineState
+VCPUS = {"small": 2, "medium": 4, "large": 8}
+ZONES = ("a", "b")
+LONGEST_LAG = 40  # Well inside any settleTime that a seed picks.
+ENDED_SHOW_FOR = 600
+GONE = (State.SHUTTING_DOWN, State.TERMINATED)
+
+
+@dataclass(eq=False)
+class Real:
+    id: str
+    tags: dict
+    choice: Choice
+    address: str
+    launched_at: float
+    ours: bool = True
+    environment: dict = field(default_factory=dict)
+    state: State = State.PENDING
+    story: list = field(default_factory=list)  # When, and what it then looked like.
+    shown_at: float = 0.0
+    late: bool = False  # Hidden for longer than settleTime, which P2 and P4 do not cover.
+    harmed: bool = False  # Through no act of nodetide's.
+    reclaimed: bool = False
+    protected: bool = False
+
+    @property
+    def name(self):
+        return f"ip-{self.address.replace('.', '-')}.sim.test"
+
+    @property
+    def alive(self):
+        return self.state not in GONE
+
+
+class SimCloud:
+    launch_rate = Rate(batch=100, burst=1000, per_second=2)
+    terminate_rate = Rate(batch=1000, burst=1000, per_second=20)
+
+    def __init__(self, kernel, faults):
+        self.kernel, self.faults, self.rng = kernel, faults, faults.rng
+        self.machines = {}
+        self.stock = {}  # By type, zone and market. What is not here is plentiful.
+        self.bad_images = set()
+        self.hides_for = 0.0  # How long a machine that is shown late stays hidden.
+        self.on_event = lambda machine, reclaim_at=None: None
+        self.on_launch = lambda machines: None
+        self.on_end = lambda machine, verb: None
+        self._answers = {}
+        self._numbers = itertools.count(1)
+
+    def choices(self, template, placement):
+        return [
+            Choice(
+                machine_type=name,
+                zone=zone,
+                market=market,
+                weight=template.weights.get(name, 1),
+                vcpus=VCPUS[name],
+                memory_mb=2048 * VCPUS[name],
+            )
+            for market in Market
+            for name in template.spec.get("types", ["small"])
+            for zone in template.spec.get("zones", ZONES[:1])
+        ]
+
+    def prepare(self, template, order):
+        return {
+            "token": order.token,
+            "image": template.spec.get("image"),
+            "order": msgspec.to_builtins(order),
+        }
+
+    def launch(self, parameters):
+        if parameters["token"] not in self._answers:
+            made, refusals = self._fill(msgspec.convert(parameters["order"], Order), parameters["image"])
+            if not made:
+                return Launched(refusals=refusals)
+            self._answers[parameters["token"]] = made, refusals
+            self.on_launch(made)
+        made, refusals = self._answers[parameters["token"]]
+        if any(machine.state is State.TERMINATED for machine in made):
+            raise Unavailable("IdempotentInstanceTerminated")
+        return Launched(machines=tuple(machine.story[0][1] for machine in made), refusals=refusals)
+
+    def _fill(self, order, image):
+        if self.faults.strikes("quota"):
+            return [], (Refusal(kind=RefusalKind.QUOTA, message="VcpuLimitExceeded"),)
+        made, refusals, units, offered = [], [], 0, list(order.choices)
+        cut = self.rng.randrange(order.units) + 1 if self.faults.strikes("partial launch") else order.units
+        late = self.faults.strikes("shown only after settleTime")
+        while offered and units < cut:
+            # A real fleet may pick by price, so any choice on offer can come up.
+            choice = self.rng.choice(offered) if self.faults.rates else offered[0]
+            if self._take(choice):
+                made.append(self._make(choice, order, image, late))
+                units += choice.weight
+            else:
+                offered.remove(choice)
+                refusals.append(_sold_out(choice))
+        return made, tuple(refusals)
+
+    def _take(self, choice):
+        key = (choice.machine_type, choice.zone, choice.market)
+        if key not in self.stock:
+            return True
+        if self.stock[key] <= 0:
+            return False
+        self.stock[key] -= 1
+        return True
+
+    def sell_out(self, machine_type, left=0, zones=ZONES, markets=Market):
+        self.stock |= {(machine_type, zone, market): left for zone in zones for market in markets}
+
+    def _make(self, choice, order, image, late=False, ours=True):
+        number, now = next(self._numbers), self.kernel.time
+        address = f"127.1.{number // 250}.{number % 250 + 1}"
+        taken = {m.address for m in self.machines.values() if m.state is not State.TERMINATED}
+        freed = [m.address for m in self.machines.values() if m.address not in taken]
+        if freed and self.faults.strikes("address reused"):
+            address = freed[-1]
+        machine = Real(f"i-{number:04d}", dict(order.tags), choice, address, now, ours, order.environment)
+        machine.late = late
+        machine.shown_at = now + (self.hides_for if late else 0)
+        machine.protected = self.faults.strikes("cannot be terminated")
+        self.machines[machine.id] = machine
+        self._boot(machine, image in self.bad_images)
+        return machine
+
+    def add_stranger(self):
+        order = Order(token="", units=1, choices=(), tags={Tag.TEMPLATE: "plain"})
+        return self._make(Choice(machine_type="small", zone="a"), order, None, ours=False)
+
+    def _boot(self, machine, broken=False):
+        self.enter(machine, State.PENDING)
+        if broken or self.faults.strikes("never boots"):
+            machine.harmed = True
+        else:
+            self._then(machine, State.RUNNING, 50)
+
+    def enter(self, machine, state):
+        machine.state = state
+        shown = Machine(
+            id=machine.id,
+            state=state,
+            ours=machine.ours,
+            tags=machine.tags,
+            name=machine.name,
+            address=machine.address,
+            machine_type=machine.choice.machine_type,
+            zone=machine.choice.zone,
+            market=machine.choice.market,
+            vcpus=machine.choice.vcpus,
+            launched_at=machine.launched_at,
+            reclaimed=machine.reclaimed,
+        )
+        machine.story.append((self.kernel.time, shown))
+        self.kernel.note(f"cloud: {machine.id} ({machine.address}) is {state}")
+        self.on_event(machine)
+        if follows := {State.SHUTTING_DOWN: State.TERMINATED, State.STOPPING: State.STOPPED}.get(state):
+            self._then(machine, follows, 20)
+
+    def _then(self, machine, state, within):
+        steps = len(machine.story)
+        self.kernel.after(
+            2 + self.rng.random() * within, lambda: len(machine.story) == steps and self.enter(machine, state)
+        )
+
+    def harm(self, machine, state):
+        if machine.alive:
+            machine.harmed = True
+            self.enter(machine, state)
+
+    def reclaim(self, machine):
+        machine.harmed = True
+        self.on_event(machine, self.kernel.time + 120)
+
+        def take():
+            machine.reclaimed = machine.alive
+            self.harm(machine, State.SHUTTING_DOWN)
+
+        self.kernel.after(120, take)
+
+    def _read(self, machines):
+        as_of = self.kernel.time - (
+            self.rng.random() * LONGEST_LAG if self.faults.strikes("listing lags") else 0
+        )
+        shown = []
+        for machine in machines:
+            at, sighting = machine.story[-1]
+            if at > as_of:
+                at, sighting = next(
+                    (entry for entry in reversed(machine.story) if entry[0] <= as_of), (0, None)
+                )
+            expired = machine.state is State.TERMINATED and at < as_of - ENDED_SHOW_FOR
+            if sighting and machine.shown_at <= as_of and not expired:
+                shown.append(sighting)
+        if shown and self.faults.strikes("listing lacks fields"):
+            shown = [changed(sighting, **self.rng.choice(_BLANKS)) for sighting in shown]
+        return shown
+
+    def list(self):
+        if self.faults.strikes("listing fails midway"):
+            raise Unavailable("the second page failed")
+        shown = self._read(machine for machine in self.machines.values() if machine.ours)
+        if self.faults.strikes("listing silently short"):
+            return shown[: self.rng.choice((0, len(shown) // 2))]
+        return shown
+
+    def find(self, token):
+        return self._read(m for m in self.machines.values() if m.tags.get(Tag.TOKEN) == token)
+
+    def describe(self, ids):
+        return self._read(self.machines[id] for id in ids if id in self.machines)
+
+    def _named(self, ids):
+        for id in ids:
+            if id not in self.machines or self.machines[id].shown_at > self.kernel.time:
+                raise Refused(
+                    Refusal(kind=RefusalKind.PERMANENT, message=f"InvalidInstanceID.NotFound: {id}")
+                )
+        return [self.machines[id] for id in ids]
+
+    def terminate(self, ids):
+        machines = self._named(ids)
+        if any(machine.protected and machine.alive for machine in machines):
+            raise Refused(Refusal(kind=RefusalKind.PERMANENT, message="OperationNotPermitted"))
+        for machine in machines:
+            if machine.alive:
+                self.on_end(machine, "terminated")
+                self.enter(machine, State.SHUTTING_DOWN)
+
+    def stop(self, ids):
+        machines = self._named(ids)
+        if any(machine.state in (State.PENDING, *GONE) for machine in machines):
+            raise Refused(Refusal(kind=RefusalKind.PERMANENT, message="IncorrectInstanceState"))
+        for machine in machines:
+            if machine.state in (State.RUNNING, State.FAILED):
+                self.on_end(machine, "stopped")
+                self.enter(machine, State.STOPPING)
+
+    def start(self, ids):
+        machines = self._named(ids)
+        if any(machine.state in (State.STOPPING, *GONE) for machine in machines):
+            raise Refused(Refusal(kind=RefusalKind.PERMANENT, message="IncorrectInstanceState"))
+        stopped = [machine for machine in machines if machine.state is State.STOPPED]
+        for machine in stopped:
+            if (
+                self.stock.get(
+                    (machine.choice.machine_type, machine.choice.zone, machine.choice.market), NEVER
+                )
+                < 1
+            ):
+                raise Refused(_sold_out(machine.choice))
+        for machine in stopped:
+            self._boot(machine)
+
+    def tidy(self, in_use):
+        """A launch here leaves nothing behind."""
+
+
+_BLANKS = (
+    {},
+    {"state": State.UNKNOWN},
+    {"name": ""},
+    {"address": "", "name": ""},
+    {"machine_type": "", "zone": "", "vcpus": 0, "launched_at": None},
+    {"tags": {}, "ours": False},
+)
+
+
+def _sold_out(choice):
+    message = f"InsufficientInstanceCapacity: no {choice.machine_type} in {choice.zone}"
+    return Refusal(
+        kind=RefusalKind.CAPACITY, message=message, machine_type=choice.machine_type, zone=choice.zone
+    )

@@ -1,0 +1,139 @@
+"""The platform: it delivers messages and fires timers, and so runs the product's four functions."""
+
+from functools import partial
+
+from nodetide.model import messages
+from nodetide.model.errors import NodetideError
+from nodetide.model.health import Health
+from nodetide.model.messages import MachineEvent
+from nodetide.workflows import archive, create, reconcile, terminate
+from nodetide.workflows.context import Context
+from tests.simulation.kernel import Violation
+from tests.simulation.memory import Letter, MemoryQueue
+
+TICK = 60.0
+ARCHIVE_EVERY = 300.0
+HIDE_FOR = 130.0
+TIMEOUTS = {"requests": 60, "events": 120, "terminations": 60, "archive": 300}
+
+
+class SimQueue(MemoryQueue):
+    """A queue that is late, repeats itself and gives up, and that wakes its function."""
+
+    def __init__(self, name, world):
+        super().__init__(world.kernel.now, most_receives=3)
+        self.name, self.world = name, world
+        self.held_until = 0.0  # Nothing is delivered before then.
+        self.sent = []
+        self.on_send = lambda body: None
+
+    def send(self, bodies, delay=0.0):
+        faults = self.world.faults
+        for body in bodies:
+            self.sent.append(body)
+            self.on_send(body)
+            if faults.strikes("message dead-lettered"):
+                self.dead.append(body)
+                continue
+            for _ in range(1 + faults.strikes("message doubled")):
+                late = faults.rng.random() ** 2 * 500 if faults.strikes("message late") else 0
+                self.put(body, delay + late + faults.rng.random() * 0.5)
+
+    def put(self, body, delay=0.0):
+        kernel = self.world.kernel
+        self.letters.append(Letter(body, kernel.time + delay))
+        # An event waits a moment for others, as it does in a batching window.
+        kernel.after(delay + (2 if self.name == "events" else 0), self._poll)
+
+    def redrive(self):
+        while self.dead:
+            self.put(self.dead.pop(0))
+
+    def _poll(self):
+        kernel = self.world.kernel
+        if kernel.time < self.held_until:
+            kernel.after(self.held_until - kernel.time, self._poll)
+        elif batch := self.receive(10, HIDE_FOR):
+            kernel.spawn(self.name, partial(self.world.host.deliver, self, batch), TIMEOUTS[self.name])
+            kernel.after(HIDE_FOR, lambda: any(letter in self.letters for letter in batch) and self._again())
+
+    def _again(self):
+        for _ in range(0, len(self.letters), 10):
+            self._poll()
+
+
+class Host:
+    def __init__(self, world):
+        self.world = world
+        self.health = Health()
+        self.adapt = lambda ctx: ctx  # Tests replace this to take a safeguard away.
+        self.ticking = {"pass", "sweep", "archive"}
+        world.cloud.on_event = self._event
+        self._every(TICK, "pass", TIMEOUTS["events"], self._pass)
+        self._every(TICK, "sweep", TIMEOUTS["terminations"], terminate.sweep)
+        self._every(ARCHIVE_EVERY, "archive", TIMEOUTS["archive"], archive.run)
+
+    def _every(self, period, name, timeout, work):
+        kernel, rng = self.world.kernel, self.world.rng
+
+        def fire():
+            if name in self.ticking:
+                kernel.spawn(name, lambda: self._tolerating(lambda: work(self.context())), timeout)
+            kernel.after(period + rng.uniform(-1, 1), fire)
+
+        kernel.after(rng.random() * period, fire)
+
+    def context(self):
+        world = self.world
+        return self.adapt(
+            Context(
+                stack="lab",
+                store=world.backend.store,
+                queues=world.backend.queues,
+                archive=world.backend.archive,
+                provider=lambda name: world.provider,
+                dns=world.faulty_dns,
+                now=world.kernel.now,
+                token=world.token,
+                deadline=world.kernel.deadline,
+                tick=TICK,
+            )
+        )
+
+    def _pass(self, ctx):
+        self.health = reconcile.run_pass(ctx)
+
+    def _event(self, machine, reclaim_at=None):
+        if not self.world.faults.strikes("event lost"):
+            now = self.world.kernel.time
+            event = MachineEvent(sent_at=now, provider="ec2", machine=machine.id, reclaim_at=reclaim_at)
+            self.world.queues["events"].send([messages.encode(event)])
+
+    def deliver(self, queue, batch):
+        ctx, decoded = self.context(), [messages.decode(letter.body) for letter in batch]
+        if queue.name == "events":
+            errors = []
+            if self._tolerating(lambda: errors.extend(reconcile.handle_events(ctx, decoded))):
+                return
+            for error in errors:
+                self.expected(error)
+        else:
+            handle = create.handle if queue.name == "requests" else terminate.handle
+            errors = [self._tolerating(partial(handle, ctx, message)) for message in decoded]
+        for letter, error in zip(batch, errors, strict=True):
+            if error is None:
+                queue.delete(letter)
+
+    def _tolerating(self, work):
+        try:
+            work()
+        except NodetideError as error:
+            self.world.kernel.note(f"fails: {error}")
+            return error
+        return None
+
+    @staticmethod
+    def expected(error):
+        """The product catches some errors to go on with other work. A bug must not hide among them."""
+        if error is not None and not isinstance(error, NodetideError):
+            raise Violation(f"bug: {error!r}") from error

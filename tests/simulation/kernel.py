@@ -1,0 +1,76 @@
+"""A virtual clock, and processes that run one at a time and can be interrupted at any port call."""
+
+import heapq
+import itertools
+
+from greenlet import getcurrent, greenlet
+
+EPOCH = 1_800_000_000.0
+NEVER = float("inf")
+
+
+class Killed(BaseException):
+    """The process is gone. No `except Exception` in the product can outlive this."""
+
+
+class Violation(BaseException):
+    """A promise was broken. The text starts with its number."""
+
+
+class Kernel:
+    def __init__(self, tracing=False):
+        self.time = EPOCH
+        self.trace = [] if tracing else None
+        self.name = "world"  # Of the running process, as is `deadline`.
+        self.deadline = NEVER
+        self._agenda = []
+        self._order = itertools.count()
+        self._limit = EPOCH
+        self._hub = None
+
+    def now(self):
+        return self.time
+
+    def note(self, text):
+        if self.trace is not None:
+            self.trace.append(f"{self.time - EPOCH:9.2f}  {self.name:<20} {text}")
+
+    def after(self, seconds, action):
+        """Run a plain function later. It must not sleep."""
+        heapq.heappush(self._agenda, (self.time + seconds, next(self._order), action))
+
+    def spawn(self, name, body, timeout=NEVER):
+        def run():
+            self.name, self.deadline = name, self.time + timeout
+            try:
+                body()
+            except Killed:
+                self.note("dies")
+
+        self.after(0, lambda: greenlet(run).switch())
+
+    def sleep(self, seconds):
+        wake = min(self.time + seconds, self.deadline)
+        if wake > self._limit or (self._agenda and self._agenda[0][0] <= wake):
+            name, deadline = self.name, self.deadline
+            heapq.heappush(self._agenda, (wake, next(self._order), getcurrent().switch))
+            self._hub.switch()
+            self.name, self.deadline = name, deadline
+        self.time = wake
+        if wake >= self.deadline:
+            raise Killed
+
+    def run(self, seconds):
+        self._hub, self._limit = getcurrent(), self.time + seconds
+        while self._agenda and self._agenda[0][0] <= self._limit:
+            self.time, _, action = heapq.heappop(self._agenda)
+            self.name, self.deadline = "world", NEVER
+            action()
+        self.time, self.name, self.deadline = self._limit, "world", NEVER
+
+    def close(self):
+        """End the sleeping processes. The collector cannot free what a suspended greenlet holds."""
+        self.trace, agenda, self._agenda = None, self._agenda, []
+        for _, _, action in agenda:
+            if isinstance(process := getattr(action, "__self__", None), greenlet):
+                process.throw()

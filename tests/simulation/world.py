@@ -1,0 +1,72 @@
+"""One simulated site: the real functions, client and HostFactory calls, on ports that go wrong."""
+
+import logging
+import random
+
+from nodetide.client import Client
+from nodetide.model import messages
+from nodetide.model.template import TemplateSet
+from nodetide.wiring import Backend
+from tests.simulation.cloud import SimCloud
+from tests.simulation.faults import Faults, Faulty
+from tests.simulation.host import Host, SimQueue
+from tests.simulation.kernel import Kernel
+from tests.simulation.memory import MemoryArchive, MemoryDns, MemoryStore
+
+
+class _Bugs(logging.Handler):
+    def handle(self, record):
+        Host.expected(record.exc_info[1] if record.exc_info else None)
+
+
+class World:
+    """Use it as a context manager. With `rates={}` nothing goes wrong unless a test makes it."""
+
+    def __init__(self, seed=0, rates=None, tracing=False, has_dns=False):
+        self.rng = random.Random(seed)
+        self.kernel = Kernel(tracing)
+        self.faults = Faults(self.rng, self.kernel, rates)
+        self.templates = TemplateSet()
+
+        # The ports themselves, for the judge and the operator.
+        self.cloud = SimCloud(self.kernel, self.faults)
+        self.store, self.archive = MemoryStore(self.rng), MemoryArchive()
+        self.queues = {name: SimQueue(name, self) for name in ("requests", "events", "terminations")}
+        self.dns = MemoryDns() if has_dns else None
+        self.direct = Backend(store=self.store, queues=self.queues, archive=self.archive)
+        self.admin = Client(backend=self.direct, now=self.kernel.now, token=self.token)
+
+        # And as the product meets them.
+        self.provider = Faulty(self.cloud, "cloud", self.faults)
+        self.faulty_dns = self.dns and Faulty(self.dns, "dns", self.faults)
+        self.backend = Backend(
+            store=Faulty(self.store, "store", self.faults),
+            queues={name: Faulty(queue, name, self.faults) for name, queue in self.queues.items()},
+            archive=Faulty(self.archive, "archive", self.faults),
+        )
+        self.host = Host(self)
+
+    def __enter__(self):
+        log = logging.getLogger("nodetide")
+        self._logging = log.level, log.handlers, log.propagate
+        log.handlers, log.propagate = [_Bugs()], False
+        log.setLevel(logging.ERROR)
+        return self
+
+    def __exit__(self, *_):
+        self.kernel.close()
+        log = logging.getLogger("nodetide")
+        level, log.handlers, log.propagate = self._logging
+        log.setLevel(level)
+
+    def token(self):
+        return f"{self.rng.getrandbits(128):032x}"
+
+    def push(self, templates):
+        self.templates = templates
+        self.admin.push_templates(templates)
+
+    def sent(self, kind):
+        """Every message of this kind that was ever queued."""
+        mark = f'"type":"{kind.__name__.lower()}"'
+        return [messages.decode(body) for body in self.queues[kind.queue].sent if mark in body]
