@@ -142,18 +142,31 @@ class Client:
 
     def statuses(self, request_ids: Sequence[str]) -> list[RequestStatus]:
         possible = [id for id in dict.fromkeys(request_ids) if ids.is_possible(id)]
-        launches = self.store.get_many(Request, (id for id in possible if not ids.is_return(id)))
+        launches, parts = self._records(possible)
+        closed_before = 0.0
+        stored = {*launches, *(part.request for part in parts)}
+        if missing := [id for id in possible if id not in stored]:
+            # Look again once the line is known: a launch may have been stored just before it was drawn.
+            closed_before = self._closed_before()
+            launches |= self._records(missing)[0]
         attempts = [a for r in launches.values() if r.attempts for a in self.store.list(Attempt, f"{r.id}/")]
-        parts = [part for id in possible if ids.is_return(id) for part in self.store.list(Return, f"{id}/")]
         named = [id for attempt in attempts for id in attempt.nodes]
         named += [ref.id for part in parts for ref in part.nodes]
         found = self._views(launches.values(), attempts, parts, self.store.get_many(Node, named))
-        missing = [id for id in possible if id not in found]
-        horizon = catalog.read(self.store).launch_horizon if missing else 0.0
         return [
-            found.get(id) or status.of_missing(id, self._keys_sent.get(id), horizon, self.now())
+            found.get(id) or status.of_missing(id, self._keys_sent.get(id), closed_before)
             for id in request_ids
         ]
+
+    def _records(self, request_ids: Sequence[str]) -> tuple[dict[str, Request], list[Return]]:
+        launches = self.store.get_many(Request, (id for id in request_ids if not ids.is_return(id)))
+        returns = (id for id in request_ids if ids.is_return(id))
+        return launches, [part for id in returns for part in self.store.list(Return, f"{id}/")]
+
+    def _closed_before(self) -> float:
+        """No launch sent before this will be accepted. It goes by the functions' clock, as they do."""
+        last_pass = (self.store.get(Watch, "current") or Watch()).last_pass
+        return (last_pass or 0) - catalog.read(self.store).launch_horizon
 
     def requests(self) -> list[RequestStatus]:
         """Every launch and return in the table, oldest first."""

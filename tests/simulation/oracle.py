@@ -25,7 +25,9 @@ class Ask:
     cancelled: bool = False
     abandoned: bool = False
     finished: bool = False
-    got: dict = field(default_factory=dict)  # By id, the machines that its user was told are ready.
+    got: dict = field(
+        default_factory=dict
+    )  # By node and boot, the machines that its user was told are ready.
 
     @property
     def total(self):
@@ -42,6 +44,7 @@ class Oracle:
         self.world = world
         self.asks = {}  # By request id. One is here from the moment that its command is queued.
         self.working = {}  # By machine id, the ask of each machine that somebody relies on.
+        self.handed_out = set()
         self.returned = set()
         self.excused = set()  # Machines that a limit set by the user, or an operator, allows to end.
         self.table_lost = False
@@ -52,17 +55,19 @@ class Oracle:
 
     # What users do and learn.
 
-    def handed(self, ask, machine_id):
+    def handed(self, ask, ref):
+        machine_id = ref.id.partition("/")[2]
         machine = self.world.cloud.machines[machine_id]
-        if machine_id in ask.got:
+        if ref in ask.got or (self.table_lost and machine in ask.got.values()):
             return
+        self.handed_out.add(ref)
         holder = self.working.get(machine_id)
         require(holder is None or self.table_lost, "P2", f"{machine_id} is handed to two users at once")
-        ask.got[machine_id] = machine
+        ask.got[ref] = machine
         self.working[machine_id] = ask
         self.returned.discard(machine_id)
         if not ask.is_application and not self.table_lost:
-            self._within(ask, ask.got.values(), ask.total, "handed out")
+            self._within(ask, ask.got.values(), "handed out")
 
     def let_go(self, machine_id):
         self.working.pop(machine_id, None)
@@ -90,9 +95,10 @@ class Oracle:
         made = [
             m for m in made if self._policy(m).failed_nodes is not replaces or not self._may_have_failed(m)
         ]
-        self._within(ask, made, ask.total, "launched")
+        self._within(ask, made, "launched")
 
-    def _within(self, ask, machines, total, verb):
+    def _within(self, ask, machines, verb):
+        total = ask.total
         weights = [machine.choice.weight for machine in machines]
         over = sum(weights) - total
         require(over < max(weights, default=1), "P2", f"{sum(weights)} units {verb} for {ask.id}, of {total}")
@@ -146,7 +152,7 @@ class Oracle:
     def _may_have_failed(self, machine):
         """It is broken, or it was never handed out and has had its time to boot."""
         waited = self.world.kernel.time - machine.launched_at > self._policy(machine).boot_timeout
-        return machine.harmed or (waited and machine.id not in self.asks[machine.tags[Tag.REQUEST]].got)
+        return machine.harmed or (waited and machine not in self.asks[machine.tags[Tag.REQUEST]].got.values())
 
     def _of(self, ask):
         return [m for m in self.world.cloud.machines.values() if m.tags.get(Tag.REQUEST) == ask.id]
@@ -174,22 +180,22 @@ class Oracle:
             node = world.store.get(Node, f"ec2/{machine.id}")
             if node is None or node.state is NodeState.TERMINATED:
                 return f"P1: {machine.id} is {machine.state}, and is not in the table"
-            if not self.table_lost and (why := self._why_unwanted(machine)):
+            if not self.table_lost and (why := self._why_unwanted(machine, node)):
                 return f"P1: {machine.id} is {machine.state}, though {why}"
         for ask in self.asks.values():
             if not (ask.finished or ask.abandoned or self.table_lost):
                 return f"P5: {ask.id} has not ended"
         return None
 
-    def _why_unwanted(self, machine):
-        if machine.state is MachineState.STOPPED and machine.id in self.returned:
+    def _why_unwanted(self, machine, node):
+        if machine.state is MachineState.STOPPED and machine.id in self.returned and not machine.harmed:
             return "" if self._policy(machine).warm_pool.max_count else "it was returned"
         if machine.state is not MachineState.RUNNING:
             return "it is of no use"
         if ask := self.working.get(machine.id):
             over = self.world.kernel.time >= ask.expires_at or (ask.cancelled and not ask.by_scheduler)
             return "its request is over" if over else ""
-        if machine.id in self.world.known_only_to_us():
+        if self.world.is_known_only_to_us(node):
             return ""
         return "it was returned" if machine.id in self.returned else "nobody has claimed it"
 

@@ -4,7 +4,7 @@ from collections import Counter
 from typing import NamedTuple
 
 from nodetide.model import messages
-from nodetide.model.machine import MachineState, Market, Tag
+from nodetide.model.machine import MachineState, Market
 from nodetide.model.messages import Launch
 from nodetide.model.node import Node, Owner
 from nodetide.model.record import changed
@@ -108,15 +108,14 @@ class Scenario(World):
         elif '"type":"cancel"' in body:
             self.oracle.asks[messages.decode(body).request].cancelled = True
         elif '"type":"claim"' in body:
-            self._claimed |= {ref.id.partition("/")[2] for ref in messages.decode(body).nodes}
+            self._claimed |= set(messages.decode(body).nodes)
             self._heard_at = self.kernel.time
 
-    def known_only_to_us(self):
-        """Machines that are rightly claimed, though their user died, or lost the answer, before it knew."""
-        unheard = {ask.id for ask in self.oracle.asks.values() if ask.abandoned and not ask.by_scheduler}
-        direct = {m.id for m in self.cloud.machines.values() if m.tags.get(Tag.REQUEST) in unheard}
-        restarted = {n.machine_id for n in self.store.list(Node) if n.request in unheard}
-        return self._claimed | direct | restarted
+    def is_known_only_to_us(self, node):
+        """Whether a machine is rightly claimed, though its user died, or lost the answer, before it knew."""
+        ask = self.oracle.asks[node.request]
+        told = node.ref in self.oracle.handed_out
+        return not told and (node.ref in self._claimed if ask.by_scheduler else ask.abandoned)
 
     def play(self):
         self.kernel.spawn("scheduler", self.scheduler.live)
@@ -164,7 +163,10 @@ class Scenario(World):
         """schedulerLostTimeout is a limit that the user set, so real silence that long excuses a kill."""
         while (limit := self.policy.scheduler_lost_timeout) is not None:
             if self.kernel.time - self._heard_at > limit:
-                self.oracle.excused |= set(self.scheduler.held()) | self._claimed
+                self.oracle.excused |= {
+                    *self.scheduler.held(),
+                    *(r.id.partition("/")[2] for r in self._claimed),
+                }
             self.kernel.sleep(TICK / 2)
 
     def _lose_the_table(self):

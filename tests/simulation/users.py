@@ -12,11 +12,20 @@ from tests.simulation.oracle import Ask
 SCRIPT_TIMEOUT = 45
 
 
+class _Client(Client):
+    """Remembers which boot of each machine it last read of, which a script's answer does not say."""
+
+    def statuses(self, request_ids):
+        found = super().statuses(request_ids)
+        self.refs = {node.machine_id: node.ref for status in found for node in status.nodes}
+        return found
+
+
 class User:
     def __init__(self, world, owner):
         self.world, self.rng, self.oracle, self.kernel = world, world.rng, world.oracle, world.kernel
         skew = self.rng.uniform(-400, 400) if world.faults.strikes("skewed clock") else 0
-        self.client = Client(
+        self.client = _Client(
             owner=owner, backend=world.backend, now=lambda: self.kernel.time + skew, token=world.token
         )
         self.asks = []
@@ -120,7 +129,7 @@ class Scheduler(User):
     def _learn(self, ask, status):
         for machine in status["machines"]:
             if machine["result"] == "succeed":
-                self.oracle.handed(ask, machine["machineId"])
+                self.oracle.handed(ask, self.client.refs[machine["machineId"]])
                 self.names[machine["machineId"]] = machine["name"]
             elif machine["result"] == "fail":
                 self.oracle.called_lost(machine["machineId"])
@@ -214,7 +223,7 @@ class Person(User):
             is_up = status.application is None or status.application.state is ApplicationState.RUNNING
             for node in status.nodes:
                 if is_up and node.state is NodeState.CLAIMED:
-                    self.oracle.handed(ask, node.machine_id)
+                    self.oracle.handed(ask, node.ref)
             # An application may wait in line for as long as the one before it runs.
             waits = status.application is not None and status.message.startswith("waiting for room")
             ask.finished = (

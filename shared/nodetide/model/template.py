@@ -86,9 +86,10 @@ class TemplateSet(Value, frozen=True, kw_only=True):
 
     @property
     def launch_horizon(self) -> float:
-        """The age past which a launch command is refused, whichever template it names."""
+        """The age past which no launch command is accepted and stored, whichever template it names."""
         timeouts = (template.policy.request_timeout for template in self.templates.values())
-        return max(timeouts, default=self.policy.request_timeout)
+        longest = max(timeouts, default=self.policy.request_timeout)
+        return longest + min(longest, MINUTE)  # A function may accept one just in time, and then stall.
 
 
 class StoredTemplate(Record, frozen=True, kw_only=True):
@@ -110,5 +111,5 @@ class Catalog(Record, frozen=True, kw_only=True):
     providers: tuple[str, ...] = (DEFAULT_PROVIDER,)  # Every provider that any push has named.
     policy: Policy = Policy()
     cluster: ClusterPolicy = ClusterPolicy()
-    launch_horizon: float = Policy().request_timeout
+    launch_horizon: float = TemplateSet().launch_horizon
     pushed_at: float = 0.0

@@ -67,10 +67,10 @@ def of_return(parts: Sequence[Return], nodes: Mapping[str, Node]) -> RequestStat
     )
 
 
-def of_missing(request_id: str, sent_at: float | None, horizon: float, now: float) -> RequestStatus:
+def of_missing(request_id: str, sent_at: float | None, closed_before: float) -> RequestStatus:
     """An id with no record is in the queue for as long as its launch could still be accepted."""
     created_at = sent_at or ids.created_at(request_id)
-    if created_at is not None and now - created_at <= horizon:
+    if created_at is not None and created_at >= closed_before:
         state, message = RequestState.RUNNING, "in the queue"
     elif ids.is_keyed(request_id):
         state, message = RequestState.COMPLETE_WITH_ERROR, "no such request: not yet arrived, or archived"
