@@ -42,6 +42,7 @@ FAULTS = CALL_FAULTS | {
     "scheduler stops asking": 0.2,
     "scheduler goes down": 0.3,
     "scheduler's list is short": 0.1,
+    "scheduler forgets a host": 0.04,
     "skewed clock": 0.7,
     "table lost": 0.15,
 }

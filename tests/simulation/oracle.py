@@ -136,8 +136,10 @@ class Oracle:
             return True
         if not ask.is_application:
             return False
-        essential = [m for m in ask.got.values() if self._member(ask, m)[1]]
-        broken = any(m.harmed or m.late or m.id not in self.working for m in essential)
+        latest = {m.tags[Tag.MEMBER]: m for m in self._of(ask) if not m.late}
+        essential = [m for m in latest.values() if self._member(ask, m)[1]]
+        given_back = [m for m in essential if m in ask.got.values() and m.id not in self.working]
+        broken = given_back or any(m.harmed for m in essential) or any(m.late for m in self._of(ask))
         return broken or self._yields(ask, machine)
 
     def _member(self, ask, machine):
@@ -194,6 +196,8 @@ class Oracle:
             return "it is of no use"
         if ask := self.working.get(machine.id):
             over = self.world.kernel.time >= ask.expires_at or (ask.cancelled and not ask.by_scheduler)
+            if machine.id in self.world.scheduler.strays_to_end():
+                return "the scheduler's lists leave it out"
             return "its request is over" if over else ""
         if self.world.is_known_only_to_us(node):
             return ""

@@ -164,7 +164,7 @@ class Scenario(World):
         while (limit := self.policy.scheduler_lost_timeout) is not None:
             if self.kernel.time - self._heard_at > limit:
                 self.oracle.excused |= {
-                    *self.scheduler.held(),
+                    *self.scheduler.names,
                     *(r.id.partition("/")[2] for r in self._claimed),
                 }
             self.kernel.sleep(TICK / 2)

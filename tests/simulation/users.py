@@ -78,6 +78,18 @@ class Scheduler(User):
         self.by_name = self.rng.random() < 0.3
         self.names = {}  # By machine id, as it was told them.
         self.named = set()
+        self.forgotten = set()
+
+    def held(self):
+        return [id for id in super().held() if id not in self.forgotten]
+
+    def strays_to_end(self):
+        """Only a list that is not empty proves anything."""
+        return self.forgotten if self.world.policy.stray_nodes is StrayNodes.TERMINATE and self.held() else ()
+
+    def _leave_out(self, id):
+        if self.world.policy.stray_nodes is StrayNodes.TERMINATE:
+            self.oracle.excused.add(id)  # The user has vouched for these lists.
 
     def call(self, name, document):
         self.kernel.note(f"{name} {document}")
@@ -105,6 +117,10 @@ class Scheduler(User):
         if self.rng.random() < 0.25:
             self.let_go(self.some(self.held()))
             self._give_back()
+        done = [id for id in self.held() if self.oracle.working[id].finished]
+        if done and self.world.faults.strikes("scheduler forgets a host"):
+            self.forgotten.add(done[0])
+            self._leave_out(done[0])
         if self.rng.random() < 0.1 and self.world.faults.strikes("scheduler goes down"):
             self.kernel.sleep(self.rng.uniform(200, 900))
 
@@ -116,9 +132,7 @@ class Scheduler(User):
         if not (held := self.held()):
             return
         if not self.by_name and len(held) > 1 and self.world.faults.strikes("scheduler's list is short"):
-            left_out = held.pop()
-            if self.world.policy.stray_nodes is StrayNodes.TERMINATE:
-                self.oracle.excused.add(left_out)  # The user has vouched for these lists.
+            self._leave_out(held.pop())
         if answer := self.call(
             "getReturnRequests", {"machines": [self._host(id, self.by_name) for id in held]}
         ):
@@ -144,7 +158,7 @@ class Scheduler(User):
             return
         machines = self.world.cloud.machines
         # A name alone is given once, and only by a scheduler that has a single host of that name.
-        names = [machines[id].name for id in (*self.held(), *self.returning)]
+        names = [machines[id].name for id in (*super().held(), *self.returning)]
         hosts = [
             self._host(id, self.by_name and id not in self.named and names.count(machines[id].name) == 1)
             for id in self.returning

@@ -90,7 +90,7 @@ def enrolled(
         expires_at=request.expires_at if request else None,
         market=attempt.market,
     )
-    if request is None or not attempt.open or attempt.launched >= attempt.units:
+    if request is None or not attempt.open or not attempt.held.machines:
         return attempt, end(node, EndReason.SURPLUS, "it appeared after its attempt was settled", policy, now)
     joined = changed(
         attempt,

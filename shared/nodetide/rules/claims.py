@@ -23,7 +23,16 @@ def is_offerable(node: Node, now: float) -> bool:
 
 def stands(node: Node, now: float) -> bool:
     """Whether an offer may still be made, once its claim is queued."""
-    return node.state is NodeState.CLAIMED or is_offerable(node, now)
+    return (node.state is NodeState.CLAIMED and node.doubt is None) or is_offerable(node, now)
+
+
+def is_settled(node: Node) -> bool:
+    """Claimed, and not in question. A claim can be stored without the scheduler having heard the answer."""
+    return node.state is NodeState.CLAIMED and node.unlisted_since is None and node.doubt is None
+
+
+def wants_claim(node: Node, now: float) -> bool:
+    return is_offerable(node, now) or (node.state is NodeState.CLAIMED and not is_settled(node))
 
 
 def claimed(node: Node, generation: int, now: float) -> Node:

@@ -19,16 +19,15 @@ Close = Callable[[Attempt, float], Attempt]
 
 
 def if_all_seen(attempt: Attempt, now: float) -> Attempt:
-    return attempts.settled(attempt, now) if attempt.launched >= attempt.units else attempt
+    """Enough units are no proof: where weights differ, a lighter machine may still be unseen."""
+    return attempt if attempt.held.machines else attempts.settled(attempt, now)
 
 
 def enrol(
     ctx: Context, templates: TemplateSet, attempt: Attempt, machines: Sequence[Machine], close: Close
 ) -> list[Node]:
     """Record an attempt's machines, and then its outcome. Returns the new nodes."""
-    # Smallest first: the machine that reaches the target is then the one that overshoots it.
-    ordered = sorted(machines, key=lambda machine: attempts.usage_of(machine, attempt).units)
-    *early, last = list(chunks(ordered, ledger.NODES_A_WRITE)) or [()]
+    *early, last = list(chunks(machines, ledger.NODES_A_WRITE)) or [()]
     nodes: list[Node] = []
     for chunk in early:
         nodes += retrying(partial(_enrol_chunk, ctx, templates, attempt, chunk, lambda same, _: same))

@@ -9,6 +9,7 @@ from nodetide.model.machine import MachineState, Market
 from nodetide.model.node import EndReason, Node, NodeState
 from nodetide.model.request import Rejected, RequestState
 from nodetide.model.status import RequestStatus, TemplateStatus
+from nodetide.rules.claims import is_settled
 from nodetide.rules.hosts import Known
 
 Json = dict[str, Any]
@@ -64,7 +65,7 @@ def _launched(node: Node, offered: Collection[str]) -> Json | None:
         return _machine(node, "fail", f"{node.reason}: {node.detail}")
     if node.state is NodeState.CLAIMED and node.down_since is not None:
         return _machine(node, "fail", f"the cloud shows it as {node.machine_state}")
-    usable = node.state is NodeState.CLAIMED or node.id in offered
+    usable = is_settled(node) or node.id in offered
     return _machine(node, "succeed" if usable else "executing")
 
 

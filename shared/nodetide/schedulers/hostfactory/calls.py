@@ -40,7 +40,7 @@ def get_request_status(client: Client, document: object) -> Json:
         return answers.unreadable(request_ids, str(error))
     now = client.now()
     launches = [status for status in statuses if not ids.is_return(status.id)]
-    ready = {node.id: node for status in launches for node in status.nodes if claims.is_offerable(node, now)}
+    ready = {node.id: node for status in launches for node in status.nodes if claims.wants_claim(node, now)}
     offered: set[str] = set()
     with contextlib.suppress(Unavailable):  # They stay `executing`, and the next call tries again.
         _claim(client, [node.ref for node in ready.values()])
