@@ -65,7 +65,8 @@ class SimCloud:
         self.machines = {}
         self.stock = {}  # By type, zone and market. What is not here is plentiful.
         self.bad_images = set()
-        self.hides_for = 0.0  # How long a machine that is shown late stays hidden.
+        self.settle_time = 0.0  # What the user has promised of this cloud.
+        self._blind = (0.0, 0.0)  # Machines older than the first time are hidden until the second.
         self.on_event = lambda machine, reclaim_at=None: None
         self.on_launch = lambda machines: None
         self.on_end = lambda machine, verb: None
@@ -144,7 +145,10 @@ class SimCloud:
             address = freed[-1]
         machine = Real(f"i-{number:04d}", dict(order.tags), choice, address, now, ours, order.environment)
         machine.late = late
-        machine.shown_at = now + (self.hides_for if late else 0)
+        if late:
+            machine.shown_at = now + 3 * self.settle_time + 120
+        elif self.faults.strikes("shown slowly"):
+            machine.shown_at = now + self.rng.random() * (self.settle_time - LONGEST_LAG)
         machine.protected = self.faults.strikes("cannot be terminated")
         self.machines[machine.id] = machine
         self._boot(machine, image in self.bad_images)
@@ -204,6 +208,11 @@ class SimCloud:
 
         self.kernel.after(120, take)
 
+    def go_blind(self):
+        """Once, for just under settleTime, no read shows the older machines, and none fails."""
+        if not self._blind[1]:
+            self._blind = (self.kernel.time - 2 * self.settle_time, self.kernel.time + 0.9 * self.settle_time)
+
     def _read(self, machines):
         as_of = self.kernel.time - (
             self.rng.random() * LONGEST_LAG if self.faults.strikes("listing lags") else 0
@@ -216,7 +225,8 @@ class SimCloud:
                     (entry for entry in reversed(machine.story) if entry[0] <= as_of), (0, None)
                 )
             expired = machine.state is State.TERMINATED and at < as_of - ENDED_SHOW_FOR
-            if sighting and machine.shown_at <= as_of and not expired:
+            blind = machine.launched_at < self._blind[0] and self.kernel.time < self._blind[1]
+            if sighting and machine.shown_at <= as_of and not expired and not blind:
                 shown.append(sighting)
         if shown and self.faults.strikes("listing lacks fields"):
             shown = [changed(sighting, **self.rng.choice(_BLANKS)) for sighting in shown]

@@ -29,6 +29,8 @@ FAULTS = CALL_FAULTS | {
     "listing fails midway": 0.08,
     "listing silently short": 0.08,
     "listing lacks fields": 0.05,
+    "shown slowly": 0.2,
+    "cloud goes blind": 0.3,
     "shown only after settleTime": 0.1,
     "never boots": 0.08,
     "machine dies": 0.1,
@@ -55,7 +57,7 @@ class Faults:
 
     def __init__(self, rng, kernel, rates=None):
         self.rng, self.kernel = rng, kernel
-        self.rates = self._draw() if rates is None else rates
+        self.rates = self._draw() if rates is None else dict(rates)
         self.struck = Counter()
         self.pace = rng.choice((0.02, 0.02, 0.1, 0.4)) if self.rates else 0.02  # Of a port call, in seconds.
         self._call_rate = sum(self.rates.get(name, 0) for name in CALL_FAULTS)

@@ -120,7 +120,7 @@ class Oracle:
             require(
                 cap is None or count <= cap,
                 "P4",
-                f"{count} {what} after a launch of {name}; the cap is {cap}",
+                f"the cap is {cap} {what}, and {name} made it {count}",
             )
 
     def _ended(self, machine, verb):

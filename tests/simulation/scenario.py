@@ -22,7 +22,7 @@ from nodetide.model.template import (
 )
 from tests.simulation.cloud import VCPUS, ZONES
 from tests.simulation.host import ARCHIVE_EVERY, TICK, TIMEOUTS
-from tests.simulation.kernel import Violation
+from tests.simulation.kernel import EPOCH, Violation
 from tests.simulation.oracle import Oracle, require
 from tests.simulation.users import Person, Scheduler
 from tests.simulation.world import World
@@ -90,7 +90,7 @@ class Scenario(World):
         self.busy = True
         self.push(draw_templates(self.rng, roomy=self.calm))
         self.policy = self.templates.policy
-        self.cloud.hides_for = 3 * self.policy.settle_time + 2 * TICK
+        self.cloud.settle_time = self.policy.settle_time
         self.oracle = Oracle(self)
         self.scheduler, self.person = Scheduler(self), Person(self)
         self._claimed = set()
@@ -150,6 +150,12 @@ class Scenario(World):
             if len(running) > 11 and strikes("half a pool breaks"):
                 for machine in running[::2]:
                     cloud.harm(machine, MachineState.FAILED)
+            if (
+                self.kernel.time > EPOCH + BUSY_FOR * 0.7
+                and not self.oracle.table_lost
+                and strikes("cloud goes blind")
+            ):
+                cloud.go_blind()
             if rng.random() < 0.2:
                 cloud.stock.clear()
             if strikes("sold out"):

@@ -8,10 +8,12 @@ from nodetide.model.errors import NodetideError
 from nodetide.model.machine import Machine
 from nodetide.model.node import Node, NodeState, node_id
 from nodetide.model.pool import Watch
-from nodetide.rules.sightings import Reading
+from nodetide.rules.sightings import Reading, run_began
 from nodetide.workflows.context import Context
 
 log = logging.getLogger(__name__)
+
+LONGEST_GAP = 30.0  # Between passes, where the tick is so short that one pass may outlast several.
 
 
 class Observation(NamedTuple):
@@ -44,4 +46,6 @@ def observe(ctx: Context, name: str, nodes: Sequence[Node], watch: Watch) -> Obs
     if any(not machine.ours for id, machine in machines.items() if id not in recorded):
         log.warning("the listing of %s has machines without their tags", name)
         return Observation(name, Reading(at), machines)
-    return Observation(name, Reading(at, watch.complete_since.get(name, at)), machines)
+    return Observation(
+        name, Reading(at, run_began(watch, name, at, max(3 * ctx.tick, LONGEST_GAP))), machines
+    )

@@ -132,9 +132,9 @@ class _Pass:
 
         def remembered(watch: Watch) -> Watch:
             runs = {
-                name: watch.complete_since.get(name, seen.reading.at)
+                name: max(watch.complete_since.get(name, seen.reading.at), seen.reading.complete_since)
                 for name, seen in self.observations.items()
-                if seen.complete
+                if seen.reading.complete_since is not None
             }
             return changed(watch, last_pass=now, complete_since=runs, has_dns=ctx.dns is not None)
 
