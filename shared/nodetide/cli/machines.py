@@ -67,7 +67,8 @@ def give_back(session: Session, machines: Sequence[str], wait: bool, timeout: fl
     output.warn(refusals)
     if wait or timeout:
         output.note(f"Sent {request_id}")
-        return waiting.follow(session, client, request_id, timeout)
+        waiting.follow(session, client, request_id, timeout)
+        return
     sent = RequestStatus(
         id=request_id,
         state=RequestState.RUNNING,

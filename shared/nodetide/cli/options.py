@@ -57,7 +57,8 @@ class Command(click.Command):
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        self.help, _, self.examples = (self.help or "").partition("\b")
+        text, _, self.examples = (self.help or "").partition("\b")
+        self.help = text.rstrip()
 
     def format_epilog(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         with formatter.section("Examples"):

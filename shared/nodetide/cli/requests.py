@@ -83,12 +83,14 @@ def request(
     session.request_id = request_id
     if wait or timeout:
         output.note(f"Sent {request_id}")
-        return waiting.follow(session, client, request_id, timeout)
+        last = waiting.follow(session, client, request_id, timeout)
+        # An application that is over, even without an error, is not what was waited for.
+        raise click.exceptions.Exit(1 if last.application and last.ended_at else 0)
     current = RequestStatus(id=request_id, state=RequestState.RUNNING, found=False, message="in the queue")
     if session.json:
         with contextlib.suppress(Unavailable):  # It has been sent, so this command has worked.
             current = client.status(request_id)
-    return session.answer(shapes.status(current), [request_id])
+    session.answer(shapes.status(current), [request_id])
 
 
 @click.command(cls=Command)
@@ -166,7 +168,10 @@ def cancel(session: Session, request_id: str, reason: str) -> None:
       nodetide cancel key-nightly-0131 --reason "wrong input data"
     """
     request_id = request_id.strip()
-    session.client().cancel(request_id, values.text(reason, "--reason"))
+    client = session.client()
+    if ids.is_keyed(request_id):  # The cancel of a mistyped key would be stored, and use that key up.
+        _find(client, request_id)
+    client.cancel(request_id, values.text(reason, "--reason"))
     session.answer({"id": request_id, "reason": reason or None}, [f"Cancelling {request_id}"])
 
 

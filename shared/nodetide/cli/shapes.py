@@ -169,7 +169,9 @@ def _attempt(item: Attempt) -> Json:
     return {
         "template": item.template,
         "state": "open" if item.open else "settled",
-        "message": "; ".join(filter(None, (f"got {item.launched} of {item.units}", causes[0]))),
+        "message": "; ".join(
+            filter(None, (f"asked for {plural(item.units, 'unit')}, got {item.launched}", causes[0]))
+        ),
         "provider": item.provider,
         "market": item.market,
         "units": item.units,

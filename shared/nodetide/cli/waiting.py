@@ -20,11 +20,12 @@ if TYPE_CHECKING:
 Watch = Callable[[RequestStatus], None]
 
 
-def follow(session: Session, client: "Client", request_id: str, timeout: float | None) -> None:
+def follow(session: Session, client: "Client", request_id: str, timeout: float | None) -> RequestStatus:
     session.request_id = request_id
     with (_bar if sys.stderr.isatty() else _lines)() as watch:
         last = client.wait(request_id, timeout=timeout, watch=watch)
     conclude(session, last)
+    return last
 
 
 def conclude(session: Session, status: RequestStatus) -> None:

@@ -1,0 +1,66 @@
+from datetime import UTC, datetime
+
+import pytest
+
+from nodetide.cli.times import iso, moment
+from nodetide.model.errors import BadInput
+
+NOW = datetime(2026, 3, 10, 12, tzinfo=UTC).timestamp()
+MEANINGS = {
+    "2026-03-10T12:00:00Z": [
+        "now",
+        " NOW ",
+        "0s",
+        "12:00",
+        "12:00 pm",
+        "1773144000",
+        "@1773144000",
+        "1773144000000",
+    ],
+    "2026-03-10T10:00:00Z": ["2h", "2 hours ago", "-2h", "now-2h", "7200", "1h60m", "today 10:00"],
+    "2026-03-09T00:00:00Z": [
+        "yesterday",
+        "2026-03-09",
+        "2026/3/9",
+        "20260309",
+        "9 Mar 2026",
+        "March 9, 2026",
+    ],
+    "2026-01-31T00:00:00Z": ["31/01/2026", "1/31/2026", "31.01.2026", "31-Jan-2026", "2026-01-31 12:00 AM"],
+    "2026-01-31T13:00:00Z": [
+        "2026-01-31T13:00:00Z",
+        "2026-01-31t13:00:00.000z",
+        "2026-01-31 13:00",
+        "2026-01-31 13:00:00 UTC",
+        "2026-01-31T14:00+01:00",
+        "2026-01-31 08:00:00 -0500",
+        "2026-01-31 15:00 UTC+02",
+        "20260131T130000Z",
+        "Sat, 31 Jan 2026 13:00:00 GMT",
+        "1/31/2026 1:00 PM",
+    ],
+}
+
+
+@pytest.mark.parametrize(("text", "meant"), [(t, m) for m, texts in MEANINGS.items() for t in texts])
+def test_the_usual_spellings_are_read(text, meant):
+    assert iso(moment(text, "--since", NOW)) == meant
+
+
+def test_only_a_day_with_no_time_runs_to_its_end():
+    assert iso(moment("2026-01-31", "--until", NOW, end_of_day=True)) == "2026-01-31T23:59:59Z"
+    assert iso(moment("2026-01-31 00:00", "--until", NOW, end_of_day=True)) == "2026-01-31T00:00:00Z"
+
+
+@pytest.mark.parametrize("text", ["01/02/2026", "1.2.2026 10:00", "2026"])
+def test_what_could_mean_two_moments_is_refused_with_both(text):
+    with pytest.raises(BadInput, match=r'ambiguous; expected "2026.*" or "2026'):
+        moment(text, "--since", NOW)
+
+
+@pytest.mark.parametrize(
+    "text", ["", "soon", "2026-02-30", "20261340", "25:00", "2026-01-31 13:00 EST", "nan"]
+)
+def test_anything_else_is_refused_with_examples(text):
+    with pytest.raises(BadInput, match=r"--since is .*2026-01-31"):
+        moment(text, "--since", NOW)
