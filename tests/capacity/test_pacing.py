@@ -90,3 +90,11 @@ def test_a_large_return_is_paced_and_does_not_hold_up_a_small_one(site):
     assert site.alive()
     site.until(lambda: site.admin.status(large).done, within=360, step=30)
     assert (site.states(), endings.refusals) == ({"terminated": 2505}, 0)
+
+
+def test_the_rate_is_in_machines_and_not_in_units(site):
+    site.offer(template(types={"large": 8, "small": 1}))
+    launches, _ = limit(site)
+    site.admin.request("t", 2400)
+    site.run(50)
+    assert (len(site.launched()), launches.refusals) == (300, 0)

@@ -81,3 +81,27 @@ def test_throttling_cools_nothing(site):
     site.refuse(RefusalKind.TRANSIENT, "RequestLimitExceeded", when=lambda order: len(site.calls) < 2)
     assert site.get("t", 2).state == "complete"
     assert tally(site.alive(), "zone") == {"a": 2}
+
+
+def test_a_choice_that_ran_out_is_not_offered_for_other_requests_or_templates(site):
+    site.offer(template("one", zones="ab"), template("two", zones="ab"))
+    site.cloud.sell_out("small", zones="a")
+    site.admin.request("one", 2)
+    site.run(5)
+    site.admin.request("two", 2)
+    site.run(5)
+    assert [offered(call) for call in site.calls] == [{("small", "a"), ("small", "b")}, {("small", "b")}]
+    assert tally(site.alive(), "zone") == {"b": 4}
+
+
+def test_a_cool_down_ends_after_three_minutes(site):
+    site.offer(template(zones="ab"))
+    site.cloud.sell_out("small", zones="a")
+    site.admin.request("t", 1)
+    site.run(170)
+    site.cloud.stock.clear()
+    site.admin.request("t", 1)
+    site.run(20)
+    site.admin.request("t", 1)
+    site.run(5)
+    assert [machine.choice.zone for machine in site.launched()] == ["b", "b", "a"]

@@ -62,7 +62,7 @@ def _enrol_chunk(
     records: list[Record] = [*nodes, attempt] if nodes or attempt != before else []
     if pool != stored_pool:
         records.append(pool)
-    if before.open and not attempt.open and attempt.launched < attempt.units:
+    if before.open and not attempt.open:
         records += _lessons(ctx, before, attempt, now)
     if records:
         ctx.store.write(records)
@@ -77,9 +77,11 @@ def _with_hold(pool: Pool, before: Attempt, after: Attempt, now: float) -> Pool:
 
 
 def _lessons(ctx: Context, before: Attempt, attempt: Attempt, now: float) -> list[Record]:
-    """What an attempt that fell short tells other requests."""
-    stored = ctx.store.get(Cluster, "current") or Cluster()
+    """What a settled attempt tells other requests: what ran out, and the launch tokens that it left."""
     unused = before.held.machines - (len(attempt.nodes) - len(before.nodes))
+    if not unused and not attempt.refusals:
+        return []
+    stored = ctx.store.get(Cluster, "current") or Cluster()
     cluster = pacing.refunded(
         cooldowns.learned(stored, attempt, now), pacing.launches(attempt.provider), unused
     )
