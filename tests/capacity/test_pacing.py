@@ -98,3 +98,16 @@ def test_the_rate_is_in_machines_and_not_in_units(site):
     site.admin.request("t", 2400)
     site.run(50)
     assert (len(site.launched()), launches.refusals) == (300, 0)
+
+
+def test_a_return_of_a_whole_bucket_leaves_room_for_a_small_one(site):
+    site.offer(template())
+    limit(site)
+    site.admin.request("t", 1080)
+    site.until(lambda: len(site.cloud.machines) == 1080, step=30)
+    machines = site.launched()
+    site.admin.return_machines([machine.id for machine in machines[80:]])
+    site.run(1.5)
+    site.admin.return_machines([machine.id for machine in machines[:80]])
+    site.run(2)
+    assert not any(machine.alive for machine in machines[:80])

@@ -57,4 +57,6 @@ def launch_delay(level: float, rate: Rate, machines: int, served: int) -> float:
 
 def affordable(level: float, rate: Rate, machines: int) -> int:
     """How many of these machines can be ended now."""
-    return machines if machines <= level else max(0, int(level) - _reserve(rate))
+    if machines <= min(level, _reserve(rate)):
+        return machines
+    return min(machines, max(0, int(level) - _reserve(rate)))
