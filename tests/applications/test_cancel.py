@@ -114,3 +114,14 @@ def test_a_cancel_that_races_the_admission_and_the_first_launch_leaves_nothing(d
         site.admin.cancel(request_id, "wrong input")
         assert site.outcome(request_id).message == "cancelled: wrong input"
         assert_nothing_is_left(site, request_id)
+
+
+def test_cancel_while_cleaning_up_after_an_error_keeps_the_cause(site):
+    request_id = site.start(*GROUPS)
+    site.cloud.harm(site.members(request_id)["master0"], MachineState.SHUTTING_DOWN)
+    site.reach(request_id, "cleaning_up")
+    site.admin.cancel(request_id, "wrong input")
+    status = site.reach(request_id, "error")
+    assert status.message.startswith("master0 ended as terminated_outside")
+    assert status.message.endswith("; cancelled: wrong input")
+    assert_nothing_is_left(site, request_id)

@@ -62,7 +62,7 @@ def cancelled(request: Request | None, cancel: Cancel, now: float) -> Request:
         return changed(refused(blank, why, now), cancelled=True)
     if request.cancelled:
         return request
-    if request.ended_at is not None:
+    if request.ended_at is not None or request.halted:
         return changed(request, cancelled=True, message="; ".join(filter(None, (request.message, why))))
     return changed(request, cancelled=True, halted=True, message=why)
 
