@@ -158,3 +158,12 @@ def test_same_zone_moves_the_whole_application_when_its_zone_runs_out(site):
     site.cloud.sell_out("medium", zones="a")
     site.start(*MASTER_AND_WORKERS, same_zone=True)
     assert tally(site.alive(), "zone") == {"b": 3}
+
+
+def test_each_new_try_waits_twice_as_long_up_to_five_minutes(site):
+    site.cloud.sell_out("small")
+    site.submit(group("master"))
+    site.run(950)
+    gaps = [second.at - first.at for first, second in zip(site.calls, site.calls[1:], strict=False)]
+    assert len(gaps) == 8
+    assert all(0 <= gap - due < 4 for gap, due in zip(gaps, (5, 10, 20, 40, 80, 160, 300, 300), strict=True))

@@ -28,6 +28,8 @@ def act(
     """For an application whose attempts are all settled. None means that something was stored."""
     execution = request.execution or Execution()
     if execution.state is ApplicationState.QUEUED:
+        if ctx.now() < execution.not_before:
+            return Wait(execution.not_before, execution.requeued)
         return _admit(ctx, templates, request)
     nodes = progress.read_nodes(ctx.store, attempts)
     # One member of each group: the others could only meet the same trouble.

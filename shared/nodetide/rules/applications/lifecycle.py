@@ -90,7 +90,8 @@ def _after_losing(node: Node, execution: Execution) -> ApplicationState:
 def _cleaned_up(request: Request, execution: Execution, now: float) -> Request:
     if execution.then is State.QUEUED:
         at = now + min(LONGEST_REQUEUE, FIRST_REQUEUE * 2.0 ** min(execution.round - 1, 10))
-        return changed(request, execution=changed(execution, state=State.QUEUED, not_before=at), retry_at=at)
+        # Its next step is due at once: that step stores the wait, and sends the follow-up.
+        return changed(request, execution=changed(execution, state=State.QUEUED, not_before=at), retry_at=0.0)
     state = RequestState.COMPLETE if execution.then is State.TERMINATED else RequestState.COMPLETE_WITH_ERROR
     return changed(request, execution=changed(execution, state=execution.then), state=state, ended_at=now)
 
