@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from nodetide.model.machine import MachineState
 from nodetide.model.node import Node, NodeRef, NodeState, Tombstone
 from nodetide.rules.claims import is_held
 from nodetide.rules.hosts import Directory, Host, Known, is_live
@@ -47,7 +48,9 @@ def _is_lost(item: Known) -> bool:
     if isinstance(item, Tombstone):
         return True
     if item.state is NodeState.CLAIMED:
-        return item.down_since is not None or item.reclaim_at is not None
+        # One that only looks broken may be working. The scheduler would return it, past the brake.
+        stopped = item.down_since is not None and item.machine_state is not MachineState.FAILED
+        return stopped or item.reclaim_at is not None
     return not is_live(item) and item.ready_at is not None and not item.released
 
 
