@@ -3,6 +3,7 @@
 import contextlib
 import logging
 from collections.abc import Callable, Collection, Iterable, Sequence
+from functools import partial
 
 from nodetide.model.errors import BadInput, Conflict, NodetideError, Unavailable
 from nodetide.model.machine import MachineState, RefusalKind, Refused
@@ -114,7 +115,7 @@ def _terminate(ctx: Context, templates: TemplateSet, name: str, nodes: Sequence[
         return count
 
     for chunk in chunks(due[: retrying(take_tokens)], rate.batch):
-        errors = _call_splitting(ctx, provider.terminate, chunk)
+        errors = _call_isolating(partial(_call_splitting, ctx, provider.terminate), chunk)
         # The cloud may not know a machine of a moment ago. If it never does, the node settles as gone.
         failed = [node for node in chunk if errors.get(node.id, node.call_error) != node.call_error]
         ledger.update_nodes(
@@ -153,6 +154,31 @@ def _stop(ctx: Context, templates: TemplateSet, name: str, nodes: Sequence[Node]
     ledger.send_marked(ctx, ledger.update_nodes(ctx, templates, leased, release))
 
 
+def _call_isolating(
+    call: Callable[[Sequence[Node]], dict[str, str]], nodes: Sequence[Node], failure: str = ""
+) -> dict[str, str]:
+    """One id can also fail a call with no refusal. If both halves fail too, the cloud itself is to blame."""
+    if not failure:
+        try:
+            return call(nodes)
+        except Unavailable as error:
+            if len(nodes) == 1:
+                raise
+            failure = str(error)
+    if len(nodes) == 1:
+        return {nodes[0].id: failure}
+    errors: dict[str, str] = {}
+    suspects: Sequence[Node] = ()
+    for half in (nodes[: len(nodes) // 2], nodes[len(nodes) // 2 :]):
+        try:
+            errors |= call(half)
+        except Unavailable:
+            if suspects:
+                raise
+            suspects = half
+    return errors | _call_isolating(call, suspects, failure) if suspects else errors
+
+
 def _call_splitting(
     ctx: Context, act: Callable[[Collection[str]], None], nodes: Sequence[Node]
 ) -> dict[str, str]:
@@ -162,7 +188,7 @@ def _call_splitting(
         act([node.machine_id for node in nodes])
     except Refused as error:
         if error.refusal.kind is RefusalKind.TRANSIENT:
-            raise Unavailable(str(error)) from error
+            raise
         if len(nodes) == 1:
             log.warning("%s: %s", nodes[0].machine_id, error, extra={"request_id": nodes[0].request})
             return {nodes[0].id: str(error)}
