@@ -28,6 +28,7 @@ def run_pass(ctx: Context) -> Health:
         work.advance_nodes()
         work.advance_requests()
     except OutOfTime:
+        work.failures += 1  # The alarm rings only if no pass gets to the end.
         log.info("out of time; the next pass goes on from here")
     return work.finish()
 

@@ -1,0 +1,148 @@
+"""What silence from the scheduler may end, and what it may not."""
+
+from nodetide.model import messages
+from nodetide.model.health import Health
+from nodetide.model.messages import Claim
+from nodetide.model.node import EndReason
+from nodetide.model.template import HOUR, StrayNodes
+
+
+def ready(site, count):
+    request = site.scheduler.request(count)
+    site.wait(2)
+    return request
+
+
+def test_machines_that_the_scheduler_never_asks_after_end_at_claim_timeout(site):
+    request = ready(site, 2)
+    site.wait(37)
+    assert len(site.alive()) == 2
+    site.wait(6)
+    assert site.alive() == []
+    answer = site.scheduler.status(request)
+    assert answer["status"] == "complete_with_error" and "claimTimeout (40m)" in answer["message"]
+
+
+def test_a_machine_is_not_offered_in_the_last_quarter_of_its_time(site):
+    request = ready(site, 1)
+    site.wait(31)
+    assert [machine["result"] for machine in site.scheduler.status(request)["machines"]] == ["executing"]
+    site.wait(12)
+    assert site.alive() == []
+
+
+def test_no_claimed_machine_is_ended_as_unclaimed_while_the_events_queue_is_stuck(site):
+    wanted, _ = ready(site, 2), ready(site, 1)
+    site.queues["events"].held_until = site.kernel.time + 2 * HOUR
+    handed = site.scheduler.handed(wanted)
+    site.wait(115)
+    assert len(site.alive()) == 3
+    assert site.health.blocked_claims == 3
+
+    site.wait(10)
+    assert site.alive() == handed and len(handed) == 2
+    assert site.health == Health()
+
+
+def test_a_claim_that_the_marker_overtakes_still_saves_its_machine(site):
+    request = ready(site, 1)
+    events = site.queues["events"]
+    handed = site.scheduler.handed(request)
+    events.put(events.letters.pop().body, delay=HOUR)
+    site.wait(55)
+    assert site.alive() == handed and site.health.blocked_claims == 1
+    site.wait(10)
+    assert site.alive() == handed and site.node(handed[0]).state == "claimed"
+
+
+def test_a_claim_among_the_dead_letters_saves_its_machine_and_no_other(site):
+    wanted, _ = ready(site, 1), ready(site, 1)
+    events = site.queues["events"]
+    handed = site.scheduler.handed(wanted)
+    events.dead.append(events.letters.pop().body)
+    site.wait(45)
+    assert site.alive() == handed and site.node(handed[0]).state == "claimed"
+
+
+def test_a_poison_dead_letter_does_not_block_claim_timeout(site):
+    site.queues["events"].dead += ["poison", "", '{"format": 1, "message": {"type": "claim"}}']
+    ready(site, 1)
+    site.wait(43)
+    assert (site.alive(), site.health) == ([], Health())
+
+
+def test_a_dead_letter_of_a_newer_release_may_be_a_claim_so_it_blocks_with_an_alarm(site):
+    body = messages.encode(Claim(sent_at=site.kernel.time)).replace('"format":1', '"format":2')
+    site.queues["events"].dead.append(body)
+    ready(site, 1)
+    site.wait(50)
+    assert len(site.alive()) == 1 and site.health.blocked_claims == 1
+
+
+def test_a_stray_is_reported_and_left_running(site):
+    *listed, stray = ids = site.rent(3)
+    site.wait(39, lambda: site.scheduler.lost(listed))
+    assert site.health.strays == 0
+    site.wait(20, lambda: site.scheduler.lost(listed))
+    assert site.health.strays == 1 and site.node(stray).stray
+    assert site.alive() == ids
+
+    site.wait(2, lambda: site.scheduler.lost(ids))
+    assert site.health == Health()
+
+
+def test_a_stray_is_ended_if_the_policy_says_so(site):
+    site.define(stray_nodes=StrayNodes.TERMINATE)
+    *listed, stray = site.rent(3)
+    site.wait(46, lambda: site.scheduler.lost(listed))
+    assert site.alive() == listed and site.node(stray).reason is EndReason.STRAY
+
+
+def test_a_host_that_is_listed_now_and_then_is_no_stray(site):
+    site.define(stray_nodes=StrayNodes.TERMINATE)
+    ids = site.rent(2)
+    for _ in range(3):
+        site.wait(30, lambda: site.scheduler.lost(ids[:1]))
+        site.scheduler.lost(ids)
+    assert site.alive() == ids
+
+
+def test_empty_lists_make_no_stray(site):
+    site.define(stray_nodes=StrayNodes.TERMINATE)
+    ids = site.rent(2)
+    site.wait(60, lambda: site.scheduler.lost([]))
+    assert (site.alive(), site.health) == (ids, Health())
+
+
+def test_a_list_that_suddenly_leaves_out_most_of_a_pool_latches_the_brake(site):
+    site.define(stray_nodes=StrayNodes.TERMINATE)
+    ids = site.rent(20)
+    site.wait(60, lambda: site.scheduler.lost(ids[:1]))
+    assert site.alive() == ids and site.health.latched_brakes == 1
+
+
+def test_a_silent_scheduler_keeps_its_fleet_by_default(site):
+    ids = site.rent(2)
+    site.wait(300)
+    assert site.alive() == ids
+
+
+def test_scheduler_lost_timeout_ends_the_fleet_of_a_silent_scheduler_and_nobody_elses(site):
+    site.define(scheduler_lost_timeout=600)
+    fleet = site.rent(8)
+    direct = site.admin.request("small", 1)
+    site.wait(30, lambda: site.scheduler.lost([]))
+    site.wait(8)
+    assert len(site.alive()) == 9
+    site.wait(7)
+    assert site.alive() == [node.machine_id for node in site.admin.status(direct).nodes]
+    assert {site.node(id).reason for id in fleet} == {EndReason.SCHEDULER_LOST}
+    assert site.scheduler.lost(fleet) == fleet
+
+
+def test_a_scheduler_whose_calls_are_stuck_in_the_queue_is_not_lost(site):
+    site.define(scheduler_lost_timeout=600)
+    fleet = site.rent(2)
+    site.queues["events"].held_until = site.kernel.time + HOUR / 2
+    site.wait(40, lambda: site.scheduler.lost(fleet))
+    assert (site.alive(), site.health) == (fleet, Health())

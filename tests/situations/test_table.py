@@ -1,0 +1,98 @@
+"""A table that is lost, and one that a newer release has written to."""
+
+import pytest
+
+from nodetide.model.errors import NewerFormat
+from nodetide.model.health import Health
+from nodetide.model.machine import MachineState
+from nodetide.model.node import Node
+from nodetide.model.record import FORMAT, changed
+from nodetide.model.request import Request
+
+
+def test_machines_that_outlive_the_table_are_adopted_count_against_the_cap_and_are_not_ended(ec2):
+    ec2.define(cap=5)
+    old = ec2.rent(3)
+    ec2.cloud.client("dynamodb").delete_table(TableName=f"{ec2.settings.stack}-state")
+    ec2.provision()
+    ec2.define(cap=5)
+
+    request = ec2.scheduler.request(5)  # Before any pass has looked.
+    ec2.deliver()
+    new = ec2.scheduler.handed(request)
+    assert len(new) == 2 and "maxNumber (5)" in ec2.scheduler.status(request)["message"]
+    for _ in range(3):
+        ec2.later(3600)
+    assert ec2.alive() == ec2.launched() == sorted(old + new)
+    assert ec2.scheduler.lost(old + new) == []
+
+    ec2.scheduler.give_back(old)
+    ec2.deliver()
+    assert ec2.alive() == new
+
+
+def test_a_new_table_admits_nothing_until_a_listing_has_worked(ec2):
+    ec2.cloud.inject("DescribeInstances", status=403, code="UnauthorizedOperation", times=None)
+    request = ec2.scheduler.request(1)
+    ec2.deliver()
+    assert "UnauthorizedOperation" in ec2.scheduler.status(request)["message"]
+    ec2.cloud.clear_faults()
+    assert ec2.launched() == []
+    ec2.later(61)
+    assert len(ec2.scheduler.handed(request)) == 1
+
+
+def test_the_timer_adopts_our_machines_and_no_strangers_though_no_template_is_pushed_again(site):
+    ours, stranger = site.rent(2), site.cloud.add_stranger().id
+    site.store.tables.clear()
+    site.wait(120)
+    assert [(node.machine_id, node.state) for node in site.admin.nodes()] == [(id, "claimed") for id in ours]
+    assert (site.alive(), site.health) == ([*ours, stranger], Health())
+
+
+def test_a_time_to_live_outlives_the_table(site):
+    site.admin.request("small", 1, ttl="30m")
+    site.wait(5)
+    site.store.tables.clear()
+    site.wait(24)
+    assert len(site.alive()) == 1
+    site.wait(3)
+    assert site.alive() == []
+
+
+def from_the_future(site, record):
+    site.store.tables[type(record)][record.id] = newer = changed(record, format=FORMAT + 1)
+    return newer
+
+
+def test_a_node_of_a_newer_format_is_never_rewritten_and_holds_up_no_other(site):
+    first, second = site.rent(2)
+    newer = from_the_future(site, site.node(first))
+    site.scheduler.give_back([first, second])
+    site.wait(5)
+    assert site.alive() == [first]
+    site.cloud.harm(site.cloud.machines[first], MachineState.SHUTTING_DOWN)
+    site.wait(5)
+    assert site.node(first) == newer
+    with pytest.raises(NewerFormat, match="upgrade"):
+        site.store.write([newer])
+
+
+def test_a_request_of_a_newer_format_is_never_rewritten_and_alarms(site):
+    request = site.admin.request("small", 1)
+    site.kernel.run(1.5)
+    newer = from_the_future(site, site.store.get(Request, request))
+    other = site.admin.request("small", 1)
+    site.wait(3)
+    assert site.store.get(Request, request) == newer and site.health.failures == 1
+    assert site.admin.status(other).state == "complete"
+
+
+def test_a_record_of_a_newer_format_is_not_archived_and_keeps_its_request(site):
+    site.define(request_timeout=600, history_retention=600)
+    kept, _ = site.admin.request("small", 1, ttl=120), site.admin.request("small", 1, ttl=120)
+    site.wait(5)
+    newer = from_the_future(site, site.admin.status(kept).nodes[0])
+    site.wait(30)
+    assert site.store.list(Node) == [newer]
+    assert [request.id for request in site.store.list(Request)] == [kept]
