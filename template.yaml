@@ -592,6 +592,10 @@ Resources:
                 Effect: Allow
                 Action: sqs:SendMessage
                 Resource: [!GetAtt TerminationsQueue.Arn]
+              - Sid: Look  # Scale-in ends a booting machine only if it is still pending.
+                Effect: Allow
+                Action: ec2:DescribeInstances
+                Resource: "*"
               - Sid: EndOnlyOurs
                 Effect: Allow
                 Action: [ec2:TerminateInstances, ec2:StopInstances]
@@ -877,6 +881,21 @@ Resources:
       AlarmDescription: The scheduler no longer lists machines that it once claimed.
       Namespace: nodetide
       MetricName: Strays
+      Dimensions: [{Name: Stack, Value: !Ref AWS::StackName}]
+      Statistic: Maximum
+      Period: 300
+      EvaluationPeriods: 1
+      ComparisonOperator: GreaterThanThreshold
+      Threshold: 0
+      TreatMissingData: notBreaching
+      AlarmActions: [!Ref AlarmTopic]
+
+  SilentAgentsAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: A scheduler has machines, and its agent sends no reports.
+      Namespace: nodetide
+      MetricName: SilentAgents
       Dimensions: [{Name: Stack, Value: !Ref AWS::StackName}]
       Statistic: Maximum
       Period: 300

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from nodetide import wiring
 from nodetide.model import ids, messages
+from nodetide.model.agent import Agent
 from nodetide.model.application import Application, ApplicationState, Group
 from nodetide.model.errors import BadInput, Unavailable
 from nodetide.model.history import Historic
@@ -16,9 +17,10 @@ from nodetide.model.node import Node, NodeRef, NodeState, Owner, Tombstone, node
 from nodetide.model.pool import Breaker, Pool, Watch
 from nodetide.model.record import changed
 from nodetide.model.request import MAX_COUNT, Attempt, Rejected, Request, Return
-from nodetide.model.status import RequestStatus, TemplateStatus
+from nodetide.model.status import Clocks, RequestStatus, TemplateStatus
 from nodetide.model.template import TemplateSet
 from nodetide.rules import brake, pools, requests, status
+from nodetide.rules.agents import deadlines
 from nodetide.rules.applications import checks, queue
 from nodetide.rules.hosts import Directory, Host, Known
 from nodetide.settings import Settings
@@ -48,7 +50,7 @@ class Client:
         self.store = self.backend.store
         self.owner = owner
         self.now = now
-        self._token = token
+        self.token = token
         self._keys_sent: dict[str, float] = {}
 
     def send(self, *batch: Message) -> None:
@@ -61,7 +63,7 @@ class Client:
             from nodetide.templates.reader import load_templates
 
             templates = load_templates(Path(templates)).templates
-        catalog.push(self.store, templates, self._token(), self.now())
+        catalog.push(self.store, templates, self.token(), self.now())
 
     def templates(self) -> list[TemplateStatus]:
         _, templates = catalog.load(self.store)
@@ -117,7 +119,7 @@ class Client:
         now = self.now()
         launch = Launch(
             sent_at=now,
-            request=ids.timed_id("req", now, self._token()) if key is None else ids.keyed_id(key),
+            request=ids.timed_id("req", now, self.token()) if key is None else ids.keyed_id(key),
             groups=groups,
             owner=self.owner,
             account=values.word(account, "the account"),
@@ -242,6 +244,21 @@ class Client:
         )
         return sorted(wanted, key=lambda node: (node.launched_at, node.id))
 
+    def agents(self) -> list[Agent]:
+        """What the last report of each scheduler's agent led to."""
+        return list(self.store.list(Agent))
+
+    def clocks(self, nodes: Iterable[Node]) -> dict[str, Clocks]:
+        """By node id, how much boot time and idle time each has left."""
+        _, templates = catalog.load(self.store)
+        agents, now = {agent.id: agent for agent in self.agents()}, self.now()
+        return {
+            node.id: deadlines.clocks(
+                node, agents.get(node.owner) or Agent(id=node.owner), templates.policy_of(node.template), now
+            )
+            for node in nodes
+        }
+
     def return_machines(self, machines: Iterable[str | Host]) -> str:
         """End machines, given by id, host name or address, and return the id of that request.
 
@@ -258,7 +275,7 @@ class Client:
             except BadInput as why:
                 items[Rejected(host.name[:255], host.machine_id[:255], str(why)[:200])] = None
         now = self.now()
-        request_id = ids.timed_id("ret", now, self._token())
+        request_id = ids.timed_id("ret", now, self.token())
         refs = [item for item in items if isinstance(item, NodeRef)]
         rejected = [item for item in items if isinstance(item, Rejected)]
         ref_parts, rejected_parts = list(chunks(refs, MAX_REFS)), list(chunks(rejected, MAX_REFS // 10))

@@ -1,10 +1,7 @@
 """Elastic members follow as capacity allows, are replaced, and may give way."""
 
-from nodetide.model.machine import MachineState, Market, RefusalKind, Tag
-from nodetide.model.node import Node
-from nodetide.model.request import Attempt
-from nodetide.model.template import Fallback
-from tests.capacity.site import BOOT, SPOT, group, template
+from nodetide.model.machine import RefusalKind, Tag
+from tests.capacity.site import BOOT, group, template
 
 MASTER = group("master")
 WORKER = group("worker", template="w", essential=0)

@@ -127,5 +127,6 @@ def test_history_reads_table_and_archive_as_one_by_time_template_request_and_mac
     assert found(template="a", since=between) == []
 
     [node] = site.admin.history(machine=machine.address)
-    assert [step.state for step in node.transitions] == ["booting", "ready", "claimed", "terminating", "terminated"]
+    states = [step.state for step in node.transitions]
+    assert states == ["booting", "ready", "claimed", "terminating", "terminated"]
     assert site.admin.archived_status(old).state == "complete"

@@ -9,4 +9,5 @@ class Health(Value, frozen=True, kw_only=True):
     open_breakers: int = 0
     blocked_claims: int = 0  # Nodes that would be ended, but for an events queue that may hold their claim.
     strays: int = 0
+    silent_agents: int = 0
     failures: int = 0  # Listings, and steps of the pass, that failed.

@@ -4,6 +4,7 @@ from typing import Annotated, Any, ClassVar, Literal
 
 import msgspec
 
+from nodetide.model.agent import Demand, HostReport, Name
 from nodetide.model.application import Application, Group
 from nodetide.model.errors import BadInput, NewerFormat
 from nodetide.model.node import NodeRef, Owner
@@ -12,6 +13,7 @@ from nodetide.model.request import Rejected
 
 QueueName = Literal["requests", "events", "terminations"]
 MAX_REFS = 1000  # Nodes named in one message.
+MAX_SLOTS = 5000
 
 RequestId = Annotated[str, msgspec.Meta(pattern=r"\A[A-Za-z0-9][A-Za-z0-9._-]{0,99}\Z")]
 Time = Annotated[float, msgspec.Meta(ge=0, le=1e11)]
@@ -32,6 +34,8 @@ class Launch(Envelope, frozen=True, kw_only=True):
     account: Annotated[str, msgspec.Meta(max_length=256)] = "default"
     ttl: Annotated[float, msgspec.Meta(gt=0, le=1e9)] | None = None
     application: Application | None = None
+    slots: Annotated[tuple[Name, ...], msgspec.Meta(max_length=MAX_SLOTS)] = ()  # A machine for each.
+    together: bool = False  # All of them or none.
 
 
 class Continue(Envelope, frozen=True, kw_only=True):
@@ -63,6 +67,14 @@ class GiveBack(Envelope, frozen=True, kw_only=True):
     parts: int = 1
 
 
+class Suspend(Envelope, frozen=True, kw_only=True):
+    """Slurm wants no machine for these node names, as of `sent_at`."""
+
+    queue: ClassVar[QueueName] = "terminations"
+
+    slots: tuple[Name, ...]
+
+
 class Terminate(Envelope, frozen=True, kw_only=True):
     """Make the calls for nodes that are already marked. It can mark none."""
 
@@ -87,6 +99,22 @@ class Unlisted(Envelope, frozen=True, kw_only=True):
     nodes: dict[str, int]  # The version of each that the sender read; a later one makes this stale.
 
 
+class Report(Envelope, frozen=True, kw_only=True):
+    """One part of what an agent saw. `sent_at` is from just before it looked."""
+
+    queue: ClassVar[QueueName] = "events"
+
+    scheduler: Owner
+    report: RequestId
+    after: Time  # The last pass, as the agent read it before it looked. This needs no trust in its clock.
+    interval: Annotated[float, msgspec.Meta(gt=0, le=3600)]
+    templates: tuple[Name, ...] = ()  # Those to scale.
+    hosts: tuple[HostReport, ...] = ()
+    demand: tuple[Demand, ...] = ()
+    part: Annotated[int, msgspec.Meta(ge=0)] = 0
+    parts: Annotated[int, msgspec.Meta(ge=1, le=10_000)] = 1
+
+
 class Marker(Envelope, frozen=True, kw_only=True):
     """Sent by a pass to itself, to learn that the events queue is moving."""
 
@@ -103,7 +131,19 @@ class MachineEvent(Envelope, frozen=True, kw_only=True):
     reclaim_at: Time | None = None  # Set by a spot warning.
 
 
-Message = Launch | Continue | Cancel | GiveBack | Terminate | Claim | Unlisted | Marker | MachineEvent
+Message = (
+    Launch
+    | Continue
+    | Cancel
+    | GiveBack
+    | Suspend
+    | Terminate
+    | Claim
+    | Unlisted
+    | Report
+    | Marker
+    | MachineEvent
+)
 
 
 class _Body(msgspec.Struct):

@@ -13,12 +13,20 @@ MAX_TRANSITIONS = 200
 class Owner(StrEnum):
     HOSTFACTORY = "hostfactory"
     API = "api"  # The CLI or the Python API: its machines are claimed from the start.
+    SLURM = "slurm"
+    HTCONDOR = "htcondor"
+    HPCPACK = "hpcpack"
+
+    @property
+    def has_agent(self) -> bool:
+        return self not in (Owner.HOSTFACTORY, Owner.API)
 
 
 class NodeState(StrEnum):
     BOOTING = "booting"
     READY = "ready"
     CLAIMED = "claimed"
+    DRAINING = "draining"
     STOPPED = "stopped"
     TERMINATING = "terminating"
     TERMINATED = "terminated"
@@ -28,13 +36,16 @@ LEGAL: dict[NodeState, frozenset[NodeState]] = {
     # To stopped: the cloud refused a restart.
     NodeState.BOOTING: frozenset({NodeState.READY, NodeState.STOPPED, NodeState.TERMINATING}),
     NodeState.READY: frozenset({NodeState.CLAIMED, NodeState.STOPPED, NodeState.TERMINATING}),
-    NodeState.CLAIMED: frozenset({NodeState.STOPPED, NodeState.TERMINATING}),
+    NodeState.CLAIMED: frozenset({NodeState.DRAINING, NodeState.STOPPED, NodeState.TERMINATING}),
+    NodeState.DRAINING: frozenset({NodeState.CLAIMED, NodeState.STOPPED, NodeState.TERMINATING}),
     NodeState.STOPPED: frozenset({NodeState.BOOTING, NodeState.TERMINATING}),
-    NodeState.TERMINATING: frozenset({NodeState.TERMINATED}),
+    # To booting: scale-in picked it while it was pending, and it came to run before the call.
+    NodeState.TERMINATING: frozenset({NodeState.BOOTING, NodeState.TERMINATED}),
     # Only for a machine that was believed gone from its absence, and is seen again.
     NodeState.TERMINATED: frozenset({NodeState.CLAIMED, NodeState.TERMINATING}),
 }
-IN_SERVICE = frozenset({NodeState.BOOTING, NodeState.READY, NodeState.CLAIMED})
+IN_USE = frozenset({NodeState.CLAIMED, NodeState.DRAINING})
+IN_SERVICE = frozenset({NodeState.BOOTING, NodeState.READY, *IN_USE})
 
 
 class EndReason(StrEnum):
@@ -55,6 +66,10 @@ class EndReason(StrEnum):
     TEMPLATE_CHANGED = "template_changed"
     ROLLED_BACK = "rolled_back"
     PREEMPTED = "preempted"
+    SCALED_IN = "scaled_in"
+    MAX_LIFETIME = "max_lifetime"
+    DRAIN_TIMEOUT = "drain_timeout"
+    HOST_LOST = "host_lost"
 
 
 # The machine let us down, as opposed to our having no more use for it.
@@ -66,6 +81,7 @@ FAILURES = frozenset(
         EndReason.TERMINATED_OUTSIDE,
         EndReason.STOPPED_OUTSIDE,
         EndReason.SPOT_RECLAIMED,
+        EndReason.HOST_LOST,
     }
 )
 
@@ -88,6 +104,25 @@ class Doubt(Value, frozen=True, kw_only=True):
 
     reason: EndReason
     since: float
+
+
+class Binding(Value, frozen=True, kw_only=True):
+    """The scheduler's host that a machine is, or was."""
+
+    host: str  # The scheduler's id for it.
+    name: str  # The machine's host name at the time.
+    since: float
+    joined: bool = False  # It has been able to take jobs.
+    until: float | None = None
+    listed: bool = False  # It is over, and the scheduler has yet to drop the host.
+
+
+class Drain(Value, frozen=True, kw_only=True):
+    """The node ends for `reason` once its host is closed and empty."""
+
+    reason: EndReason
+    since: float
+    revocable: bool = False  # Demand may bring it back.
 
 
 class Node(Record, frozen=True, kw_only=True):
@@ -129,7 +164,20 @@ class Node(Record, frozen=True, kw_only=True):
     unlisted_since: float | None = None  # Since when the scheduler's lists have left it out.
     stray: bool = False
     doubt: Doubt | None = None
-    released: bool = False  # Its owner has returned it.
+    released: bool = False  # Its owner has returned it, or dropped its host.
+
+    slot: str = ""  # Its Slurm node name, and the intent for that name which it serves.
+    slot_at: float = 0.0
+    binding: Binding | None = None
+    old_bindings: tuple[Binding, ...] = ()
+    lost_since: float | None = None  # Since when its host has been missing, dead or unable to join.
+    idle_since: float | None = None
+    keep_alive: bool = False
+    drain: Drain | None = None
+    drains: int = 0  # Numbers them, so that a report of an earlier drain cannot end a later one.
+    reopen: bool = False  # We closed its host, and want it open again.
+    stopped_at: float | None = None
+    restarted_at: float | None = None
 
     reason: EndReason | None = None
     detail: str = ""
@@ -180,7 +228,9 @@ class Tombstone(Record, frozen=True, kw_only=True):
     name: str
     address: str
     generation: int
-    expires_at: float
+    expires_at: float | None  # None where an agent will say when the scheduler has let go.
+    owner: Owner = Owner.HOSTFACTORY
+    hosts: tuple[str, ...] = ()  # The scheduler's ids for it.
 
     @property
     def machine_id(self) -> str:

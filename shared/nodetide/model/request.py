@@ -30,6 +30,8 @@ class Request(Record, frozen=True, kw_only=True):
     expires_at: float | None = None
     application: Application | None = None
     execution: Execution | None = None
+    slots: tuple[str, ...] = ()  # Slurm node names, one for each machine.
+    together: bool = False
 
     state: RequestState = RequestState.RUNNING
     ended_at: float | None = None
@@ -63,6 +65,7 @@ class Attempt(Record, frozen=True, kw_only=True):
     member: str = ""
     dns_name: str = ""
     round: int = 0
+    slots: tuple[str, ...] = ()  # For its machines, in order.
 
     held: Usage = NOTHING  # Reserved for machines that are not recorded yet.
     calls: int = 1

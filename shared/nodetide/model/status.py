@@ -23,6 +23,13 @@ class Counts(msgspec.Struct, frozen=True, kw_only=True):
         return ", ".join(f"{count} {name}" for name, count in msgspec.structs.asdict(self).items())
 
 
+class Clocks(msgspec.Struct, frozen=True, kw_only=True):
+    """Seconds that a node has left. None for a clock that is not running."""
+
+    boot_left: float | None = None  # To come to run, to join, or to come back.
+    idle_left: float | None = None
+
+
 class MemberStatus(msgspec.Struct, frozen=True, kw_only=True):
     name: str
     group: str

@@ -43,6 +43,13 @@ class Policy(Value, frozen=True, kw_only=True):
     scheduler_lost_timeout: float | None = None
     history_retention: float = DAY
     breaker_cooldown: float = 10 * MINUTE
+    min_units: int = 0
+    idle_timeout: float = 15 * MINUTE
+    drain_timeout: float | None = None
+    max_lifetime: float | None = None
+    rejoin_timeout: float = 15 * MINUTE
+    drain_busy: bool = False
+    discount_drained: bool = True
     fallback: Fallback = Fallback()
     warm_pool: WarmPool = WarmPool()
 

@@ -92,6 +92,8 @@ def enrolled(
     )
     if request is None or not attempt.open or not attempt.held.machines:
         return attempt, end(node, EndReason.SURPLUS, "it appeared after its attempt was settled", policy, now)
+    if len(attempt.nodes) < len(attempt.slots):
+        node = changed(node, slot=attempt.slots[len(attempt.nodes)], slot_at=request.sent_at)
     joined = changed(
         attempt,
         nodes=(*attempt.nodes, node.id),

@@ -1,17 +1,17 @@
 """The limit on ending working machines by our own judgement, in case that judgement is what is broken."""
 
-from nodetide.model.node import EndReason, Node, NodeState
+from nodetide.model.node import IN_USE, EndReason, Node
 from nodetide.model.pool import Brake, Pool
 from nodetide.model.record import changed
 from nodetide.model.template import MINUTE
 
 WINDOW = 10 * MINUTE
 ALWAYS_ALLOWED = 5
-JUDGEMENTS = (EndReason.UNHEALTHY, EndReason.VANISHED, EndReason.STRAY)
+JUDGEMENTS = (EndReason.UNHEALTHY, EndReason.VANISHED, EndReason.STRAY, EndReason.HOST_LOST)
 
 
 def is_judgement(before: Node, after: Node) -> bool:
-    return before.state is NodeState.CLAIMED and after.reason in JUDGEMENTS
+    return before.state in IN_USE and after.reason in JUDGEMENTS
 
 
 def _recent(brake: Brake, now: float) -> tuple[tuple[float, int], ...]:

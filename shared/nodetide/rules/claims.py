@@ -36,7 +36,7 @@ def wants_claim(node: Node, now: float) -> bool:
 
 
 def claimed(node: Node, generation: int, now: float) -> Node:
-    if node.generation != generation:
+    if node.generation != generation or node.owner.has_agent:
         return node
     if node.state is NodeState.READY:
         return node.moved(NodeState.CLAIMED, now, "the scheduler knows it", claimed_at=now, doubt=None)
@@ -63,7 +63,7 @@ def left_out(node: Node, policy: Policy, now: float) -> Node:
 
 def cancelled(node: Node, policy: Policy, now: float) -> Node:
     """A node whose request was cancelled. A scheduler keeps what it has claimed."""
-    if node.state not in IN_SERVICE:
+    if node.state not in IN_SERVICE or node.owner.has_agent:  # Such a machine may join by itself.
         return node
     if node.state is NodeState.BOOTING or node.owner is Owner.API:
         return end(node, EndReason.CANCELLED, "its request was cancelled", policy, now)
@@ -74,16 +74,16 @@ def cancelled(node: Node, policy: Policy, now: float) -> Node:
 
 def doubted(node: Node, policy: Policy, scheduler_seen: float, now: float) -> Node:
     """The node with the doubt that silence now casts on it, if any."""
-    if node.state is NodeState.READY:
+    if node.state is NodeState.READY and not node.owner.has_agent:
         overdue = node.doubt is None and node.claim_by is not None and now > node.claim_by
         return changed(node, doubt=Doubt(reason=EndReason.UNCLAIMED, since=now)) if overdue else node
-    if node.state is not NodeState.CLAIMED or node.owner is not Owner.HOSTFACTORY:
+    if node.state not in IN_SERVICE or node.state is NodeState.BOOTING or node.owner is Owner.API:
         return node
     reason = None
     limit = policy.scheduler_lost_timeout
     if limit is not None and now - max(scheduler_seen, node.since) > limit:
         reason = EndReason.SCHEDULER_LOST
-    elif node.stray and policy.stray_nodes is StrayNodes.TERMINATE:
+    elif node.stray and is_held(node) and policy.stray_nodes is StrayNodes.TERMINATE:
         reason = EndReason.STRAY
     if reason is (node.doubt.reason if node.doubt else None):
         return node

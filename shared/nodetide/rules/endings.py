@@ -1,20 +1,21 @@
 """Marking nodes to end, and which marked nodes need a call to the provider."""
 
 from nodetide.model.machine import MachineState, Market
-from nodetide.model.node import FAILURES, IN_SERVICE, EndReason, Node, NodeRef, NodeState, Owner
+from nodetide.model.node import FAILURES, IN_SERVICE, IN_USE, EndReason, Node, NodeRef, NodeState, Owner
 from nodetide.model.pool import Pool
 from nodetide.model.record import changed
 from nodetide.model.template import FailedNodes, Policy, Template, TemplateSet
 from nodetide.model.words import span
 
-WORTH_KEEPING = (EndReason.BOOT_TIMEOUT, EndReason.UNHEALTHY, EndReason.STOPPED_OUTSIDE)
+WORTH_KEEPING = (EndReason.BOOT_TIMEOUT, EndReason.UNHEALTHY, EndReason.STOPPED_OUTSIDE, EndReason.HOST_LOST)
 
 
 def end(node: Node, reason: EndReason, detail: str, policy: Policy, now: float) -> Node:
     """Mark a node to end. The first reason stands."""
     if node.state in (NodeState.TERMINATING, NodeState.TERMINATED):
         return node
-    failed_to_boot = reason in FAILURES and node.state is NodeState.BOOTING
+    # Slurm is told of a failure at once, and asks again itself.
+    failed_to_boot = reason in FAILURES and node.state is NodeState.BOOTING and not node.slot
     keep = policy.failed_nodes is FailedNodes.KEEP and reason in WORTH_KEEPING
     return node.moved(
         NodeState.TERMINATING,
@@ -51,21 +52,34 @@ def given_back(node: Node, ref: NodeRef, by: Owner, pool: Pool, templates: Templ
     if node.generation != ref.generation or node.state is NodeState.STOPPED:
         return node
     # If an administrator returns a scheduler's host, the scheduler has yet to be told.
-    node = changed(node, released=node.released or by is node.owner or by is Owner.HOSTFACTORY)
-    if _stays_warm(node, pool, templates.templates.get(node.template)):
-        why = EndReason.RETURNED
-        return node.moved(NodeState.STOPPED, now, why.value, doubt=None, stray=False, dns_name="")
-    node = end(node, EndReason.RETURNED, "it was returned", templates.policy_of(node.template), now)
+    node = changed(
+        node,
+        released=node.released or by is node.owner or (by is Owner.HOSTFACTORY and not node.owner.has_agent),
+    )
+    if node.released:
+        node = retired(node, EndReason.RETURNED, "it was returned", pool, templates, now)
+    else:
+        node = end(node, EndReason.RETURNED, "it was returned", templates.policy_of(node.template), now)
     # A scheduler returns every host that it is told has failed, so its return does not cut debugging short.
     return changed(node, keep_until=None) if by is Owner.API else node
+
+
+def retired(
+    node: Node, reason: EndReason, detail: str, pool: Pool, templates: TemplateSet, now: float
+) -> Node:
+    """A sound machine that its user no longer needs: stopped if its warm pool has room, or else ended."""
+    if _stays_warm(node, pool, templates.templates.get(node.template)):
+        return node.moved(NodeState.STOPPED, now, reason.value, doubt=None, stray=False, dns_name="")
+    return end(node, reason, detail, templates.policy_of(node.template), now)
 
 
 def _stays_warm(node: Node, pool: Pool, template: Template | None) -> bool:
     return (
         template is not None
         and pool.warm.machines < template.policy.warm_pool.max_count
-        and node.state is NodeState.CLAIMED
-        and node.released
+        and node.state in IN_USE
+        and (node.drain is None or node.drain.reason is EndReason.SCALED_IN)
+        and node.lost_since is None
         and node.revision == template.revision
         and node.machine_state is MachineState.RUNNING
         and node.market is Market.ON_DEMAND

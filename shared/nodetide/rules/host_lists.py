@@ -16,6 +16,7 @@ class Findings(NamedTuple):
 
 
 def compare(hosts: Sequence[Host], known: Sequence[Known]) -> Findings:
+    known = [item for item in known if not item.owner.has_agent]
     directory = Directory(known)
     if not hosts:  # An empty list proves nothing, so go by what we know the scheduler to hold.
         held = [item for item in known if isinstance(item, Node) and is_held(item)]

@@ -13,6 +13,8 @@ from nodetide.model.status import Counts
 from nodetide.model.template import TemplateSet
 from nodetide.model.words import plural, span
 
+WITHDRAWN = "no job needs the rest any more"
+
 
 def unknown_template(name: str, known: Sequence[str]) -> str:
     if not known:
@@ -33,6 +35,8 @@ def accepted(launch: Launch, templates: TemplateSet, now: float) -> Request:
         deadline=now + timeout,
         account=launch.account,
         application=launch.application,
+        slots=launch.slots,
+        together=launch.together,
         expires_at=now + launch.ttl if launch.ttl else None,
     )
     for group in launch.groups:

@@ -6,6 +6,7 @@ from nodetide.model.history import Historic
 from nodetide.model.node import Node, Tombstone
 from nodetide.model.request import Attempt, Request, Return
 from nodetide.model.template import DAY, TemplateSet
+from nodetide.rules.agents.matching import listed_hosts
 from nodetide.rules.claims import is_held
 
 TOMBSTONE_LIFE = 7 * DAY
@@ -49,12 +50,17 @@ def stale(
 
 def tombstone(item: Historic, now: float) -> Tombstone | None:
     """What must stay behind, so that a scheduler that still lists a lost host can be told."""
-    if not isinstance(item, Node) or not is_held(item) or item.unlisted_since is not None:
+    if not isinstance(item, Node):
+        return None
+    hosts = listed_hosts(item)
+    if not hosts and not (is_held(item) and item.unlisted_since is None):
         return None
     return Tombstone(
         id=item.id,
         name=item.name,
         address=item.address,
         generation=item.generation,
-        expires_at=now + TOMBSTONE_LIFE,
+        expires_at=None if hosts else now + TOMBSTONE_LIFE,
+        owner=item.owner,
+        hosts=hosts,
     )

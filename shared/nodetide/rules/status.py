@@ -22,7 +22,12 @@ def of_launch(
     state, message = request.state, request.message
     # Machines that were ready, but ended before anybody had them.
     wasted = [
-        node for node in own if node.ready_at and node.reason and not (node.claimed_at or node.released)
+        node
+        for node in own
+        if node.ready_at
+        and node.reason
+        and not node.owner.has_agent
+        and not (node.claimed_at or node.released)
     ]
     if request.ended_at is not None and (causes := requests.why_lost(wasted)):
         state, message = RequestState.COMPLETE_WITH_ERROR, "; ".join(filter(None, (message, *causes)))

@@ -58,7 +58,7 @@ def adopted(provider: str, machine: Machine, now: float) -> Node:
     return Node(
         id=node_id(provider, machine.id),
         template=tags.get(Tag.TEMPLATE) or "unknown",
-        owner=Owner.API if tags.get(Tag.OWNER) == Owner.API else Owner.HOSTFACTORY,
+        owner=next((owner for owner in Owner if owner == tags.get(Tag.OWNER)), Owner.HOSTFACTORY),
         state=NodeState.CLAIMED,
         transitions=(Transition(now, NodeState.CLAIMED, "adopted"),),
         launched_at=machine.launched_at or now,

@@ -41,6 +41,7 @@ def is_spare(node: Node, template: Template, account: str) -> bool:
 
 def restarted(node: Node, attempt: Attempt, request: Request, now: float) -> Node:
     """A new boot: every clock, and all that its last user knew, starts again."""
+    slot = attempt.slots[attempt.nodes.index(node.id)] if attempt.slots else ""
     return node.moved(
         NodeState.BOOTING,
         now,
@@ -60,6 +61,15 @@ def restarted(node: Node, attempt: Attempt, request: Request, now: float) -> Nod
         unlisted_since=None,
         released=False,
         stop_lease=None,
+        restarted_at=now,
+        slot=slot,
+        slot_at=request.sent_at if slot else 0.0,
+        binding=None,
+        lost_since=None,
+        idle_since=None,
+        keep_alive=False,
+        drain=None,
+        reopen=False,
     )
 
 

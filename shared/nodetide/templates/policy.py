@@ -14,7 +14,7 @@ from nodetide.model.template import (
     WarmPool,
 )
 from nodetide.templates.section import Reader, Section, did_you_mean
-from nodetide.templates.values import cap, duration, folded, one_of, shown, wait, whole_number, words
+from nodetide.templates.values import boolean, cap, duration, folded, one_of, shown, wait, whole_number, words
 
 Given = dict[str, Any]  # What a file says, by the model's field names, so that it can be merged key by key.
 Keys = dict[str, tuple[str, Reader[Any]]]
@@ -38,6 +38,13 @@ _POLICY: Keys = {
     "schedulerLostTimeout": ("scheduler_lost_timeout", _or_none(duration)),
     "historyRetention": ("history_retention", wait),
     "breakerCooldown": ("breaker_cooldown", duration),
+    "minNumber": ("min_units", lambda value, what: whole_number(value, what, least=0, most=100_000)),
+    "idleTimeout": ("idle_timeout", wait),
+    "drainTimeout": ("drain_timeout", _or_none(duration)),
+    "maxLifetime": ("max_lifetime", _or_none(duration)),
+    "rejoinTimeout": ("rejoin_timeout", duration),
+    "drainBusy": ("drain_busy", boolean),
+    "discountDrained": ("discount_drained", boolean),
 }
 _FALLBACK: Keys = {
     "onDemandAfter": ("on_demand_after", _or_none(wait)),
@@ -54,9 +61,8 @@ _CLUSTER: Keys = {
     "ageing": ("ageing", wait),
     "queueTimeout": ("queue_timeout", duration),
 }
-_NOT_YET = ("idleTimeout", "drainTimeout", "maxLifetime")
 
-KEYS = (*_POLICY, "fallback", "warmPool", *_CLUSTER, *_NOT_YET)
+KEYS = (*_POLICY, "fallback", "warmPool", *_CLUSTER)
 
 
 def read_top(section: Section, ids: Collection[str]) -> tuple[Given, Policy, ClusterPolicy]:
@@ -97,8 +103,6 @@ def _given(section: Section, keys: Keys) -> Given:
 def _read(section: Section, ids: Collection[str]) -> Given:
     fallback, warm_pool = section.section("fallback"), section.section("warmPool")
     given = _given(section, _POLICY) | _given(fallback, _FALLBACK) | _given(warm_pool, _WARM_POOL)
-    for key in _NOT_YET:
-        section.refuse(key, "is not supported yet; remove it")
     for part in (section, fallback, warm_pool):
         part.refuse_unknown()
     if missing := [other for other in given.get("templates", ()) if other not in ids]:

@@ -65,7 +65,8 @@ def _adopt_first(ctx: Context, templates: TemplateSet, providers: Iterable[str])
 
 
 def _numbered(ctx: Context, request: Request, template: Template, units: int) -> tuple[Request, Attempt]:
-    now = ctx.now()
+    earlier = ctx.store.list(Attempt, f"{request.id}/") if request.slots else ()
+    filled, now = sum(len(attempt.nodes) for attempt in earlier), ctx.now()
     request = changed(requests.unpaced(request, now), attempts=request.attempts + 1, retry_at=0.0, message="")
     attempt = Attempt(
         id=f"{request.id}/{request.attempts:06d}",
@@ -77,6 +78,7 @@ def _numbered(ctx: Context, request: Request, template: Template, units: int) ->
         created_at=now,
         called_at=now,
         lease_until=ctx.deadline,
+        slots=request.slots[filled : filled + units],
     )
     return request, attempt
 

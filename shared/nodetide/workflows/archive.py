@@ -1,6 +1,7 @@
 """The archive_history function: move records that have long been over to the archive."""
 
 import logging
+import math
 from collections.abc import Sequence
 
 from nodetide.model import history
@@ -73,7 +74,7 @@ def _delete(ctx: Context, items: Sequence[Historic], blocked: set[str]) -> int:
 
 
 def _drop_tombstones(ctx: Context) -> None:
-    expired = [stone for stone in ctx.store.list(Tombstone) if ctx.now() >= stone.expires_at]
+    expired = [stone for stone in ctx.store.list(Tombstone) if ctx.now() >= (stone.expires_at or math.inf)]
     for chunk in chunks(expired, MAX_WRITE):
         try:
             ctx.store.write(delete=chunk)

@@ -12,9 +12,10 @@ from nodetide.model.record import changed
 from nodetide.model.request import Attempt, Request
 from nodetide.model.template import TemplateSet
 from nodetide.rules import claims, launches, pacing, requests
+from nodetide.rules.agents.slurm import for_slots, without_patience
 from nodetide.rules.applications import checks
 from nodetide.rules.launches import Call, Halt, Restart, Wait
-from nodetide.workflows import admission, applications, calls, catalog, ledger, progress
+from nodetide.workflows import admission, applications, calls, catalog, ledger, progress, slots
 from nodetide.workflows.context import Context, OutOfTime
 from nodetide.workflows.progress import Progress
 from nodetide.workflows.writing import retrying
@@ -49,6 +50,8 @@ def _accept(ctx: Context, templates: TemplateSet, launch: Launch) -> None:
         if ctx.store.get(Request, launch.request) is not None:
             return
         request = requests.accepted(launch, templates, ctx.now())
+        if launch.slots:
+            request = for_slots(request, slots.intend(ctx, launch.slots, launch.sent_at, launch.request))
         if request.application and not request.halted:
             request = checks.checked(request, templates, ctx.dns is not None)
         ctx.store.write([request])
@@ -149,8 +152,13 @@ def _act(ctx: Context, templates: TemplateSet, state: Progress) -> Wait | Halt |
     for other in launches.templates_to_try(request, template, ctx.now())[1:]:
         with contextlib.suppress(Refused, Unavailable):  # A broken fallback must not stop the first choice.
             sources[other] = admission.source(ctx, templates.templates[other], Placement())
+    if request.slots:
+        sources = {name: item for name, item in sources.items() if set(item.template.weights.values()) <= {1}}
+        if name not in sources:
+            return Halt(f'template "{name}" has weights, and each Slurm node name needs one machine')
     scene = admission.read_scene(ctx, templates, sources)
-    match step := launches.next_step(request, attempts, scene):
+    step = launches.next_step(request, attempts, scene)
+    match step := without_patience(step, request, attempts, scene) if request.slots else step:
         case Call():
             calls.call(ctx, templates, admission.reserve(ctx, request, step, scene))
         case Restart():

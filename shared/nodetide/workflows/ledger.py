@@ -82,6 +82,10 @@ def log_transition(node: Node) -> None:
 def send_marked(ctx: Context, nodes: Iterable[Node]) -> None:
     """Hurry along the nodes that were just marked. Without this message, the timer would find them."""
     now = ctx.now()
-    marked = [node.id for node in nodes if endings.to_terminate(node, now) and node.since >= now - ctx.tick]
+    marked = [
+        node.id
+        for node in nodes
+        if (endings.to_terminate(node, now) or endings.to_stop(node, now)) and node.since >= now - ctx.tick
+    ]
     for chunk in chunks(marked, MAX_REFS):
         ctx.send(Terminate(sent_at=now, nodes=tuple(chunk)))

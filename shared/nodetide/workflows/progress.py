@@ -14,6 +14,7 @@ from nodetide.model.template import TemplateSet
 from nodetide.model.usage import NOTHING
 from nodetide.ports import Store
 from nodetide.rules import endings, requests, status
+from nodetide.rules.agents import slurm
 from nodetide.rules.applications import lifecycle
 from nodetide.workflows import ledger
 from nodetide.workflows.context import Context
@@ -68,6 +69,7 @@ def _review(ctx: Context, templates: TemplateSet, request_id: str) -> Progress |
         has_step = lifecycle.has_step(request, attempts, nodes)
     else:
         request = requests.reviewed(before, attempts, nodes, now)
+        request = slurm.reviewed(request, nodes) if request.together else request
         has_step = requests.has_step(request, attempts)
     if request != before:
         store(ctx, before, request)
@@ -76,7 +78,7 @@ def _review(ctx: Context, templates: TemplateSet, request_id: str) -> Progress |
         state = view.application.state if view.application else view.state
         extra = {"request_id": request.id, "counts": str(view.counts)}
         log.info("%s is %s (%s) %s", request.id, state, view.counts, request.message, extra=extra)
-    if leftovers := lifecycle.leftovers(request, attempts, nodes):
+    if leftovers := [*lifecycle.leftovers(request, attempts, nodes), *slurm.leftovers(request, nodes)]:
         reason, why = EndReason.CANCELLED if request.cancelled else EndReason.ROLLED_BACK, request.message
         marked = ledger.update_nodes(
             ctx,

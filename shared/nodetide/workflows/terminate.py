@@ -7,7 +7,7 @@ from functools import partial
 
 from nodetide.model.errors import BadInput, Conflict, NodetideError, Unavailable
 from nodetide.model.machine import MachineState, RefusalKind, Refused
-from nodetide.model.messages import GiveBack, Message, Terminate
+from nodetide.model.messages import GiveBack, Message, Suspend, Terminate
 from nodetide.model.node import EndReason, Node, NodeState, Owner, Tombstone
 from nodetide.model.pool import Cluster, Pool
 from nodetide.model.record import changed
@@ -15,7 +15,8 @@ from nodetide.model.request import Return
 from nodetide.model.template import TemplateSet
 from nodetide.ports import MAX_WRITE
 from nodetide.rules import endings, pacing
-from nodetide.workflows import catalog, ledger
+from nodetide.rules.agents import drains
+from nodetide.workflows import catalog, ledger, slots
 from nodetide.workflows.context import Context, OutOfTime
 from nodetide.workflows.writing import chunks, grouped, retrying
 
@@ -23,7 +24,7 @@ log = logging.getLogger(__name__)
 
 
 def handle(ctx: Context, message: Message) -> None:
-    if not isinstance(message, GiveBack | Terminate):
+    if not isinstance(message, GiveBack | Suspend | Terminate):
         raise BadInput(f"a {type(message).__name__} message does not belong on the terminations queue")
     _, templates = catalog.load(ctx.store)
     # Once the return is stored, the timer finishes whatever is left.
@@ -31,6 +32,10 @@ def handle(ctx: Context, message: Message) -> None:
         part = retrying(lambda: _accept(ctx, message))
         with contextlib.suppress(OutOfTime):
             _end(ctx, templates, _mark(ctx, templates, part))
+    elif isinstance(message, Suspend):
+        slots.intend(ctx, message.slots, message.sent_at)
+        with contextlib.suppress(OutOfTime):
+            _end(ctx, templates, slots.end_superseded(ctx, templates, ctx.store.list(Node)))
     else:
         with contextlib.suppress(OutOfTime):
             _end(ctx, templates, ctx.store.get_many(Node, message.nodes).values())
@@ -115,6 +120,8 @@ def _terminate(ctx: Context, templates: TemplateSet, name: str, nodes: Sequence[
         return count
 
     for chunk in chunks(due[: retrying(take_tokens)], rate.batch):
+        if not (chunk := _sparing_the_booted(ctx, templates, name, chunk)):
+            continue
         errors = _call_isolating(partial(_call_splitting, ctx, provider.terminate), chunk)
         # The cloud may not know a machine of a moment ago. If it never does, the node settles as gone.
         failed = [node for node in chunk if errors.get(node.id, node.call_error) != node.call_error]
@@ -126,6 +133,21 @@ def _terminate(ctx: Context, templates: TemplateSet, name: str, nodes: Sequence[
                 changed(node, call_error=errors[node.id]) if node.state is NodeState.TERMINATING else node
             ),
         )
+
+
+def _sparing_the_booted(ctx: Context, templates: TemplateSet, name: str, nodes: Sequence[Node]) -> list[Node]:
+    """Scale-in cancels machines that are booting. One that has come to run since may have taken a job."""
+    if not (cancelled := [node for node in nodes if drains.is_cancelled_boot(node)]):
+        return list(nodes)
+    try:
+        states = {m.id: m.state for m in ctx.provider(name).describe([node.machine_id for node in cancelled])}
+    except Unavailable:
+        states = {}
+    running = [node for node in cancelled if states.get(node.machine_id) is MachineState.RUNNING]
+    ledger.update_nodes(ctx, templates, running, lambda node, _, now: drains.too_late_to_cancel(node, now))
+    unsure = (None, MachineState.RUNNING, MachineState.UNKNOWN)
+    spared = {node.id for node in cancelled if states.get(node.machine_id) in unsure}
+    return [node for node in nodes if node.id not in spared]
 
 
 def _stop(ctx: Context, templates: TemplateSet, name: str, nodes: Sequence[Node]) -> None:

@@ -93,9 +93,10 @@ def test_a_spot_requests_expiry_is_its_timeout_unless_a_policy_gives_one(folder)
     [
         ({"policy": {"claimTimout": 5}}, 'unknown key "claimTimout" in policy; did you mean "claimTimeout"?'),
         ({"policy": {"warmPool": {"size": 5}}}, "in policy.warmPool; expected one of maxCount, maxAge"),
-        ({"policy": {"idleTimeout": 0}}, "policy.idleTimeout is not supported yet"),
-        ({"policy": {"drainTimeout": 5}}, "policy.drainTimeout is not supported yet"),
-        ({"policy": {"maxLifetime": "1d"}}, "policy.maxLifetime is not supported yet"),
+        ({"policy": {"idleTimeout": -1}}, "policy.idleTimeout is -1"),
+        ({"policy": {"drainTimeout": 0}}, "policy.drainTimeout is 0"),
+        ({"policy": {"maxLifetime": "soon"}}, 'policy.maxLifetime is "soon"'),
+        ({"policy": {"minNumber": -1}}, "policy.minNumber is -1"),
         ({"policy": {"maxVcpus": 5}}, "move it to the policy at the top"),
         ({"policy": {"fallback": {"templates": ["a"]}}}, "names the template itself"),
         ({"policy": {"fallback": {"templates": ["b"]}}}, 'names "b", which this file does not have'),

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from nodetide.model.errors import BadInput
-from nodetide.model.messages import Claim, MachineEvent, Marker, Message, Unlisted
+from nodetide.model.messages import Claim, MachineEvent, Marker, Message, Report, Unlisted
 from nodetide.model.node import Node, NodeState, node_id
 from nodetide.model.pool import Pool
 from nodetide.model.template import TemplateSet
@@ -12,7 +12,7 @@ from nodetide.rules import brake, sightings
 from nodetide.rules.sightings import Reading
 from nodetide.workflows import catalog, enrol, ledger, progress
 from nodetide.workflows.context import Context
-from nodetide.workflows.reconcile import names, reports
+from nodetide.workflows.reconcile import agents, names, reports
 from nodetide.workflows.writing import grouped
 
 
@@ -48,6 +48,8 @@ def _take(ctx: Context, templates: TemplateSet, message: Message) -> None:
             reports.take_claim(ctx, templates, message)
         case Unlisted():
             reports.take_unlisted(ctx, templates, message)
+        case Report():
+            agents.take_report(ctx, templates, message)
         case Marker():
             reports.take_marker(ctx, message)
         case _:

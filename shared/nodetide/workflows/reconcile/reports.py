@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from nodetide.model import messages
 from nodetide.model.errors import BadInput, Conflict, Unavailable
-from nodetide.model.messages import Claim, Marker, Unlisted
+from nodetide.model.messages import Claim, Marker, Report, Unlisted
 from nodetide.model.node import Node, Tombstone
 from nodetide.model.pool import Watch
 from nodetide.model.record import changed
@@ -24,6 +24,10 @@ def take_claim(ctx: Context, templates: TemplateSet, claim: Claim) -> None:
     generations = dict(claim.nodes)
     nodes = ctx.store.get_many(Node, generations).values()
     ledger.update_nodes(ctx, templates, nodes, lambda n, _, now: claims.claimed(n, generations[n.id], now))
+    note_scheduler(ctx)
+
+
+def note_scheduler(ctx: Context) -> None:
     now = ctx.now()
     # One write in a tick is precise enough for schedulerLostTimeout, however often the scheduler calls.
     update(
@@ -78,6 +82,8 @@ def confirm_silence(ctx: Context, templates: TemplateSet, nodes: Sequence[Node],
         with contextlib.suppress(BadInput):
             if isinstance(message := messages.decode(letter), Claim):
                 take_claim(ctx, templates, message)
+            elif isinstance(message, Report):
+                note_scheduler(ctx)
     seen, now = (ctx.store.get(Watch, "current") or watch).scheduler_seen, ctx.now()
     return [
         node for node in due if claims.doubted(node, templates.policy_of(node.template), seen, now) == node

@@ -4,16 +4,19 @@ import logging
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
+from nodetide.model.agent import Agent
 from nodetide.model.health import Health
 from nodetide.model.messages import Marker
-from nodetide.model.node import Node
+from nodetide.model.node import IN_SERVICE, Node, Owner
 from nodetide.model.pool import Pool, Watch
 from nodetide.model.record import changed
 from nodetide.model.request import Attempt, Request
 from nodetide.rules import brake, breaker, claims, endings, sightings
-from nodetide.workflows import catalog, enrol, ledger, progress
+from nodetide.rules.agents import deadlines
+from nodetide.rules.agents.reports import is_silent
+from nodetide.workflows import catalog, enrol, ledger, progress, slots
 from nodetide.workflows.context import Context, OutOfTime
-from nodetide.workflows.reconcile import attempts, names, reports
+from nodetide.workflows.reconcile import agents, attempts, names, reports
 from nodetide.workflows.reconcile.observe import Observation, observe
 from nodetide.workflows.writing import grouped, update
 
@@ -38,6 +41,8 @@ class _Pass:
         self.ctx = ctx
         self.catalog, self.templates = catalog.load(ctx.store)
         self.watch = ctx.store.get(Watch, "current") or Watch()
+        # Before the nodes: an agent's record moves on only once its report has been applied to them.
+        self.agents = {agent.id: agent for agent in ctx.store.list(Agent)}
         self.requests = {request.id: request for request in ctx.store.list(Request)}
         self.nodes = {node.id: node for node in ctx.store.list(Node)}
         self.pools = {pool.id: pool for pool in ctx.store.list(Pool)}
@@ -86,6 +91,13 @@ class _Pass:
         if any(node.doubt and node.doubt.since > self.watch.marker_back for node in self.nodes.values()):
             with self.guarded("send a marker"):
                 self.ctx.send(Marker(sent_at=self.ctx.now()))
+        with self.guarded("end the machines of names that Slurm has powered down"):
+            ledger.send_marked(
+                self.ctx, slots.end_superseded(self.ctx, self.templates, list(self.nodes.values()))
+            )
+        if self.agents:
+            with self.guarded("drop the parts of broken reports"):
+                agents.drop_old_parts(self.ctx)
         with self.guarded("update the DNS zone"):
             names.publish(self.ctx)
 
@@ -117,9 +129,14 @@ class _Pass:
         node = endings.lapsed(node, self.templates, now)
         if (request := self.requests.get(node.request)) and request.cancelled:
             node = claims.cancelled(node, policy, now)
+        if node.owner.has_agent:
+            node = deadlines.overdue(node, self._agent(node.owner), policy, now)
         if silent:
             return claims.given_up(node, policy, now)
         return claims.doubted(node, policy, self.watch.scheduler_seen, now)
+
+    def _agent(self, owner: Owner) -> Agent:
+        return self.agents.get(owner) or Agent(id=owner)
 
     def advance_requests(self) -> None:
         # Those that have waited longest go first, so that large requests take turns.
@@ -158,5 +175,12 @@ class _Pass:
                 if node.template not in latched
             ),
             strays=sum(node.stray for node in nodes),
+            # An agent is expected for as long as its scheduler has machines.
+            silent_agents=sum(
+                is_silent(self._agent(owner), ctx.tick, now)
+                for owner in {
+                    node.owner for node in nodes if node.state in IN_SERVICE and node.owner.has_agent
+                }
+            ),
             failures=self.failures,
         )
