@@ -156,6 +156,7 @@ class Node(Record, frozen=True, kw_only=True):
     market: Market = Market.ON_DEMAND
     missing_since: float | None = None
     down_since: float | None = None  # Since when it has been seen stopped or broken.
+    pending_since: float | None = None  # Since when it has been seen starting, though it was ready before.
     reclaim_at: float | None = None
 
     ready_at: float | None = None
