@@ -2,6 +2,7 @@
 
 from nodetide.client import Client
 from nodetide.model.errors import Unavailable
+from nodetide.model.machine import MachineState
 from nodetide.model.template import Policy, Template, TemplateSet
 from tests.simulation.world import World
 
@@ -39,3 +40,34 @@ def test_a_heavy_machine_seen_first_does_not_free_the_room_of_a_light_one_still_
         world.kernel.run(100)
         assert [machine.choice.weight for machine in world.cloud.machines.values()] == [1, 4]
         assert world.admin.templates()[0].available <= 2
+
+
+def test_a_machine_that_was_seen_running_and_then_stays_pending_is_ended():
+    with World(rates={}) as world:
+        world.push(only(Template(name="t", policy=Policy(boot_timeout=600))))
+        world.admin.request("t", 1)
+        world.kernel.run(120)
+        machine = world.cloud.machines["i-0001"]
+        world.cloud.enter(machine, MachineState.PENDING)
+        world.kernel.run(590)
+        assert machine.alive
+        world.kernel.run(180)
+        assert not machine.alive
+
+
+def test_a_dead_machine_that_was_never_seen_does_not_block_a_return_of_its_name():
+    with World(rates={}) as world:
+        world.push(only(Template(name="t")))
+        world.admin.request("t", 1)
+        world.kernel.run(1)
+        dead = world.cloud.machines["i-0001"]
+        dead.shown_at = float("inf")
+        world.cloud.enter(dead, MachineState.TERMINATED)
+        world.faults.rates["address reused"] = 1
+        world.admin.request("t", 1)
+        world.kernel.run(120)
+        heir = world.cloud.machines["i-0002"]
+        assert heir.name == dead.name
+        world.admin.return_machines([heir.name])
+        world.kernel.run(30)
+        assert not heir.alive
