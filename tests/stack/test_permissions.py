@@ -11,6 +11,7 @@ import pytest
 from nodetide.hosting.invocation import _RUNNING
 from nodetide.local.blueprint import Blueprint
 from nodetide.model import messages
+from nodetide.model.agent import Demand
 from nodetide.model.application import Application, Group
 from nodetide.model.machine import Placement
 from nodetide.model.node import Node, NodeState, Owner
@@ -66,6 +67,17 @@ class Noted:
         self.queue.send(bodies, delay)
 
 
+def scale_out_and_cancel_the_boot(stack):
+    stack.cloud.never_boot(TEMPLATES[0].spec["image_id"])
+    for demand in ((Demand(count=1),), ()):
+        now = time.time()
+        fields = {"scheduler": Owner.HTCONDOR, "report": "r", "interval": 60, "templates": ("warm",)}
+        stack.client.send(messages.Report(sent_at=now, after=now, demand=demand, **fields))
+        stack.deliver()
+    stack.settle(lambda: [node.state for node in stack.client.nodes(ended=True)] == [NodeState.TERMINATED])
+    stack.cloud.never_boot(TEMPLATES[0].spec["image_id"], on=False)
+
+
 def life_cycle(stack):
     def nodes(state):
         return [node for node in stack.backend.store.list(Node) if node.state is state]
@@ -75,6 +87,7 @@ def life_cycle(stack):
         stack.backend.queues["requests"].send([messages.encode(command)])
 
     stack.client.push_templates(TemplateSet(templates={one.name: one for one in TEMPLATES}))
+    scale_out_and_cancel_the_boot(stack)
     stack.cloud.inject("CreateFleet", status=503, code="RequestLimitExceeded")
     for one in TEMPLATES:
         stack.client.request(one.name, 1)
