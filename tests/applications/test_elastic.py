@@ -1,7 +1,9 @@
 """Elastic members follow as capacity allows, are replaced, and may give way."""
 
-from nodetide.model.machine import RefusalKind, Tag
-from tests.capacity.site import BOOT, group, template
+from nodetide.model.machine import Market, RefusalKind, Tag
+from nodetide.model.request import Attempt
+from nodetide.model.template import Fallback
+from tests.capacity.site import BOOT, SPOT, group, template
 
 MASTER = group("master")
 WORKER = group("worker", template="w", essential=0)
@@ -112,3 +114,28 @@ def test_members_of_another_template_give_way_under_the_clusters_vcpu_cap(site):
     first = site.start(group("worker", 6, essential=1, preemptible=True))
     site.start(group("urgent", template="big"))
     assert site.members(first).keys() == {"worker0", "worker1"}
+
+
+def test_a_lost_member_waits_for_spot_anew_before_it_falls_back(site):
+    site.offer(template(share=0, fallback=Fallback(on_demand_after=300)))
+    request_id = site.start(group("worker", 2, essential=1))
+    site.run(600)
+    site.cloud.sell_out("small", markets=SPOT)
+    site.cloud.reclaim(site.members(request_id)["worker1"])
+    site.until(lambda: len(site.launched()) == 3, step=5)
+    replacement = site.launched()[-1]
+    assert replacement.choice.market is Market.ON_DEMAND
+    assert 298 <= replacement.launched_at - site.calls[2].at < 365
+
+
+def test_a_member_that_cannot_be_had_is_tried_every_ten_minutes_and_does_not_fill_the_table(site):
+    site.offer(template(cap=1), template("w", types=["medium"], history_retention=1800))
+    site.cloud.sell_out("medium")
+    request_id = site.submit(MASTER, WORKER, group("capped", essential=0))
+    site.run(3600)
+    before = len(site.calls)
+    site.run(2 * 3600 + 60)
+    assert 10 <= len(site.calls) - before <= 13
+    assert len(site.store.list(Attempt)) <= 18 < len(site.calls)
+    site.cloud.stock.clear()
+    site.until(lambda: "worker0" in site.members(request_id), within=670, step=10)

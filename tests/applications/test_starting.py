@@ -2,7 +2,7 @@
 
 import pytest
 
-from nodetide.model.machine import MachineState, Market, RefusalKind, Tag
+from nodetide.model.machine import Launched, MachineState, Market, Refusal, RefusalKind, Tag
 from nodetide.model.template import Fallback
 from tests.capacity.site import BOOT, SPOT, group, tally, template
 
@@ -167,3 +167,34 @@ def test_each_new_try_waits_twice_as_long_up_to_five_minutes(site):
     gaps = [second.at - first.at for first, second in zip(site.calls, site.calls[1:], strict=False)]
     assert len(gaps) == 8
     assert all(0 <= gap - due < 4 for gap, due in zip(gaps, (5, 10, 20, 40, 80, 160, 300, 300), strict=True))
+
+
+def test_time_in_the_queue_is_not_part_of_the_wait_for_on_demand(site):
+    site.offer(template(cap=1, share=0, fallback=Fallback(on_demand_after=100)))
+    site.get("t", 1)
+    request_id = site.submit(group("worker"))
+    site.run(300)
+    site.cloud.sell_out("small", markets=SPOT)
+    site.give_back(site.alive())
+    site.reach(request_id, "running")
+    assert site.alive()[0].launched_at - site.calls[1].at >= 95
+
+
+@pytest.mark.parametrize("kind", [RefusalKind.TRANSIENT, RefusalKind.CAPACITY])
+def test_a_member_keeps_its_room_when_a_call_is_refused(site, kind):
+    site.offer(template(cap=2, share=0, fallback=Fallback(on_demand_after=0)))
+    offered, refusal = [], Launched(refusals=(Refusal(kind=kind, message="not now"),))
+    site.intercept = lambda order: None if site.calls else refusal
+    write = site.store.write
+
+    def watched(*records, **options):
+        write(*records, **options)
+        if site.calls:
+            offered.append(site.available()["t"])
+
+    site.store.write = watched
+    request_id = site.start(group("worker", 2))
+    assert set(offered) == {0}
+    site.admin.cancel(request_id)
+    site.reach(request_id, "terminated")
+    assert site.available() == {"t": 2}

@@ -84,3 +84,13 @@ def test_a_template_whose_breaker_is_open_falls_back_too(site):
     site.get("t", 3)
     status = site.outcome(site.admin.request("t", 2), within=120)
     assert (status.state, by_template(site.alive())) == ("complete", {"other": 2})
+
+
+def test_time_spent_pacing_is_not_part_of_the_wait(site):
+    site.cloud.launch_rate = Rate(batch=2, burst=2, per_second=0.02)
+    site.offer(template(share=0, fallback=Fallback(on_demand_after=150)))
+    site.cloud.sell_out("small", left=6, markets=SPOT)
+    assert site.get("t", 8).state == "complete"
+    ran_out = next(call.at for call in site.calls if call.answer.refusals)
+    assert ran_out - site.calls[0].at > 150
+    assert 140 <= site.alive()[-1].launched_at - ran_out < 160

@@ -1,8 +1,10 @@
 """Returned machines that are stopped, to be started again."""
 
+import pytest
+
 from nodetide.model.machine import MachineState, Market
-from nodetide.model.template import WarmPool
-from tests.capacity.site import BOOT, tally, template
+from nodetide.model.template import Fallback, WarmPool
+from tests.capacity.site import BOOT, group, tally, template
 
 
 def warm(name="t", count=5, age=86400, **settings):
@@ -120,3 +122,87 @@ def test_stopped_machines_count_as_available_and_are_restarted_at_the_cap(site):
     assert site.available() == {"t": 3}
     assert site.get("t", 3).state == "complete"
     assert site.states() == {"running": 3}
+
+
+def test_just_enough_stopped_machines_of_another_account_give_way_at_the_cap(site):
+    site.offer(warm(cap=4))
+    stock_up(site, 3, account="risk")
+    assert site.available() == {"t": 4}
+    assert site.get("t", 3, account="pricing").state == "complete"
+    assert site.states() == {"running": 3, "stopped": 1, "terminated": 2}
+
+
+def test_stopped_machines_give_way_to_the_spot_share_and_serve_the_rest(site):
+    site.offer(warm(cap=4))
+    stock_up(site, 4)
+    site.offer(warm(cap=4, share=0.5))
+    assert site.get("t", 4).state == "complete"
+    assert tally(site.alive(), "market") == {Market.ON_DEMAND: 2, Market.SPOT: 2}
+    assert site.states() == {"running": 4, "terminated": 2}
+
+
+@pytest.mark.parametrize("pause", [0, 61])
+def test_a_request_at_the_cap_outwaits_the_machines_of_the_old_template(site, pause):
+    site.offer(warm(cap=2))
+    stock_up(site, 2)
+    site.cloud.terminate = slowly(site, site.cloud.terminate)
+    site.offer(warm(cap=2, revision="2"))
+    site.run(pause)
+    assert site.available() == {"t": 2}
+    assert site.get("t", 2).state == "complete"
+    assert site.states() == {"running": 2, "terminated": 2}
+
+
+def slowly(site, terminate):
+    not_before = site.now + 100
+    return lambda ids: terminate(ids) if site.now >= not_before else None
+
+
+@pytest.mark.parametrize("caps", [{"max_machines": 3}, {"max_vcpus": 6}])
+def test_stopped_machines_of_another_template_give_way_under_the_clusters_caps(site, caps):
+    site.offer(warm(), template("other"), **caps)
+    site.give_back(site.alive(site.get("other", 1).id))
+    stock_up(site, 3)
+    assert site.available() == {"t": 3, "other": 3}
+    assert site.get("other", 2).state == "complete"
+    assert site.states() == {"running": 2, "stopped": 1, "terminated": 3}
+
+
+def test_no_stopped_machine_gives_way_in_vain(site):
+    site.offer(warm(), template("other", cap=1), max_machines=3)
+    stock_up(site, 2)
+    assert site.get("other", 3).message == 'got 1 of 3: reached maxNumber (1) of template "other"'
+    assert site.states() == {"running": 1, "stopped": 2}
+
+
+def test_stopped_machines_give_way_to_essential_and_elastic_members(site):
+    site.offer(warm(cap=4))
+    stock_up(site, 4)
+    site.start(group("worker", 3, essential=1))
+    assert site.states() == {"running": 3, "stopped": 1, "terminated": 3}
+
+
+def test_machines_that_cannot_be_restarted_give_way_to_another_type_at_the_cap(site):
+    site.offer(warm(cap=2, types=["small", "medium"]))
+    stock_up(site, 2)
+    site.cloud.sell_out("small")
+    assert site.get("t", 2).state == "complete"
+    assert tally(site.alive(), "machine_type") == {"medium": 2}
+
+
+@pytest.mark.parametrize("cap", [0, 1])
+def test_a_restart_keeps_to_a_cap_that_was_lowered(site, cap):
+    site.offer(warm(cap=3))
+    stock_up(site, 3)
+    site.offer(warm(cap=cap))
+    assert site.available() == {"t": cap}
+    assert site.get("t", 3).message == f'got {cap} of 3: reached maxNumber ({cap}) of template "t"'
+    assert site.states()["running"] == cap
+
+
+def test_a_fallback_restarts_stopped_machines_too(site):
+    site.offer(template(fallback=Fallback(templates=("other",))), warm("other", types=["medium"]))
+    stock_up(site, 2, "other")
+    site.cloud.sell_out("small")
+    assert site.get("t", 2).state == "complete"
+    assert site.states() == {"running": 2}

@@ -32,7 +32,7 @@ class Pool(Record, frozen=True, kw_only=True):
     kind: ClassVar[str] = "pool"
 
     used: Usage = NOTHING
-    warm: Usage = NOTHING  # The part of `used` that is stopped, to be restarted.
+    warm: Usage = NOTHING  # The part of `used` that is stopped, or that was and is now being ended.
     sample: Choice | None = None  # The best choice at the last launch, for clients that cannot ask the cloud.
     breaker: Breaker = Breaker()
     brake: Brake = Brake()

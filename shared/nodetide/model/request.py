@@ -42,6 +42,7 @@ class Request(Record, frozen=True, kw_only=True):
     replacements: dict[Market, int] = {}  # Units that failed, and may be launched again.
     retry_at: float = 0.0
     paced_since: float | None = None
+    paced_for: float = 0.0  # Before `paced_since`, in all.
 
 
 class Attempt(Record, frozen=True, kw_only=True):

@@ -13,8 +13,10 @@ from nodetide.model.template import Template
 from nodetide.model.usage import Usage
 from nodetide.rules import breaker, cooldowns, pacing, requests, sizing, warm
 from nodetide.rules.pools import Caps
+from nodetide.rules.room import MakeRoom, victims
 
 QUOTA_BACKOFF = 30.0  # A quota frees up only when machines end, and asking does not hurry it.
+GIVING_WAY = "waiting for machines that give way to end"
 
 
 class Source(NamedTuple):
@@ -48,6 +50,9 @@ class Halt(NamedTuple):
     why: str
 
 
+Step = Call | Restart | MakeRoom | Wait | Halt
+
+
 class Scene(NamedTuple):
     """What a launch is decided on."""
 
@@ -55,7 +60,7 @@ class Scene(NamedTuple):
     caps: Caps
     cluster: Cluster
     now: float
-    stopped: Sequence[Node] = ()
+    stopped: Sequence[Node] = ()  # With those of them that are being ended.
 
 
 class _Option(NamedTuple):
@@ -64,33 +69,39 @@ class _Option(NamedTuple):
     units: int
 
 
+def fallback_at(request: Request, template: Template, now: float) -> float:
+    """When the wait before falling back is over. Time spent pacing, queued or booting is no part of it."""
+    began = request.created_at + requests.unpaced(request, now).paced_for
+    after = template.policy.fallback.on_demand_after
+    return began + after if after else request.created_at
+
+
 def templates_to_try(request: Request, template: Template, now: float) -> tuple[str, ...]:
-    fallback = template.policy.fallback
-    due = now >= request.created_at + (fallback.on_demand_after or 0)
-    return (template.name, *fallback.templates) if due else (template.name,)
+    due = now >= fallback_at(request, template, now)
+    return (template.name, *template.policy.fallback.templates) if due else (template.name,)
 
 
-def next_step(request: Request, attempts: Sequence[Attempt], scene: Scene) -> Call | Restart | Wait | Halt:
+def next_step(request: Request, attempts: Sequence[Attempt], scene: Scene) -> Step:
     """For a plain request that is short, and whose attempts are all settled."""
     if setback := after_setback(attempts, scene.now):
         return setback
     source = scene.sources[request.groups[0].template]
     options = list(_options(request, attempts, source, scene))
-    room = scene.caps.room(source.template)
+    reach = scene.caps.reach(source.template)
     wanted = [choice for option in options if option.source is source for choice in _choices(option)]
     if not wanted:
         return Halt(f'template "{source.template.name}" has no machine type for its market')
-    full = not any(choice.usage.within(room) for choice in wanted)
-    if restart := _restart(request, attempts, options[0], full, scene):
-        return restart
-    if full:
+    if not any(choice.usage.within(reach) for choice in wanted):
         smallest = min(wanted, key=lambda choice: (choice.weight, choice.vcpus))
-        return Halt(f"reached {scene.caps.name_cap(source.template, smallest.usage, room)}")
-    step = _first_usable(options, attempts, scene)
-    if isinstance(step, Wait) and (after := source.template.policy.fallback.on_demand_after):
-        due = request.created_at + after
-        return step._replace(until=min(step.until, due)) if due > scene.now else step
+        return Halt(f"reached {scene.caps.name_cap(source.template, smallest.usage, reach)}")
+    step = _first_usable(request, options, attempts, scene)
+    if isinstance(step, Wait):
+        return no_later_than(fallback_at(request, source.template, scene.now), step, scene.now)
     return paced(step, attempts, scene) if isinstance(step, Call) else step
+
+
+def no_later_than(due: float, wait: Wait, now: float) -> Wait:
+    return wait._replace(until=min(wait.until, due)) if due > now else wait
 
 
 def after_setback(attempts: Sequence[Attempt], now: float) -> Wait | Halt | None:
@@ -117,14 +128,14 @@ def _options(request: Request, attempts: Sequence[Attempt], own: Source, scene: 
     template, short = own.template, requests.shortfall(request, attempts)
     got = request.groups[0].total - short
     # A request that a cap cuts short keeps its mix.
-    total = got + min(short, scene.caps.room(template).units + scene.caps.pool(template.name).warm.units)
+    total = got + min(short, scene.caps.reach(template).units)
     on_demand_got = sum(attempt.launched for attempt in attempts if attempt.market is Market.ON_DEMAND)
     on_demand_got -= request.replacements.get(Market.ON_DEMAND, 0)
     on_demand = min(short, max(0, on_demand_part(total, template) - on_demand_got))
     yield from _split(own, short if template.on_demand_share >= 1 else on_demand, short)
 
-    after = template.policy.fallback.on_demand_after
-    if after is not None and scene.now >= request.created_at + after and template.on_demand_share < 1:
+    may_move = template.policy.fallback.on_demand_after is not None and template.on_demand_share < 1
+    if may_move and scene.now >= fallback_at(request, template, scene.now):
         yield _Option(own, Market.ON_DEMAND, short)
     for name in templates_to_try(request, template, scene.now)[1:]:
         if other := scene.sources.get(name):
@@ -147,40 +158,49 @@ def _choices(option: _Option) -> list[Choice]:
 
 
 def _restart(
-    request: Request, attempts: Sequence[Attempt], option: _Option, full: bool, scene: Scene
+    request: Request, attempts: Sequence[Attempt], option: _Option, scene: Scene
 ) -> Restart | Wait | None:
     template, now = option.source.template, scene.now
     spare = [node for node in scene.stopped if warm.is_spare(node, template, request.account)]
     if not spare or option.market is not Market.ON_DEMAND:
         return None
-    if breaker.is_open(scene.caps.pool(template.name).breaker, template) and not full:
+    if breaker.is_open(scene.caps.pool(template.name).breaker, template):
         return None
-    if any(attempt.restart and not attempt.launched for attempt in attempts):
-        if not full:
+    room, reach = scene.caps.room(template), scene.caps.reach(template)
+    full = not any(choice.usage.within(room) for choice in _choices(option))
+    if refusals := [r for a in attempts if a.restart and a.template == template.name for r in a.refusals]:
+        # New machines make up for these. At the cap that costs the stopped ones, so a hiccup is sat out.
+        if not full or refusals[-1].kind is not RefusalKind.TRANSIENT:
             return None
         if now < (until := backed_off(attempts)):
-            return Wait(until, requests.last_trouble(attempts))
-    if nodes := warm.restartable(spare, template, request.account, option.units, now):
+            return Wait(until, refusals[-1].message)
+    if nodes := warm.restartable(spare, option.units, reach, now):
         return Restart(template, nodes)
-    return Wait(now + pacing.FIRST_BACKOFF, "waiting for returned machines to stop") if full else None
+    if full and any(node.usage.within(reach) for node in spare):
+        return Wait(now + pacing.FIRST_BACKOFF, "waiting for returned machines to stop")
+    return None
 
 
-def _first_usable(options: Sequence[_Option], attempts: Sequence[Attempt], scene: Scene) -> Call | Wait:
+def _first_usable(
+    request: Request, options: Sequence[_Option], attempts: Sequence[Attempt], scene: Scene
+) -> Step:
     """The best option that has not just run out. If all have, back off and try the stalest again."""
     waits: list[Wait] = []
     cold: list[tuple[Cooldown, _Option, list[Choice]]] = []
     for option in options:
         template = option.source.template
-        room = scene.caps.room(template)
-        choices = [choice for choice in _choices(option) if choice.usage.within(room)]
+        reach = scene.caps.reach(template)
+        choices = [choice for choice in _choices(option) if choice.usage.within(reach)]
         if not choices:
             continue
         if wait := breaker_wait(template, scene):
             waits.append(wait)
             continue
+        if restart := _restart(request, attempts, option, scene):
+            return restart
         marks = [cooldowns.cooling(scene.cluster, template.provider, choice, scene.now) for choice in choices]
         if fresh := [choice for choice, mark in zip(choices, marks, strict=True) if mark is None]:
-            return _call(option, fresh, scene)
+            return order(option.source, option.units, fresh, scene)
         stalest_first = sorted(zip(filter(None, marks), choices, strict=True), key=lambda pair: pair[0].since)
         cold.append((stalest_first[0][0], option, [choice for _, choice in stalest_first]))
     if cold:
@@ -188,7 +208,7 @@ def _first_usable(options: Sequence[_Option], attempts: Sequence[Attempt], scene
         pause = QUOTA_BACKOFF if mark.kind is RefusalKind.QUOTA else pacing.FIRST_BACKOFF
         until = max(backed_off(attempts), mark.since + pause)
         if scene.now >= until:
-            return _call(option, choices, scene)
+            return order(option.source, option.units, choices, scene)
         waits.append(Wait(until, mark.message))
     return min(waits)
 
@@ -216,14 +236,25 @@ def one_call(choices: Sequence[Choice]) -> tuple[Choice, ...]:
     )
 
 
-def _call(option: _Option, choices: Sequence[Choice], scene: Scene) -> Call:
-    source = option.source
-    offered = one_call(choices)
-    probe = breaker.is_open(scene.caps.pool(source.template.name).breaker, source.template)
-    room = scene.caps.room(source.template)
-    room = changed(room, machines=min(room.machines, 1 if probe else source.rate.batch))
-    units = sizing.largest_order(option.units, offered, room)
-    return Call(source, offered, units, sizing.worst_case(units, offered), probe)
+def order(source: Source, units: int, choices: Sequence[Choice], scene: Scene) -> Call | MakeRoom | Wait:
+    """A call for up to `units`, from choices within reach. If none fits yet, stopped machines give way."""
+    template = source.template
+    probe = breaker.is_open(scene.caps.pool(template.name).breaker, template)
+
+    def largest(offered: Sequence[Choice], room: Usage) -> int:
+        most = min(room.machines, 1 if probe else source.rate.batch)
+        return sizing.largest_order(units, offered, changed(room, machines=most))
+
+    room = scene.caps.room(template)
+    if fitting := [choice for choice in choices if choice.usage.within(room)]:
+        offered = one_call(fitting)
+        size = largest(offered, room)
+        return Call(source, offered, size, sizing.worst_case(size, offered), probe)
+    need = sizing.worst_case(largest(choices[:1], scene.caps.reach(template)), choices[:1])
+    if found := victims(lambda caps: need.within(caps.room(template)), scene.caps, scene.stopped):
+        return MakeRoom(found)
+    since = max((node.since for node in scene.stopped), default=scene.now)
+    return Wait(pacing.look_again(since, scene.now), GIVING_WAY)
 
 
 def paced(call: Call, attempts: Sequence[Attempt], scene: Scene) -> Call | Wait:

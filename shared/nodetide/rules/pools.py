@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from nodetide.model.machine import Choice
-from nodetide.model.node import Node, NodeState
+from nodetide.model.node import EndReason, Node, NodeState
 from nodetide.model.pool import Pool
 from nodetide.model.record import changed
 from nodetide.model.status import TemplateStatus
@@ -13,6 +13,7 @@ from nodetide.model.usage import NOTHING, Usage
 from nodetide.rules import brake, breaker
 
 UNLIMITED = 10**12
+EVICTIONS = (EndReason.PREEMPTED, EndReason.TEMPLATE_CHANGED, EndReason.WARM_EXPIRED)
 
 
 def accounted(pool: Pool, before: Node | None, after: Node, template: Template | None, now: float) -> Pool:
@@ -30,8 +31,15 @@ def accounted(pool: Pool, before: Node | None, after: Node, template: Template |
     )
 
 
+def is_warm(node: Node) -> bool:
+    """A stopped machine's room is there for the asking, and stays so while the machine is being ended."""
+    if node.state is NodeState.TERMINATING and node.reason in EVICTIONS:
+        return node.transitions[-2].state is NodeState.STOPPED
+    return node.state is NodeState.STOPPED
+
+
 def _warm(node: Node) -> Usage:
-    return node.usage if node.state is NodeState.STOPPED else NOTHING
+    return node.usage if is_warm(node) else NOTHING
 
 
 class Caps(NamedTuple):
@@ -56,6 +64,16 @@ class Caps(NamedTuple):
         used = changed(everything, units=self.pool(template.name).used.units)
         return self.limit(template).without(used - spare)
 
+    def reach(self, template: Template) -> Usage:
+        """The room once every stopped machine has been restarted or has given way."""
+        everything = sum((pool.warm for pool in self.pools.values()), NOTHING)
+        return self.room(template, spare=changed(everything, units=self.pool(template.name).warm.units))
+
+    def shifted(self, by: Mapping[str, Usage], sign: int) -> "Caps":
+        """As if each of these templates used that much more, or less."""
+        moved = {name: changed(self.pool(name), used=self.pool(name).used + by[name] * sign) for name in by}
+        return Caps(self.cluster, {**self.pools, **moved})
+
     def name_cap(self, template: Template, need: Usage, room: Usage) -> str:
         """The cap that keeps `need` out of `room`."""
         if need.units > room.units:
@@ -66,10 +84,10 @@ class Caps(NamedTuple):
 
 
 def template_status(template: Template, caps: Caps, now: float) -> TemplateStatus:
-    pool, room = caps.pool(template.name), caps.room(template)
+    pool, room = caps.pool(template.name), caps.reach(template)
     sample = pool.sample or _guess(template)
     machines = min(room.machines, room.vcpus // max(sample.vcpus, 1))
-    available = min(room.units, machines * sample.weight) + pool.warm.units
+    available = min(room.units, machines * sample.weight)
     tripped = breaker.is_open(pool.breaker, template)
     if tripped:
         # A scheduler that is offered nothing asks for nothing, and the probe would never be launched.

@@ -106,7 +106,10 @@ def unpaced(request: Request, now: float) -> Request:
     """Time spent keeping to the cloud's rate does not count against requestTimeout."""
     if request.paced_since is None:
         return request
-    return changed(request, deadline=request.deadline + now - request.paced_since, paced_since=None)
+    lost = now - request.paced_since
+    return changed(
+        request, deadline=request.deadline + lost, paced_for=request.paced_for + lost, paced_since=None
+    )
 
 
 def own_nodes(attempts: Sequence[Attempt], nodes: Mapping[str, Node]) -> list[Node]:

@@ -7,6 +7,7 @@ from nodetide.model.node import Node, Tombstone
 from nodetide.model.request import Attempt, Request, Return
 from nodetide.model.template import DAY, TemplateSet
 from nodetide.rules.agents.matching import listed_hosts
+from nodetide.rules.applications.members import spent_attempts
 from nodetide.rules.claims import is_held
 
 TOMBSTONE_LIFE = 7 * DAY
@@ -43,6 +44,7 @@ def stale(
     return [
         *old_nodes,
         *(attempt for attempt in attempts if attempt.request not in staying),
+        *(a for a in spent_attempts(attempts) if a.request in staying and is_old(a.ended_at, a.template)),
         *(request for request in requests if request.id not in staying),
         *(part for part in returns if part.request not in staying),
     ]

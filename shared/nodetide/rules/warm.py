@@ -7,31 +7,28 @@ from nodetide.model.node import MAX_TRANSITIONS, Node, NodeState
 from nodetide.model.record import changed
 from nodetide.model.request import Attempt, Request
 from nodetide.model.template import Template
+from nodetide.model.usage import Usage
 
 MOST_RESTARTED = 90  # They go in one atomic write with their attempt.
 
 
-def restartable(
-    nodes: Iterable[Node], template: Template, account: str, units: int, now: float
-) -> list[Node]:
-    """The machines to restart for up to `units`, oldest first.
-
-    The account is in a machine's tags and user data, so no other account may have it.
-    """
+def restartable(spare: Iterable[Node], units: int, reach: Usage, now: float) -> list[Node]:
+    """The machines to restart for up to `units`, oldest first. A cap may have been lowered since they ran."""
     picked: list[Node] = []
-    for node in sorted(nodes, key=lambda node: node.since):
+    for node in sorted(spare, key=lambda node: node.since):
         if (
             units > 0
-            and is_spare(node, template, account)
+            and node.usage.within(reach)
             and node.machine_state is MachineState.STOPPED
             and now >= (node.stop_lease or 0)
         ):
             picked.append(node)
-            units -= node.usage.units
+            units, reach = units - node.usage.units, reach - node.usage
     return picked[:MOST_RESTARTED]
 
 
 def is_spare(node: Node, template: Template, account: str) -> bool:
+    """The account is in a machine's tags and user data, so no other account may have it."""
     return (
         node.state is NodeState.STOPPED
         and (node.template, node.revision, node.account) == (template.name, template.revision, account)

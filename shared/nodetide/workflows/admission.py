@@ -1,20 +1,20 @@
 """Reserving room under the caps, and storing the attempt that will use it."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from nodetide.model.errors import Unavailable
 from nodetide.model.machine import Order, Placement
-from nodetide.model.node import Node, NodeState, node_id
+from nodetide.model.node import EndReason, Node, node_id
 from nodetide.model.pool import Cluster, Pool
 from nodetide.model.record import changed
 from nodetide.model.request import Attempt, Request
 from nodetide.model.template import Template, TemplateSet
 from nodetide.model.usage import NOTHING, Usage
-from nodetide.rules import breaker, pacing, pools, requests, tags, warm
-from nodetide.rules.launches import Call, Restart, Scene, Source
+from nodetide.rules import breaker, endings, pacing, pools, requests, tags, warm
+from nodetide.rules.launches import GIVING_WAY, Call, Restart, Scene, Source, Wait
 from nodetide.rules.pools import Caps
-from nodetide.workflows import enrol
+from nodetide.workflows import enrol, ledger
 from nodetide.workflows.context import Context
 from nodetide.workflows.writing import update
 
@@ -47,8 +47,10 @@ def read_scene(ctx: Context, templates: TemplateSet, sources: Mapping[str, Sourc
         cluster = ctx.store.get(Cluster, "current") or Cluster()
     caps = Caps(templates.cluster, {pool.id: pool for pool in ctx.store.list(Pool)})
     stopped: list[Node] = []
-    if any(caps.pool(item.template.name).warm.machines for item in sources.values()):
-        stopped = [node for node in ctx.store.list(Node) if node.state is NodeState.STOPPED]
+    capped = templates.cluster.max_machines is not None or templates.cluster.max_vcpus is not None
+    in_the_way = caps.pools if capped else [item.template.name for item in sources.values()]
+    if any(caps.pool(name).warm.machines for name in in_the_way):
+        stopped = [node for node in ctx.store.list(Node) if pools.is_warm(node)]
     return Scene(sources, caps, cluster, ctx.now(), stopped)
 
 
@@ -62,6 +64,17 @@ def _adopt_first(ctx: Context, templates: TemplateSet, providers: Iterable[str])
         unrecorded = [machine for machine in machines if node_id(provider, machine.id) not in recorded]
         enrol.enrol_found(ctx, templates, provider, unrecorded)
     update(ctx.store, Cluster(), lambda old: changed(old, adopted=tuple(sorted({*old.adopted, *providers}))))
+
+
+def make_room(ctx: Context, templates: TemplateSet, request: Request, victims: Sequence[Node]) -> Wait:
+    """A victim that has changed since it was picked, as by a restart, is left alone."""
+    why, now = f"it gave way to {request.id}", ctx.now()
+    verdicts = [
+        (node, endings.end(node, EndReason.PREEMPTED, why, templates.policy_of(node.template), now))
+        for node in victims
+    ]
+    ledger.send_marked(ctx, ledger.store_verdicts(ctx, templates, verdicts))
+    return Wait(now + pacing.FIRST_BACKOFF, GIVING_WAY)
 
 
 def _numbered(ctx: Context, request: Request, template: Template, units: int) -> tuple[Request, Attempt]:
@@ -91,7 +104,7 @@ def reserve(ctx: Context, request: Request, call: Call, scene: Scene, role: Role
         attempt,
         choices=call.choices,
         market=call.choices[0].market,
-        held=call.held,
+        held=call.held + role.prepaid.without(call.held),  # All of it goes back if the call is refused.
         probe=call.probe,
         member=role.member,
         round=role.round,
@@ -110,7 +123,7 @@ def reserve(ctx: Context, request: Request, call: Call, scene: Scene, role: Role
     pool = scene.caps.pool(template.name)
     pool = changed(
         pool,
-        used=pool.used + call.held - role.prepaid,
+        used=pool.used + attempt.held - role.prepaid,
         sample=call.source.choices[0],
         breaker=breaker.probing(pool.breaker, template.policy, scene.now) if call.probe else pool.breaker,
     )

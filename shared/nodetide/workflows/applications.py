@@ -5,15 +5,16 @@ from collections.abc import Sequence
 
 from nodetide.model.application import ApplicationState, Execution, Group
 from nodetide.model.machine import Refusal, RefusalKind, Refused
-from nodetide.model.node import EndReason, Node
+from nodetide.model.node import Node
 from nodetide.model.record import changed
 from nodetide.model.request import Attempt, Request
 from nodetide.model.template import TemplateSet
-from nodetide.rules import endings, pacing, requests
+from nodetide.rules import requests
 from nodetide.rules.applications import environment, lifecycle, members, queue, starting
 from nodetide.rules.applications.members import Member
 from nodetide.rules.launches import Call, Halt, Scene, Source, Wait
-from nodetide.workflows import admission, calls, ledger, progress
+from nodetide.rules.room import MakeRoom
+from nodetide.workflows import admission, calls, progress
 from nodetide.workflows.context import Context
 from nodetide.workflows.writing import grouped
 
@@ -76,14 +77,8 @@ def _admit(ctx: Context, templates: TemplateSet, request: Request) -> Wait | Hal
             pools = progress.pools_holding(request, started, scene.caps.pool)
             ctx.store.write([started, *pools, scene.cluster])
             log.info("%s is admitted", request.id, extra={"request_id": request.id})
-        case queue.MakeRoom():
-            why, now = f"it gave way to {request.id}", ctx.now()
-            verdicts = [
-                (node, endings.end(node, EndReason.PREEMPTED, why, templates.policy_of(node.template), now))
-                for node in step.victims
-            ]
-            ledger.send_marked(ctx, ledger.store_verdicts(ctx, templates, verdicts))
-            return Wait(pacing.look_again(now, now), "waiting for machines that give way to end", paced=True)
+        case MakeRoom():
+            return admission.make_room(ctx, templates, request, step.victims)._replace(paced=True)
         case _:
             return step
     return None
@@ -99,10 +94,15 @@ def _start(
     nodes: Sequence[Node],
 ) -> Wait | Halt | None:
     scene = admission.read_scene(ctx, templates, {member.group.name: _source(ctx, templates, member.group)})
+    placed = members.placed(execution, attempts, nodes)
+    step: Call | MakeRoom | Wait | Halt | starting.RollBack
     if member.essential:
         step = starting.essential_step(request, execution, member, attempts, scene)
     else:
-        step = starting.elastic_step(request, member, attempts, _after_the_queue(ctx, templates, scene))
+        lost = placed.get(member.name)
+        step = starting.elastic_step(request, member, lost, attempts, _after_the_queue(ctx, templates, scene))
+    if isinstance(step, MakeRoom):
+        return admission.make_room(ctx, templates, request, step.victims)
     if isinstance(step, starting.RollBack):
         progress.store(
             ctx, request, lifecycle.cleaning_up(request, ApplicationState.QUEUED, step.why, scene.now)
@@ -116,11 +116,11 @@ def _start(
         member=member.name,
         round=execution.round,
         dns_name=members.dns_name(member.name, request.id, ctx.dns.domain) if ctx.dns else "",
-        environment=_environment(ctx, request, member, members.placed(execution, attempts, nodes)),
+        environment=_environment(ctx, request, member, placed),
         placement=member.group.placement,
         prepaid=prepaid,
     )
-    request = changed(request, execution=starting.spent(execution, member.group.template, prepaid))
+    request = starting.holding(request, member.group.template, prepaid * -1)
     calls.call(ctx, templates, admission.reserve(ctx, request, step, scene, role))
     return None
 

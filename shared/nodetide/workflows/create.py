@@ -15,6 +15,7 @@ from nodetide.rules import claims, launches, pacing, requests
 from nodetide.rules.agents.slurm import for_slots, without_patience
 from nodetide.rules.applications import checks
 from nodetide.rules.launches import Call, Halt, Restart, Wait
+from nodetide.rules.room import MakeRoom
 from nodetide.workflows import admission, applications, calls, catalog, ledger, progress, slots
 from nodetide.workflows.context import Context, OutOfTime
 from nodetide.workflows.progress import Progress
@@ -163,6 +164,8 @@ def _act(ctx: Context, templates: TemplateSet, state: Progress) -> Wait | Halt |
             calls.call(ctx, templates, admission.reserve(ctx, request, step, scene))
         case Restart():
             calls.call(ctx, templates, admission.reserve_restart(ctx, request, step, scene))
+        case MakeRoom():
+            return admission.make_room(ctx, templates, request, step.victims)
         case _:
             return step
     return None

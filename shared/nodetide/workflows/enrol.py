@@ -9,7 +9,9 @@ from nodetide.model.pool import Cluster, Pool
 from nodetide.model.record import Record, changed
 from nodetide.model.request import Attempt, Request
 from nodetide.model.template import TemplateSet
+from nodetide.model.usage import NOTHING
 from nodetide.rules import attempts, breaker, cooldowns, pacing, pools, sightings, tags
+from nodetide.rules.applications import starting
 from nodetide.rules.sightings import Reading
 from nodetide.workflows import ledger
 from nodetide.workflows.context import Context
@@ -44,7 +46,7 @@ def _enrol_chunk(
     before = ctx.store.get(Attempt, known.id)
     if before is None or before.token != known.token:
         return []  # The table was lost. The next listing adopts the machines.
-    request = ctx.store.get(Request, before.request) if machines else None
+    request = ctx.store.get(Request, before.request) if machines or before.member else None
     recorded = ctx.store.get_many(Node, [node_id(before.provider, machine.id) for machine in machines])
     pool = stored_pool = ledger.read_pool(ctx, before.template)
     template, policy = templates.templates.get(before.template), templates.policy_of(before.template)
@@ -60,6 +62,9 @@ def _enrol_chunk(
     attempt = close(attempt, now)
     pool = _with_hold(pool, before, attempt, now)
     records: list[Record] = [*nodes, attempt] if nodes or attempt != before else []
+    if request and before.open and (refund := starting.refund(request, attempt)) != NOTHING:
+        records.append(starting.holding(request, attempt.template, refund))
+        pool = changed(pool, used=pool.used + refund)
     if pool != stored_pool:
         records.append(pool)
     if before.open and not attempt.open:

@@ -6,9 +6,7 @@ from nodetide.model.node import IN_SERVICE, Node
 from nodetide.model.record import changed
 from nodetide.model.request import Attempt, Request
 from nodetide.rules import breaker, cooldowns, requests
-from nodetide.rules.launches import Call, Halt, Restart, Scene, Wait
-
-Step = Call | Restart | Wait | Halt
+from nodetide.rules.launches import Halt, Scene, Step, Wait, fallback_at
 
 
 def for_slots(request: Request, names: Sequence[str]) -> Request:
@@ -24,7 +22,7 @@ def without_patience(step: Step, request: Request, attempts: Sequence[Attempt], 
     """Where another request would wait for capacity, this one ends, and its job runs elsewhere."""
     template = scene.sources[request.groups[0].template].template
     if request.together and not attempts:
-        room = scene.caps.room(template, spare=scene.caps.pool(template.name).warm)
+        room = scene.caps.reach(template)
         need = changed(room, units=len(request.slots), machines=len(request.slots), vcpus=0)
         if not need.within(room):
             return Halt(f"no room for all of them under {scene.caps.name_cap(template, need, room)}")
@@ -33,7 +31,7 @@ def without_patience(step: Step, request: Request, attempts: Sequence[Attempt], 
     if breaker.is_open(scene.caps.pool(template.name).breaker, template):
         return Halt(step.why)
     sold_out = attempts and any(refusal.kind in cooldowns.SHORTAGES for refusal in attempts[-1].refusals)
-    may_fall_back = scene.now < request.created_at + (template.policy.fallback.on_demand_after or 0)
+    may_fall_back = scene.now < fallback_at(request, template, scene.now)
     return Halt(step.why) if sold_out and not may_fall_back else step
 
 

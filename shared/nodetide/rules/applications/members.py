@@ -2,12 +2,14 @@
 
 import re
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from nodetide.model.application import Execution, Group
 from nodetide.model.node import IN_SERVICE, EndReason, Node
 from nodetide.model.request import Attempt
+
+KEPT_REFUSALS = 11  # As many as a backoff can tell apart.
 
 
 class Member(NamedTuple):
@@ -46,6 +48,24 @@ def placed(execution: Execution, attempts: Sequence[Attempt], nodes: Sequence[No
     """Each member's latest node since the application was last admitted. `nodes` are in order of launch."""
     current = {attempt.id for attempt in of_round(execution, attempts)}
     return {node.member: node for node in nodes if node.attempt in current}
+
+
+def spent_attempts(attempts: Sequence[Attempt]) -> Iterator[Attempt]:
+    """Refused attempts that nothing depends on. A member may be tried for as long as its application runs.
+
+    Of a run of refusals, the first times the fallback and the last few the backoff.
+    """
+    runs: dict[tuple[str, str], list[Attempt]] = {}
+    for attempt in attempts:
+        run = runs.setdefault((attempt.request, attempt.member), [])
+        if attempt.launched:
+            yield from run[1:]
+            run.clear()
+        # An attempt that may have made a machine must stay, to know that machine for surplus.
+        elif attempt.member and attempt.refusals and not attempt.error and not attempt.open:
+            run.append(attempt)
+    for run in runs.values():
+        yield from run[1:-KEPT_REFUSALS]
 
 
 def is_wanted(member: Member, node: Node | None) -> bool:

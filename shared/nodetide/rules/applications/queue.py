@@ -3,28 +3,24 @@
 One write reserves the room of all essential members, so two applications never hold half a cap each.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from nodetide.model.application import ApplicationState, Execution
-from nodetide.model.node import IN_SERVICE, Node, NodeState
+from nodetide.model.node import IN_SERVICE, Node
 from nodetide.model.record import changed
 from nodetide.model.request import Request
 from nodetide.model.template import Admission, ClusterPolicy, TemplateSet
-from nodetide.model.usage import NOTHING, Usage
 from nodetide.rules import cooldowns, launches, pacing, sizing
 from nodetide.rules.applications import checks
 from nodetide.rules.applications.members import members
 from nodetide.rules.launches import Halt, Scene, Wait
 from nodetide.rules.pools import Caps
+from nodetide.rules.room import MakeRoom, victims
 
 
 class Admit(NamedTuple):
     execution: Execution
-
-
-class MakeRoom(NamedTuple):
-    victims: Sequence[Node]
 
 
 def in_order(requests: Sequence[Request], policy: ClusterPolicy, now: float) -> list[Request]:
@@ -89,13 +85,8 @@ def with_claims_of(waiting: Sequence[Request], caps: Caps, now: float) -> Caps:
     for request in waiting:
         execution = _execution(request)
         if execution.each and now >= execution.not_before:
-            caps = _shifted(caps, checks.needs(request.groups, execution.each), 1)
+            caps = caps.shifted(checks.needs(request.groups, execution.each), 1)
     return caps
-
-
-def _shifted(caps: Caps, by: Mapping[str, Usage], sign: int) -> Caps:
-    moved = {name: changed(caps.pool(name), used=caps.pool(name).used + by[name] * sign) for name in by}
-    return Caps(caps.cluster, {**caps.pools, **moved})
 
 
 def admission(
@@ -110,8 +101,9 @@ def admission(
     ahead = line[: line.index(request)]
     caps = with_claims_of(ahead, scene.caps, now)
     if cap := checks.in_the_way(wanted, templates, caps):
-        if victims := _victims(wanted, others, nodes, templates, caps):
-            return MakeRoom(victims)
+        yielding = _preemptible(others, nodes)
+        if found := victims(lambda c: not checks.in_the_way(wanted, templates, c), caps, nodes, yielding):
+            return MakeRoom(found)
         return Wait(pacing.look_again(request.created_at, now), f"waiting for room under {cap}", paced=True)
     same_zone = request.application is not None and request.application.same_zone
     started = changed(
@@ -125,21 +117,7 @@ def admission(
     return Admit(started)
 
 
-def _victims(
-    wanted: Mapping[str, Usage],
-    others: Sequence[Request],
-    nodes: Sequence[Node],
-    templates: TemplateSet,
-    caps: Caps,
-) -> list[Node]:
-    """The fewest stopped machines and preemptible members that would make the room. None if all would not."""
-    leaving: dict[str, Usage] = {}
-    for node in nodes:
-        if node.state is NodeState.TERMINATING and node.keep_until is None:
-            leaving[node.template] = leaving.get(node.template, NOTHING) + node.usage
-    caps = _shifted(caps, leaving, -1)
-    if not checks.in_the_way(wanted, templates, caps):
-        return []
+def _preemptible(others: Sequence[Request], nodes: Sequence[Node]) -> list[Node]:
     yielding = {
         (other.id, member.name)
         for other in others
@@ -147,19 +125,4 @@ def _victims(
         for member in members(other.groups)
         if member.group.preemptible and not member.essential
     }
-    working = [n for n in nodes if n.state in IN_SERVICE and (n.request, n.member) in yielding]
-    # Dearest to lose first: a member that has worked longest. A stopped machine is doing nothing.
-    candidates = sorted(working, key=lambda node: node.launched_at)
-    candidates += [node for node in nodes if node.state is NodeState.STOPPED]
-    for node in candidates:
-        caps = _shifted(caps, {node.template: node.usage}, -1)
-    if checks.in_the_way(wanted, templates, caps):
-        return []
-    victims = []
-    for node in candidates:
-        spared = _shifted(caps, {node.template: node.usage}, 1)
-        if checks.in_the_way(wanted, templates, spared):
-            victims.append(node)
-        else:
-            caps = spared
-    return victims
+    return [node for node in nodes if node.state in IN_SERVICE and (node.request, node.member) in yielding]

@@ -3,15 +3,17 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from nodetide.model.application import Execution
+from nodetide.model.application import ApplicationState, Execution
 from nodetide.model.machine import Choice, Market
+from nodetide.model.node import Node
 from nodetide.model.record import changed
 from nodetide.model.request import Attempt, Request
 from nodetide.model.template import MINUTE
 from nodetide.model.usage import NOTHING, Usage
 from nodetide.rules import breaker, cooldowns, launches, pacing, requests, sizing
-from nodetide.rules.applications.members import Member, of_round
+from nodetide.rules.applications.members import Member, members, of_round
 from nodetide.rules.launches import Call, Halt, Scene, Wait
+from nodetide.rules.room import MakeRoom
 
 LONGEST_ELASTIC_BACKOFF = 10 * MINUTE
 
@@ -21,24 +23,40 @@ class RollBack(NamedTuple):
 
 
 def prepaid(member: Member, execution: Execution, attempts: Sequence[Attempt]) -> Usage:
-    """The room that admission keeps for a member. Its first attempt takes that over."""
-    tried = any(attempt.member == member.name for attempt in of_round(execution, attempts))
+    """The room that admission keeps for a member. An attempt takes that over, and returns it if it fails."""
+    own = (attempt for attempt in of_round(execution, attempts) if attempt.member == member.name)
+    tried = any(attempt.open or attempt.nodes for attempt in own)
     return execution.each[member.group.name] if member.essential and not tried else NOTHING
 
 
-def spent(execution: Execution, template: str, usage: Usage) -> Execution:
-    if usage == NOTHING:
-        return execution
-    return changed(execution, held={**execution.held, template: execution.held[template] - usage})
+def refund(request: Request, attempt: Attempt) -> Usage:
+    """The room that goes back to a starting application when an attempt is settled with no machine."""
+    execution = request.execution
+    if execution is None or execution.state is not ApplicationState.STARTING:
+        return NOTHING
+    if attempt.open or attempt.nodes or attempt.round != execution.round:
+        return NOTHING
+    return next(execution.each[m.group.name] for m in members(request.groups) if m.name == attempt.member)
 
 
-def _by_market(request: Request, member: Member, room: Usage, scene: Scene) -> list[list[Choice]]:
+def holding(request: Request, template: str, more: Usage) -> Request:
+    """The application, keeping that much more room for its members, or less."""
+    if request.execution is None or more == NOTHING:
+        return request
+    held = request.execution.held
+    return changed(
+        request, execution=changed(request.execution, held={**held, template: held[template] + more})
+    )
+
+
+def _by_market(
+    request: Request, member: Member, room: Usage, fallback_at: float, scene: Scene
+) -> list[list[Choice]]:
     """What the member could run on: a list for each market that it may use, the better first."""
     source, zone = scene.sources[member.group.name], request.execution.zone if request.execution else ""
     markets = [Market.ON_DEMAND]
     if member.number >= launches.on_demand_part(member.group.total, source.template):
-        after = source.template.policy.fallback.on_demand_after
-        falls_back = after is not None and scene.now >= request.created_at + after
+        falls_back = source.template.policy.fallback.on_demand_after is not None and scene.now >= fallback_at
         markets = [Market.SPOT, Market.ON_DEMAND] if falls_back else [Market.SPOT]
     usable = [choice for choice in source.choices if zone in ("", choice.zone) and choice.usage.within(room)]
     return [found for market in markets if (found := [c for c in usable if c.market is market])]
@@ -70,7 +88,7 @@ def essential_step(
         return setback._replace(why=f"{member.name}: {setback.why}")
     template = scene.sources[member.group.name].template
     room = scene.caps.room(template, spare=prepaid(member, execution, attempts))
-    options = _by_market(request, member, room, scene)
+    options = _by_market(request, member, room, launches.fallback_at(request, template, scene.now), scene)
     if not options:
         return RollBack(f"{member.name}: the caps no longer leave room for it")
     # Whatever ran out before this round is worth one more try. Whatever ran out during it is not.
@@ -81,21 +99,35 @@ def essential_step(
     return RollBack(f"{member.name}: {mark.message if mark else requests.last_trouble(own)}")
 
 
-def elastic_step(request: Request, member: Member, attempts: Sequence[Attempt], scene: Scene) -> Call | Wait:
-    """No trouble of an elastic member ends its application: it is only tried less and less often."""
-    template, now = scene.sources[member.group.name].template, scene.now
+def elastic_step(
+    request: Request, member: Member, lost: Node | None, attempts: Sequence[Attempt], scene: Scene
+) -> Call | MakeRoom | Wait:
+    """No trouble of an elastic member ends its application: it is only tried less and less often.
+
+    `lost` is the member's last machine, if it has had one.
+    """
+    source, now = scene.sources[member.group.name], scene.now
+    template = source.template
     names = {f"{member.group.name}{n}" for n in range(member.group.essential, member.group.total)}
     own = [attempt for attempt in attempts if attempt.member in names]
     if wait := launches.breaker_wait(template, scene):
         return wait
-    options = _by_market(request, member, scene.caps.room(template), scene)
+    # An application may run for weeks, so each loss starts the wait for spot anew.
+    refused_at = (a.created_at for a in own if not a.launched and a.created_at >= (lost.since if lost else 0))
+    fallback_at = next(refused_at, now) + (template.policy.fallback.on_demand_after or 0)
+    options = _by_market(request, member, scene.caps.reach(template), fallback_at, scene)
     if not options:
         return Wait(
             pacing.look_again(request.created_at, now), f"{member.name} waits for room under the caps"
         )
-    fresh = _not_out_since(options, 0.0, template.provider, scene)
     until = launches.backed_off(own, LONGEST_ELASTIC_BACKOFF)
-    moves_on = fresh and own and any(refusal.kind in cooldowns.SHORTAGES for refusal in own[-1].refusals)
-    if own and not own[-1].launched and not moves_on and now < until:
-        return Wait(until, f"{member.name}: {requests.last_trouble(own)}")
-    return _call(member, fresh or options[len(own) % len(options)], attempts, scene)
+    if own and not own[-1].launched and now < until:
+        # A shortage moves on at once, but not back to a choice whose cool-down has ended since.
+        then = scene._replace(now=own[-1].ended_at or now)
+        sold_out = any(refusal.kind in cooldowns.SHORTAGES for refusal in own[-1].refusals)
+        if not (sold_out and _not_out_since(options, 0.0, template.provider, then)):
+            wait = Wait(until, f"{member.name}: {requests.last_trouble(own)}")
+            return launches.no_later_than(fallback_at, wait, now)
+    choices = _not_out_since(options, 0.0, template.provider, scene) or options[len(own) % len(options)]
+    step = launches.order(source, 1, choices, scene)
+    return launches.paced(step, attempts, scene) if isinstance(step, Call) else step

@@ -1,0 +1,36 @@
+"""Making room under the caps, by ending machines that may give way."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from nodetide.model.node import Node, NodeState
+from nodetide.rules.pools import Caps
+
+
+class MakeRoom(NamedTuple):
+    victims: Sequence[Node]
+
+
+def victims(
+    fits: Callable[[Caps], bool], caps: Caps, nodes: Sequence[Node], preemptible: Sequence[Node] = ()
+) -> list[Node]:
+    """The fewest stopped machines and preemptible members that would make the room.
+
+    None if those that are ending already will make it, or if all together would not.
+    """
+    leaving = [node for node in nodes if node.state is NodeState.TERMINATING and node.keep_until is None]
+    stopped = [node for node in nodes if node.state is NodeState.STOPPED]
+    # Dearest to lose first: a member that has worked longest. Last, a machine that has been stopped longest.
+    candidates = sorted(preemptible, key=lambda node: node.launched_at)
+    candidates += sorted(stopped, key=lambda node: -node.since)
+    for node in (*leaving, *candidates):
+        caps = caps.shifted({node.template: node.usage}, -1)
+    if not fits(caps):
+        return []
+    found = []
+    for node in candidates:
+        if fits(spared := caps.shifted({node.template: node.usage}, 1)):
+            caps = spared
+        else:
+            found.append(node)
+    return found
