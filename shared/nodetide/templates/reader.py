@@ -12,7 +12,7 @@ import msgspec
 
 from nodetide.model.errors import BadInput
 from nodetide.model.template import DEFAULT_PROVIDER, Template, TemplateSet
-from nodetide.templates import pairs, policy
+from nodetide.templates import hpcpack, pairs, policy
 from nodetide.templates.documents import Document, read_bytes
 from nodetide.templates.ec2 import Launch, read_launch
 from nodetide.templates.section import Findings, Section, listed
@@ -153,6 +153,7 @@ def _revision(launch: Launch) -> str:
 
 def _extras(section: Section) -> dict[str, object]:
     section.get("priority", partial(whole_number, least=-(2**31), most=2**31))
+    hpcpack.check(section)
     for name in _FOR_THE_SCHEDULER + _NOT_EXTRAS:
         section.raw(name)
     _warn_of_unknown(section, "is only passed to the scheduler")

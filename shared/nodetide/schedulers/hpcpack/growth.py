@@ -1,0 +1,39 @@
+"""Grow decisions: what HPC Pack says that each node group lacks."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+import msgspec
+
+from nodetide.model.agent import Demand
+from nodetide.model.template import Template
+from nodetide.schedulers.hpcpack.api import Api
+from nodetide.templates.hpcpack import node_groups
+
+OUR_GROUP = "NodetideNodes"  # Every machine of ours joins it.
+IMPLICIT_GROUPS = frozenset({"default", "computenodes"})  # A compute node is in these without joining.
+MOST = 10**9
+
+
+class _Decision(msgspec.Struct, rename="pascal"):
+    cores_to_grow: float
+    nodes_to_grow: float
+    sockets_to_grow: float
+
+
+def demand(api: Api, templates: Sequence[Template]) -> Iterator[Demand]:
+    groups = {template.name: {group.lower() for group in node_groups(template)} for template in templates}
+    for group, lack in api.read("POST", "auto-scale/grow-decision", dict[str, _Decision]).items():
+        able: tuple[str, ...] | None = None
+        if group.lower() not in (*IMPLICIT_GROUPS, OUR_GROUP.lower()):
+            able = tuple(name for name, joined in groups.items() if group.lower() in joined)
+        # Nothing tells how many sockets a machine has, so each is taken for a machine.
+        machines = _rounded_up(lack.nodes_to_grow, lack.sockets_to_grow)
+        for count, whole in ((machines, True), (_rounded_up(lack.cores_to_grow), False)):
+            if count:
+                yield Demand(count=count, whole_machine=whole, templates=able, net=True, label=group[:255])
+
+
+def _rounded_up(*amounts: float) -> int:
+    # The server adds up fractions, and 3.0000000000000004 is not worth a fourth machine.
+    return math.ceil(round(min(MOST, sum(max(0.0, amount) for amount in amounts)), 6))

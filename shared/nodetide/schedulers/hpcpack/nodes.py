@@ -1,0 +1,131 @@
+"""HPC Pack's nodes: reading its lists, and what each node's state and health mean."""
+
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+import msgspec
+
+from nodetide.model.agent import HostReport, HostState
+from nodetide.schedulers.hpcpack import names
+from nodetide.schedulers.hpcpack.api import Api
+from nodetide.templates.hpcpack import ROLE_GROUPS
+
+KEEP_ALIVE_GROUP = "keepalive"
+
+_HEALTHS = ("ok", "warning", "transitional", "unapproved", "error")
+_STATES = {
+    "unknown": HostState.CLOSED,  # Not approved yet, so it has no job and gets none.
+    "provisioning": HostState.STARTING,
+    "offline": HostState.CLOSED,
+    "starting": HostState.STARTING,
+    "online": HostState.UP,
+    "draining": HostState.CLOSED,
+    "rejected": HostState.DOWN,
+}
+_MAY_HAVE_JOBS = ("online", "draining")
+
+
+class Status(NamedTuple):
+    """State, health and groups are in lower case."""
+
+    state: str
+    health: str
+    groups: frozenset[str]
+    has_template: bool
+
+    @property
+    def host_state(self) -> HostState:
+        if self.state not in _STATES or self.health not in _HEALTHS or self.groups & ROLE_GROUPS:
+            return HostState.UNKNOWN
+        if self.health == "error":
+            return HostState.DOWN
+        if (self.state, self.health) == ("offline", "transitional"):
+            return HostState.STARTING  # The operation under way may be one that brings it online.
+        return _STATES[self.state]
+
+
+UNREADABLE = Status("", "", frozenset(), False)
+
+
+class _Status(msgspec.Struct, rename="pascal"):
+    node_state: str
+    node_health: str
+    groups: list[str] | None
+    node_template: str | None = None
+
+
+class _Idle(msgspec.Struct, rename="pascal"):
+    node_name: str
+
+
+def hosts(api: Api) -> list[HostReport]:
+    # States before the idle check: a node that is seen closed, and then idle, stays idle.
+    described, listed = _listing(api, "nodes/status"), _listing(api, "nodes")
+    statuses = _by_name(described)
+    ids = {id: _text(entry, "Name") for entry in listed if (id := _text(entry, "Id"))}
+    if "" in statuses and len(ids) < len(listed):
+        raise api.misshapen("nodes", "a node has neither an id nor a name, so it could be any of ours")
+    # A node that only one list has is being added or removed. It is not understood, but it is not gone.
+    named = {name.upper() for name in ids.values()}
+    unlisted = {name: name for name in statuses if name and name not in named}
+    found = {id: statuses.get(name.upper(), UNREADABLE) if name else UNREADABLE for id, name in ids.items()}
+    idle = _idle(api, [ids[id] for id, status in found.items() if _may_have_jobs(status)])
+    return [_report(id, name, found.get(id, UNREADABLE), idle) for id, name in (ids | unlisted).items()]
+
+
+def status_of(api: Api, name: str) -> Status | None:
+    """As it is now. None if HPC Pack has no such node."""
+    statuses = _by_name(api.read("POST", "nodes/status/getExact", list[object], {"nodeNames": [name]}))
+    return statuses.get(name.upper(), statuses.get(""))
+
+
+def _listing(api: Api, path: str) -> list[object]:
+    entries = api.read("GET", path, list[object])
+    if not any(_text(entry, "Name") for entry in entries):
+        raise api.misshapen(path, "it names no node, not even the head node")
+    return entries
+
+
+def _text(entry: object, key: str) -> str:
+    value = entry.get(key) if isinstance(entry, dict) else None
+    return str(value) if isinstance(value, str | int) and len(str(value)) <= 255 else ""
+
+
+def _by_name(entries: Sequence[object]) -> dict[str, Status]:
+    """Names are in upper case. An entry that has none is under the empty one."""
+    found = defaultdict(list)
+    for entry in entries:
+        found[_text(entry, "Name").upper()].append(entry)
+    return {name: _status(same[0]) if name and len(same) == 1 else UNREADABLE for name, same in found.items()}
+
+
+def _status(entry: object) -> Status:
+    try:
+        given = msgspec.convert(entry, _Status)
+    except msgspec.ValidationError:
+        return UNREADABLE
+    groups = frozenset(group.lower() for group in given.groups or ())
+    return Status(given.node_state.lower(), given.node_health.lower(), groups, bool(given.node_template))
+
+
+def _may_have_jobs(status: Status) -> bool:
+    return status.state in _MAY_HAVE_JOBS and status.host_state is not HostState.UNKNOWN
+
+
+def _idle(api: Api, among: Sequence[str]) -> set[str]:
+    reply = api.read("POST", "auto-scale/check-nodes-idle", list[_Idle], among) if among else []
+    return {entry.node_name.upper() for entry in reply}
+
+
+def _report(id: str, name: str, status: Status, idle: Collection[str]) -> HostReport:
+    """The API gives no count of cores, so a node is either empty or full."""
+    unknown = status.host_state is HostState.UNKNOWN
+    return HostReport(
+        id=id,
+        name=name,
+        state=status.host_state,
+        address=names.address_in(name),
+        busy_cores=int(unknown or (_may_have_jobs(status) and name.upper() not in idle)),
+        keep_alive=KEEP_ALIVE_GROUP in status.groups,
+    )
