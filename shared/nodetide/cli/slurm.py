@@ -1,0 +1,192 @@
+"""Slurm's power-saving programs, and the command that writes its configuration."""
+
+import os
+import signal
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from nodetide.cli import output
+from nodetide.cli.options import PATH, Duration, Group, Session, stack_options
+from nodetide.cli.templates import load
+from nodetide.model.errors import BadInput
+from nodetide.model.words import plural
+
+if TYPE_CHECKING:
+    from nodetide.schedulers.slurm.programs import Outcome
+
+
+@click.group(cls=Group)
+@stack_options
+def slurm() -> None:
+    """Connect Slurm's power saving. `nodetide agent slurm` must run too.
+
+    \b
+    Examples:
+      nodetide slurm config --dir /etc/slurm --stack hpc
+      nodetide slurm resume 'small-[1-4]'
+    """
+
+
+@slurm.command()
+@click.argument("nodes")
+@stack_options
+@click.pass_obj
+def resume(session: Session, nodes: str) -> None:
+    """Slurm's ResumeProgram: ask for a machine for each node that is powering up.
+
+    The machines of one job in SLURM_RESUME_FILE come all or nothing. If the stack cannot be asked, the
+    nodes are marked down, so that their jobs requeue.
+
+    \b
+    Examples:
+      nodetide slurm resume 'small-[1-4],gpu-2'
+    """
+    at = _begin()
+    from nodetide.schedulers.slurm import hostlist, programs
+    from nodetide.schedulers.slurm.controller import Controller
+
+    names, jobs = hostlist.expand(nodes), []
+    try:
+        if file := os.environ.get("SLURM_RESUME_FILE"):
+            jobs = programs.read_jobs(Path(file))
+    except BadInput as error:
+        output.warn([f"{error}; each node is asked for on its own"])
+    outcome = programs.resume(session.client, Controller(), names, jobs, at)
+    _finish(session, outcome, "Asked for", "powering up")
+
+
+@slurm.command()
+@click.argument("nodes")
+@stack_options
+@click.pass_obj
+def suspend(session: Session, nodes: str) -> None:
+    """Slurm's SuspendProgram: end the machine of each node that is powering down.
+
+    A node in any other state is left alone.
+
+    \b
+    Examples:
+      nodetide slurm suspend 'small-[1-4]'
+    """
+    _give_back(session, nodes)
+
+
+@slurm.command("resume-fail")
+@click.argument("nodes")
+@stack_options
+@click.pass_obj
+def resume_fail(session: Session, nodes: str) -> None:
+    """Slurm's ResumeFailProgram: end the machines of nodes that missed ResumeTimeout.
+
+    The agent then returns those nodes to service.
+
+    \b
+    Examples:
+      nodetide slurm resume-fail small-3
+    """
+    _give_back(session, nodes)
+
+
+def _give_back(session: Session, nodes: str) -> None:
+    at = _begin()
+    from nodetide.schedulers.slurm import hostlist, programs
+    from nodetide.schedulers.slurm.controller import Controller
+
+    outcome = programs.suspend(session.client, Controller(), hostlist.expand(nodes), at)
+    _finish(session, outcome, "Gave back", "powered down")
+
+
+def _begin() -> float:
+    """The time of the intent, which must be taken before Slurm is asked."""
+    # slurmctld leaves its blocked signals to us, and we would leave them to scontrol.
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())
+    return time.time()
+
+
+def _finish(session: Session, outcome: "Outcome", verb: str, state: str) -> None:
+    for problem in outcome.problems:
+        output.note(f"error: {problem}", "red")
+    lines = [" ".join([f"{verb} the machines of {plural(len(outcome.sent), 'node')}.", *outcome.requests])]
+    if outcome.skipped:
+        lines.append(f"Left alone, since they are not {state}: {','.join(outcome.skipped)}")
+    session.answer(outcome._asdict(), lines)
+    raise click.exceptions.Exit(1 if outcome.problems else 0)
+
+
+@slurm.command()
+@click.argument("file", type=PATH, required=False)
+@click.option("--dir", "directory", type=PATH, metavar="DIR", help="Write the lines and the programs here.")
+@click.option("--default", metavar="TEMPLATE", help="Make this template's partition the default one.")
+@click.option(
+    "--max-nodes",
+    type=click.IntRange(1, 65533),
+    default=1000,
+    show_default=True,
+    help="The most node names for one template.",
+)
+@click.option(
+    "--suspend-timeout",
+    type=Duration(),
+    default="2m",
+    show_default=True,
+    help="How long a name rests while its machine ends.",
+)
+@click.option(
+    "--log",
+    type=PATH,
+    metavar="FILE",
+    default="/var/log/slurm/nodetide.log",
+    show_default=True,
+    help="Where the programs write.",
+)
+@stack_options
+@click.pass_obj
+def config(
+    session: Session,
+    file: Path | None,
+    directory: Path | None,
+    default: str | None,
+    max_nodes: int,
+    suspend_timeout: float,
+    log: Path,
+) -> None:
+    """Print a node line and a partition line for each template of the stack, or of FILE.
+
+    With --dir they go to DIR/nodetide.conf, beside the three power-saving programs. Those carry the stack's
+    settings and this shell's proxy, certificate and AWS profile variables, but never its keys.
+
+    \b
+    Examples:
+      nodetide slurm config awsprov_templates.json
+      nodetide slurm config --dir /etc/slurm --default small --stack hpc
+    """
+    from nodetide.schedulers.slurm import config as configuring
+    from nodetide.schedulers.slurm import install
+    from nodetide.workflows import catalog
+
+    templates = load(file)[0] if file else catalog.load(session.client().store)[1]
+    directory = directory and Path(os.path.abspath(directory))
+    conf = configuring.write(
+        templates.templates,
+        programs=install.program_paths(directory) if directory else {},
+        default=default,
+        max_nodes=max_nodes,
+        suspend_timeout=suspend_timeout,
+    )
+    paths: list[Path] = []
+    lines, warnings = conf.text.splitlines(), [*conf.warnings]
+    if directory:
+        paths, more = install.install(directory, conf.text, session.settings(), Path(os.path.abspath(log)))
+        warnings += more
+        lines = [f"Wrote {path}" for path in paths]
+        lines += ["", "Add these to slurm.conf, merged with any values that it has, and restart slurmctld:"]
+        lines += [f"  {line}" for line in (*conf.site_settings, f"Include {directory / install.CONF}")]
+    output.warn(warnings)
+    data = {"config": conf.text, "site_settings": conf.site_settings, "files": list(map(str, paths))}
+    session.answer({**data, "warnings": warnings}, lines)
+
+
+COMMANDS = (slurm,)

@@ -1,0 +1,91 @@
+"""Slurm as the agent sees it. A host is a node name, which outlasts the machines that bear it."""
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+
+from nodetide.model.agent import Demand, HostReport, HostState
+from nodetide.model.errors import BadInput
+from nodetide.model.node import Node, Owner
+from nodetide.model.template import Template
+from nodetide.schedulers.slurm import jobs
+from nodetide.schedulers.slurm.controller import Controller, reason
+from nodetide.schedulers.slurm.nodes import SlurmNode
+
+_ONE_HOST = re.compile(r"[A-Za-z0-9_.:-]+")  # scontrol reads commas and brackets as a list.
+
+
+class Slurm:
+    """A node is read again before its state is changed: Slurm, or an administrator, may have moved it."""
+
+    owner = Owner.SLURM
+
+    def __init__(self, controller: Controller | None = None) -> None:
+        self._slurm = controller or Controller()
+        self._seen: dict[str, SlurmNode] | None = None  # Only ever saves a command.
+
+    def hosts(self) -> Sequence[HostReport]:
+        self._seen = self._slurm.nodes()
+        reports = [node.report() for node in self._seen.values()]
+        if not any(host.state is HostState.CLOSED and not host.busy_cores for host in reports):
+            return reports
+        # A node whose job is suspended shows as idle, and ending its machine would lose that job.
+        with_jobs = self._slurm.nodes_with_jobs()
+        return [node.report(node.name in with_jobs) for node in self._seen.values()]
+
+    def demand(self, templates: Sequence[Template]) -> Sequence[Demand]:
+        known = {template.name for template in templates}
+        partitions: defaultdict[str, set[str]] = defaultdict(set)
+        for node in self._last_seen().values():
+            for partition in node.partitions if node.template in known else ():
+                partitions[partition].add(node.template)
+        return jobs.demand(self._slurm.pending_jobs(), partitions)
+
+    def join(self, host: HostReport, node: Node, template: Template | None) -> None:
+        if not _ONE_HOST.fullmatch(node.address):
+            raise BadInput(f"the address of {node.machine_id} is {node.address!r}, which Slurm cannot use")
+        name = node.name if _ONE_HOST.fullmatch(node.name) else host.id
+        self._slurm.update([host.id], nodeaddr=node.address, nodehostname=name)
+
+    def drain(self, host: HostReport, why: str) -> None:
+        now = self._slurm.node(host.id)
+        if now.state is HostState.UP and now.address == host.address:
+            self._slurm.update([host.id], state="power_down_asap", reason=reason(why))
+
+    def undrain(self, host: HostReport) -> None:
+        now = self._slurm.node(host.id)
+        if now.state is HostState.CLOSED and not now.is_held:
+            self._slurm.update([host.id], state="resume")
+
+    def remove(self, host: HostReport, why: str) -> None:
+        now = self._slurm.node(host.id)
+        if now.state is HostState.OFF or now.address != host.address:
+            return
+        if not now.is_held:
+            self._slurm.fail([host.id], why)
+        elif "DOWN" not in now.flags:
+            # Told to power down, Slurm would drop the administrator's drain. SuspendTime does it without.
+            self._slurm.update([host.id], state="down", reason=now.reason or "drained")
+
+    def restore(self, host: HostReport) -> None:
+        seen = self._last_seen().get(host.id)
+        if seen is None or not (_has_old_address(seen) or _can_return(seen)):
+            return
+        now = self._slurm.node(host.id)
+        if _has_old_address(now):
+            self._slurm.clear_addresses([host.id])
+        if _can_return(now):
+            self._slurm.update([host.id], state="resume")
+
+    def _last_seen(self) -> dict[str, SlurmNode]:
+        return self._slurm.nodes() if self._seen is None else self._seen
+
+
+def _has_old_address(node: SlurmNode) -> bool:
+    return bool(node.template and node.address) and node.state is HostState.OFF
+
+
+def _can_return(node: SlurmNode) -> bool:
+    # Not while it is powering down: that would cut SuspendTimeout short, which the last machine needs to end.
+    at_rest = node.state is HostState.OFF and "POWERING_DOWN" not in node.flags
+    return bool(node.template) and at_rest and node.is_barred and not node.is_held

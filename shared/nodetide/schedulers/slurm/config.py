@@ -1,0 +1,116 @@
+"""The lines of slurm.conf that the templates call for. Each is valid from 22.05 on."""
+
+import math
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from nodetide.model.errors import BadInput
+from nodetide.model.template import Template
+from nodetide.rules import requests
+from nodetide.rules.agents.packing import PLENTY, Shape
+from nodetide.schedulers.slurm.nodes import FEATURE
+
+HEADER = "# Written by nodetide.\n"
+MOST_NODES = 65533
+LONGEST_TIMEOUT = 65533  # Slurm keeps these in 16 bits, and the last two values have meanings.
+LONGEST_SUSPEND_TIME = 2**31 - 1
+LONGEST_NAME = 63
+
+
+class Config(NamedTuple):
+    text: str
+    site_settings: Sequence[str]  # For slurm.conf itself: given here, each would replace the site's value.
+    warnings: Sequence[str]
+
+
+def write(
+    templates: Mapping[str, Template],
+    *,
+    programs: Mapping[str, Path],
+    default: str | None,
+    max_nodes: int,
+    suspend_timeout: float,
+) -> Config:
+    """`programs` gives the path for each of Slurm's keys, such as ResumeProgram."""
+    used = [template for template in templates.values() if template.max_units != 0]
+    if problems := _problems(used, default, programs):
+        raise BadInput(*problems)
+    site = ["PrivateData=cloud", "TreeWidth=65533"]
+    site += ["GresTypes=gpu"] if any(Shape.of(template).gpus for template in used) else []
+    lines = [f"# slurm.conf itself needs: {' '.join(site)}", ""]
+    lines += [f"{key}={path}" for key, path in programs.items()]
+    lines += ["# A limit would split one job's nodes over several calls. The stack paces launches."]
+    lines += ["ResumeRate=0", "SuspendRate=0"]
+    for template in used:
+        count = min(template.max_units or max_nodes, max_nodes)
+        nodes = f"{_prefix(template)}-[1-{count}]" if count > 1 else f"{_prefix(template)}-1"
+        partition = _partition(template, nodes, suspend_timeout)
+        lines += ["", _nodes(template, nodes), partition + " Default=YES" * (template.name == default)]
+    warnings = [
+        f'template "{template.name}": {warning}'
+        for template in templates.values()
+        for warning in _warnings(template, max_nodes)
+    ]
+    return Config(HEADER + "".join(f"{line}\n" for line in lines), site, warnings)
+
+
+def _prefix(template: Template) -> str:
+    """Of its node names, which must be host names."""
+    return re.sub(r"[^a-z0-9]+", "-", template.name.lower()).strip("-")
+
+
+def _nodes(template: Template, nodes: str) -> str:
+    shape = Shape.of(template)
+    memory = f" RealMemory={shape.memory_mb}" if 0 < shape.memory_mb < PLENTY else ""
+    gpus = f" Gres=gpu:{shape.gpus}" if shape.gpus else ""
+    return f"NodeName={nodes} State=CLOUD CPUs={shape.cores}{memory}{gpus} Features={FEATURE}{template.name}"
+
+
+def _partition(template: Template, nodes: str, suspend_timeout: float) -> str:
+    policy = template.policy
+    times = {
+        "SuspendTime": min(policy.idle_timeout, LONGEST_SUSPEND_TIME),
+        # Our own deadlines come first, since they say why.
+        "ResumeTimeout": min(policy.boot_timeout + policy.rejoin_timeout, LONGEST_TIMEOUT),
+        "SuspendTimeout": min(suspend_timeout, LONGEST_TIMEOUT),
+    }
+    # A partition named "default" would only set defaults for those that follow it.
+    name = "default_" if _prefix(template) == "default" else _prefix(template)
+    timing = " ".join(f"{key}={max(1, math.ceil(seconds))}" for key, seconds in times.items())
+    return f"PartitionName={name} Nodes={nodes} {timing}"
+
+
+def _problems(templates: Sequence[Template], default: str | None, programs: Mapping[str, Path]) -> list[str]:
+    problems = [] if templates else ["there is no template with a maxNumber above 0 to write nodes for"]
+    first: dict[str, str] = {}
+    for template in templates:
+        where, prefix = f'template "{template.name}"', _prefix(template)
+        if set(template.weights.values()) - {1}:
+            problems.append(
+                f"{where} has weights, and a Slurm node is one machine; give each size a template"
+            )
+        if not 0 < len(prefix) <= (most := LONGEST_NAME - len(f"-{MOST_NODES}")):
+            problems.append(f"{where} cannot name nodes; give it a letter or digit, and up to {most} in all")
+        elif (other := first.setdefault(prefix, template.name)) != template.name:
+            problems.append(f'{where} and "{other}" would both name their nodes {prefix}-1; rename one')
+    if default is not None and default not in (names := [template.name for template in templates]):
+        problems.append(f"--default: {requests.unknown_template(default, names)}")
+    for folder in {str(path.parent) for path in programs.values()}:
+        if odd := re.search(r"[^\w./+@-]", folder):
+            problems.append(f"slurm.conf cannot name a program in {folder!r}, because of the {odd[0]!r}")
+    return problems
+
+
+def _warnings(template: Template, max_nodes: int) -> list[str]:
+    if template.max_units == 0:
+        return ["its maxNumber is 0, so it gets no nodes"]
+    attributes = {name.lower() for name in template.attributes}
+    checks = {
+        f"it gets {max_nodes} nodes; --max-nodes gives more": (template.max_units or math.inf) > max_nodes,
+        "it has no attribute ncpus, so Slurm counts 1 CPU": not attributes & {"ncpus", "ncores"},
+        "it has no attribute nram or mem, so Slurm counts 1 MB": Shape.of(template).memory_mb >= PLENTY,
+        "Slurm keeps no minimum of machines; see its SuspendExcNodes": template.policy.min_units > 0,
+    }
+    return [warning for warning, applies in checks.items() if applies]

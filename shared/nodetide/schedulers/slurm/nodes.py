@@ -1,0 +1,105 @@
+"""Reading `scontrol show node`. Unlike the JSON, whose shape changes, this text is alike in every release."""
+
+import re
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from nodetide.model.agent import HostReport, HostState
+from nodetide.model.errors import Unavailable
+
+FEATURE = "nodetide-"  # With a template's name after it, the feature that makes a node name ours.
+MARK = "nodetide:"  # Every reason that we give starts with this.
+
+_NO_NODES = "No nodes in the system"
+_OWN_REASONS = (MARK, "ResumeTimeout reached", "Not responding")  # Ours, and Slurm's for a missing machine.
+_BUSY = {"ALLOCATED", "MIXED", "COMPLETING"}
+_CLOSED = {"DRAIN", "FAIL"}
+_DEAD = {"DOWN", "NOT_RESPONDING", "INVALID_REG"}
+_HARMLESS = {"IDLE", "CLOUD", "MAINTENANCE", "RESERVED", "PLANNED", "BLOCKED", "PERFCTRS", "DYNAMIC_NORM"}
+_PENDING = {"POWER_DOWN", "POWER_UP", "REBOOT_REQUESTED", "REBOOT_ISSUED"}
+
+
+class SlurmNode(NamedTuple):
+    name: str
+    flags: frozenset[str] = frozenset()  # The base state is one of them. Empty if the node is not understood.
+    address: str = ""  # Empty while it is the node's name, as it is until somebody sets it.
+    cores: int = 0
+    allocated: int = 0
+    template: str = ""
+    partitions: tuple[str, ...] = ()
+    reason: str = ""
+
+    @property
+    def state(self) -> HostState:
+        if "POWERING_UP" in self.flags:
+            return HostState.DOWN if "DOWN" in self.flags else HostState.STARTING
+        if self.flags & {"POWERING_DOWN", "POWERED_DOWN"}:
+            return HostState.OFF
+        if not self.flags or self.flags - _BUSY - _CLOSED - _DEAD - _HARMLESS - _PENDING:
+            return HostState.UNKNOWN
+        if self.flags & _DEAD:
+            return HostState.DOWN
+        return HostState.CLOSED if self.flags & _CLOSED else HostState.UP
+
+    @property
+    def is_barred(self) -> bool:
+        """Whether it has been marked, so that it gets no job until it is returned to service."""
+        return bool(self.flags & {"DOWN", *_CLOSED})
+
+    @property
+    def is_held(self) -> bool:
+        """Whether that mark is somebody else's, and so not ours to replace or lift."""
+        return self.is_barred and not self.reason.startswith(_OWN_REASONS)
+
+    def report(self, has_job: bool = False) -> HostReport:
+        return HostReport(
+            id=self.name,
+            name=self.name,
+            state=self.state,
+            address=self.address,
+            cores=self.cores,
+            busy_cores=max(self.allocated, int(has_job or bool(self.flags & _BUSY))),
+        )
+
+
+def parse(output: str) -> dict[str, SlurmNode]:
+    """The nodes by name."""
+    if output.strip() == _NO_NODES:
+        return {}
+    records = re.split(r"^NodeName=(?=\S)", output, flags=re.MULTILINE)[1:]
+    if not records:
+        raise Unavailable(f"scontrol listed no node, and said {output.strip()[:200]!r}")
+    nodes: dict[str, SlurmNode] = {}
+    for record in records:
+        name = record.split(maxsplit=1)[0]
+        if len(name) <= 255:
+            # A comment of several lines can look like a record, and then neither is believed.
+            nodes[name] = SlurmNode(name) if name in nodes else _node(name, record)
+    return nodes
+
+
+def _node(name: str, record: str) -> SlurmNode:
+    def field(key: str, value: str = r"\S*") -> str:
+        # Each of these starts a line, and comes before any text that people write.
+        found = re.search(rf"^ +{key}=({value})", record, re.MULTILINE)
+        return found[1] if found else ""
+
+    cpus = re.search(r"^ +CPUAlloc=([0-9]{1,9}) .*?\bCPUTot=([0-9]{1,9})\b", record, re.MULTILINE)
+    address, state = field("NodeAddr"), field("State")
+    if cpus is None or not state or len(address) > 255:
+        return SlurmNode(name)
+    return SlurmNode(
+        name=name,
+        flags=frozenset(state.split("+")),
+        address="" if address == name else address,
+        cores=int(cpus[2]),
+        allocated=int(cpus[1]),
+        template=_template(field("AvailableFeatures").split(",")),
+        partitions=tuple(filter(None, field("Partitions").split(","))),
+        reason=re.sub(r" \[[^\[\]]*@[^\[\]]*\]\s*$", "", field("Reason", ".*")),  # Without who and when.
+    )
+
+
+def _template(features: Iterable[str]) -> str:
+    named = {feature.removeprefix(FEATURE) for feature in features if feature.startswith(FEATURE)}
+    return named.pop() if len(named) == 1 else ""
