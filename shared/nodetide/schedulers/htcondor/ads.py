@@ -1,0 +1,34 @@
+"""Asking condor_status for ClassAds, and writing values in ClassAd syntax."""
+
+import json
+from collections.abc import Mapping, Sequence
+
+from nodetide.model.errors import Unavailable
+from nodetide.schedulers import commands
+
+Ad = Mapping[str, object]  # Names are in lower case, since ClassAds ignore theirs.
+
+
+def status(*query: str, attributes: Sequence[str], timeout: float = commands.TIMEOUT) -> list[Ad]:
+    command = ["condor_status", *query, "-json", "-attributes", ",".join(attributes)]
+    output = commands.run(command, timeout=timeout)
+    if not output.strip():  # That is how it says that no ad matches.
+        return []
+    try:
+        found = json.loads(output, strict=False)
+    except ValueError as error:
+        raise Unavailable(f"condor_status did not print JSON ({error}): {output[:100]!r}") from error
+    if not isinstance(found, list) or not all(isinstance(ad, dict) for ad in found):
+        raise Unavailable(f"condor_status did not print a list of ads: {output[:100]!r}")
+    return [{name.lower(): value for name, value in ad.items()} for ad in found]
+
+
+def quoted(text: str) -> str:
+    """A string literal. All but plain characters are escaped, so that it is text whatever it holds."""
+    data = text.replace("\0", "").encode(errors="replace")
+    parts = (chr(byte) if 32 <= byte < 127 and byte not in b'"\\' else f"\\{byte:03o}" for byte in data)
+    return f'"{"".join(parts)}"'
+
+
+def record(expressions: Mapping[str, str]) -> str:
+    return "[ " + "; ".join(f"{name} = {value}" for name, value in expressions.items()) + " ]"

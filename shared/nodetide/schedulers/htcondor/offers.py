@@ -1,0 +1,66 @@
+"""What a slot on a new machine of a template would advertise."""
+
+import re
+from typing import NamedTuple
+
+from nodetide.model.template import Template
+from nodetide.rules.agents.packing import PLENTY, Shape
+from nodetide.schedulers.htcondor.ads import quoted, record
+
+MOST_GPUS = 64
+
+# What any Linux startd has, of all that a job's Requirements usually ask for.
+_ALWAYS = {
+    "machine": '"new.invalid"',  # So that a job that only avoids certain machines fits.
+    "name": '"slot1@new.invalid"',
+    "opsys": '"LINUX"',
+    "disk": str(PLENTY),
+    "hasfiletransfer": "true",
+    "hasfiletransferpluginmethods": '"data,dav,davs,file,ftp,gs,http,https,s3"',
+    "hasjobdeferral": "true",
+    "hasjobtransferplugins": "true",
+    "hasperfileencryption": "true",
+    "hasselfcheckpointtransfers": "true",
+    "hastransferinputremaps": "true",
+}
+_NAME = re.compile("[a-z_][a-z0-9_]*")
+_RESERVED = ("true", "false", "undefined", "error", "is", "isnt", "parent", "my", "target", "nodetidejob")
+_NUMBER = re.compile(r"-?[0-9]+(\.[0-9]+)?(e[-+]?[0-9]+)?")
+
+
+class Offer(NamedTuple):
+    template: str
+    slot: dict[str, str]  # Expressions, by name in lower case.
+    gpus: str  # A list, with the ad of each GPU.
+
+
+def offer(template: Template) -> Offer:
+    shape = Shape.of(template)
+    # A name that no startd could advertise is there for another scheduler.
+    given = {
+        name.lower(): _literal(kind, value)
+        for name, (kind, value) in template.attributes.items()
+        if _NAME.fullmatch(name.lower()) and name.lower() not in _RESERVED
+    }
+    arm = given.get("type", "").lower() in ('"aarch64"', '"arm64"')
+    slot = {**_ALWAYS, "arch": '"aarch64"' if arm else '"X86_64"'}
+    for name, amount in (("cpus", shape.cores), ("memory", shape.memory_mb), ("gpus", shape.gpus)):
+        slot |= dict.fromkeys((name, f"total{name}", f"totalslot{name}", f"detected{name}"), str(amount))
+    gpu = {
+        name.removeprefix("gpus_"): value
+        for name, value in given.items()
+        if name.startswith("gpus_") and _NAME.fullmatch(name[5:]) and name[5:] not in _RESERVED
+    }
+    return Offer(
+        template.name, slot | given, "{ " + ", ".join([record(gpu)] * min(shape.gpus, MOST_GPUS)) + " }"
+    )
+
+
+def _literal(kind: str, value: str) -> str:
+    if kind == "Boolean":
+        return "true" if value == "1" else "false"
+    if kind == "String":
+        return quoted(value)
+    # A range, such as [1:4], promises only its lower end.
+    number = _NUMBER.match(value.lstrip("[ "))
+    return number[0] if number else "undefined"

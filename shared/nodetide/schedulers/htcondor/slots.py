@@ -1,0 +1,152 @@
+"""From slot ads to hosts."""
+
+import math
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from nodetide.model.agent import HostReport, HostState
+from nodetide.model.errors import BadInput
+from nodetide.schedulers.htcondor.ads import Ad
+
+ATTRIBUTES = (
+    *("Name", "Machine", "MyAddress", "DaemonStartTime", "Offline", "NodetideKeepAlive"),
+    *("State", "Activity", "Draining", "Start", "Requirements", "NumCODClaims"),
+    *("SlotType", "NumDynamicSlots", "TotalSlotCpus", "Cpus", "Memory", "GPUs"),
+)
+LARGEST = 10**9  # What a report can hold.
+
+_WITH_JOB = ("Matched", "Claimed", "Preempting")
+_WITHOUT_JOB = ("Owner", "Unclaimed", "Drained", "Backfill")
+_HOST_NAME = re.compile(r"[A-Za-z0-9_.:-]{1,230}")
+
+
+class Host(NamedTuple):
+    """One machine's slots. A machine may run several startds, and is empty only if they all are."""
+
+    name: str
+    started: int  # When its newest startd did.
+    slots: Sequence[Ad]
+
+    @property
+    def id(self) -> str:
+        return f"{self.name}@{self.started}"
+
+    @property
+    def addresses(self) -> list[str]:
+        """One for each startd."""
+        return sorted({str(slot["myaddress"]) for slot in self.slots if _has_address(slot)})
+
+
+def identity(host: HostReport) -> tuple[str, int]:
+    """The name and start time in a host's id. Both are safe to put in an expression."""
+    name, _, started = host.id.rpartition("@")
+    if not (_HOST_NAME.fullmatch(name) and re.fullmatch("[0-9]{1,18}", started)):
+        raise BadInput(f"{host.id!r} is not the id of an HTCondor host; expected NAME@START_TIME")
+    return name, int(started)
+
+
+def machine_of(slot: Ad) -> str:
+    name = slot.get("machine")
+    return name if isinstance(name, str) else str(slot.get("name", "")).rpartition("@")[2]
+
+
+def by_host(slots: Iterable[Ad]) -> list[Host]:
+    machines: dict[str, list[Ad]] = defaultdict(list)
+    for slot in slots:
+        if name := machine_of(slot):
+            machines[name].append(slot)
+    hosts = []
+    for name, own in machines.items():
+        # The ads of a startd that crashed stay until they expire. Its successor replaces all but the dynamic.
+        parents = {_started(slot) for slot in own if slot.get("slottype") != "Dynamic"}
+        newest = max(map(_started, own))
+        current = [slot for slot in own if _started(slot) in (0, newest, *parents)]
+        hosts.append(Host(name, newest, current))
+    return hosts
+
+
+def _started(slot: Ad) -> int:
+    started = slot.get("daemonstarttime")
+    return started if isinstance(started, int) and 0 < started < 10**18 else 0
+
+
+def _has_address(slot: Ad) -> bool:
+    address = slot.get("myaddress")
+    return isinstance(address, str) and address.startswith("<")
+
+
+def report(host: Host) -> HostReport:
+    try:
+        return _understood(host)
+    except ValueError:
+        name = host.name.encode(errors="replace").decode()[:230]
+        return HostReport(id=f"{name}@{host.started}", name=name, state=HostState.UNKNOWN)
+
+
+def _understood(host: Host) -> HostReport:
+    if not (_HOST_NAME.fullmatch(host.name) and host.started and all(map(_has_address, host.slots))):
+        raise ValueError("it cannot be told from another")
+    parents = [slot for slot in host.slots if slot.get("slottype") == "Partitionable"]
+    children = [slot for slot in host.slots if slot.get("slottype") == "Dynamic"]
+    static = [slot for slot in host.slots if slot.get("slottype") not in ("Partitionable", "Dynamic")]
+    free = [slot for slot in (*parents, *static) if not _has_job(slot)]
+
+    # The ads of a parent and its children arrive one by one, so believe whichever shows more work.
+    whole = _total(parents, "totalslotcpus")
+    carved = max(whole - _total(parents, "cpus"), _total(children, "cpus"))
+    busy = carved + _total(filter(_has_job, static), "cpus")
+    if any([_shows_work(slot) for slot in host.slots]):  # noqa: C419  Every slot must be understood.
+        busy = max(busy, 1)
+
+    # An expression cannot be evaluated here. Whoever set one is better served by a machine that stays.
+    keep_alive = any(slot.get("nodetidekeepalive") not in (None, False, "false") for slot in host.slots)
+    return HostReport(
+        id=host.id,
+        name=host.name,
+        state=_state(host.slots, keep_alive),
+        cores=min(LARGEST, max(busy, whole + _total(static, "cpus"))),
+        busy_cores=min(LARGEST, busy),
+        free_memory_mb=_total(free, "memory"),
+        free_gpus=_total((slot for slot in free if "gpus" in slot), "gpus"),
+        keep_alive=keep_alive,
+    )
+
+
+def _total(slots: Iterable[Ad], name: str) -> int:
+    total = 0.0
+    for slot in slots:
+        value = slot.get(name)
+        if not isinstance(value, int | float) or not 0 <= value < math.inf:
+            raise ValueError(f"{name} is {value!r}")
+        total += min(LARGEST, value)
+    return min(LARGEST, math.ceil(total))
+
+
+def _has_job(slot: Ad) -> bool:
+    if slot.get("state") not in (*_WITH_JOB, *_WITHOUT_JOB):
+        raise ValueError(f"State is {slot.get('state')!r}")
+    return slot["state"] in _WITH_JOB or bool(slot.get("numcodclaims"))
+
+
+def _shows_work(slot: Ad) -> bool:
+    """On this slot or on another: a drained slot is Retiring for as long as the machine has a job."""
+    has_children = slot.get("slottype") == "Dynamic" or bool(slot.get("numdynamicslots"))
+    return _has_job(slot) or has_children or slot.get("activity") == "Retiring"
+
+
+def _is_closed(slot: Ad) -> bool:
+    """Draining is not enough: a drain with a START expression of its own still takes jobs."""
+    return slot.get("draining") is True and (slot.get("start") is False or slot.get("requirements") is False)
+
+
+def _state(slots: Sequence[Ad], keep_alive: bool) -> HostState:
+    if all(slot.get("offline") is True for slot in slots):
+        return HostState.DOWN
+    if all(map(_is_closed, slots)):
+        return HostState.CLOSED
+    # A host that stays STARTING is given up on, which must not befall one that works or is to be kept.
+    if not keep_alive and all(slot["state"] == "Owner" and not _shows_work(slot) for slot in slots):
+        return HostState.STARTING
+    return HostState.UP
