@@ -8,7 +8,7 @@ from collections import Counter
 
 from nodetide.model.node import EndReason
 from tests.simulation.faults import FAULTS
-from tests.simulation.scenario import simulate
+from tests.simulation.seeds import simulate
 
 
 def print_table(title, counts):

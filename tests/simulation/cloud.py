@@ -46,10 +46,12 @@ class Real:
     harmed: bool = False  # Through no act of nodetide's.
     reclaimed: bool = False
     protected: bool = False
+    alias: str = ""  # Its host name, if somebody has changed that.
+    boots: int = 0
 
     @property
     def name(self):
-        return f"ip-{self.address.replace('.', '-')}.sim.test"
+        return self.alias or f"ip-{self.address.replace('.', '-')}.sim.test"
 
     @property
     def alive(self):
@@ -159,6 +161,7 @@ class SimCloud:
         return self._make(Choice(machine_type="small", zone="a"), order, None, ours=False)
 
     def _boot(self, machine, broken=False):
+        machine.boots += 1
         self.enter(machine, State.PENDING)
         if broken or self.faults.strikes("never boots"):
             machine.harmed = True
@@ -197,6 +200,11 @@ class SimCloud:
         if machine.alive:
             machine.harmed = True
             self.enter(machine, state)
+
+    def bounce(self, machine):
+        """Somebody else stops a machine, and soon starts it again."""
+        self.enter(machine, State.STOPPING)
+        self.kernel.after(25, lambda: machine.state is State.STOPPED and self._boot(machine))
 
     def reclaim(self, machine):
         machine.harmed = True

@@ -21,6 +21,7 @@ FAULTS = CALL_FAULTS | {
     "message doubled": 0.1,
     "message dead-lettered": 0.03,
     "message redelivered after archival": 0.3,
+    "events queue stuck": 0.02,
     "event lost": 0.3,
     "partial launch": 0.15,
     "sold out": 0.3,
@@ -47,6 +48,15 @@ FAULTS = CALL_FAULTS | {
     "scheduler forgets a host": 0.04,
     "skewed clock": 0.7,
     "table lost": 0.15,
+    "agent goes down": 0.05,
+    "machine never joins": 0.08,
+    "daemon dies": 0.02,
+    "host dropped": 0.02,
+    "host renamed": 0.02,
+    "host not understood": 0.02,
+    "machine restarted by somebody": 0.02,
+    "suspend late": 0.3,
+    "suspend never runs": 0.2,
 }
 # Calls that change the cloud are few, and are where the promises are most at risk.
 RISKY = {"launch": 25, "start": 25, "stop": 25, "terminate": 10, "put": 25, "write": 2, "send": 2}

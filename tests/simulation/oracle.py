@@ -48,6 +48,7 @@ class Oracle:
         self.returned = set()
         self.excused = set()  # Machines that a limit set by the user, or an operator, allows to end.
         self.table_lost = False
+        self.tally = Counter()
         self._archived, self._unpacked = set(), set()
         world.cloud.on_launch = self._launched
         world.cloud.on_end = self._ended

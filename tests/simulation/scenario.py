@@ -1,8 +1,5 @@
 """What one seed does: a spell of work and faults, a calm in which all must settle, and a clearing-out."""
 
-from collections import Counter
-from typing import NamedTuple
-
 from nodetide.model import messages
 from nodetide.model.machine import MachineState, Market
 from nodetide.model.messages import Launch
@@ -29,15 +26,6 @@ from tests.simulation.world import World
 
 BUSY_FOR = 600
 PATIENCE = 2 * 3600  # Longer than any chain of deadlines that a seed can set.
-
-
-class Outcome(NamedTuple):
-    seed: int
-    violation: str | None
-    faults: Counter
-    reasons: Counter
-    work: Counter
-    trace: list | None
 
 
 def draw_templates(rng, roomy):
@@ -88,15 +76,22 @@ class Scenario(World):
         super().__init__(seed, rates, tracing, has_dns=seed % 3 == 0)
         self.calm = not self.faults.rates  # With no faults, every request must get all that it asked for.
         self.busy = True
-        self.push(draw_templates(self.rng, roomy=self.calm))
+        self.push(self._draw_templates())
         self.policy = self.templates.policy
         self.cloud.settle_time = self.policy.settle_time
-        self.oracle = Oracle(self)
-        self.scheduler, self.person = Scheduler(self), Person(self)
+        self._cast()
         self._claimed = set()
         self._heard_at = self.kernel.time
         for queue in self.queues.values():
             queue.on_send = self._queued
+
+    def _draw_templates(self):
+        return draw_templates(self.rng, roomy=self.calm)
+
+    def _cast(self):
+        self.oracle = Oracle(self)
+        self.scheduler, self.person = Scheduler(self), Person(self)
+        self.users = {"scheduler": self.scheduler, "person": self.person}
 
     def _queued(self, body):
         """A command counts from when it is in the queue, whether or not its sender lives to know that."""
@@ -118,8 +113,8 @@ class Scenario(World):
         return not told and (node.ref in self._claimed if ask.by_scheduler else ask.abandoned)
 
     def play(self):
-        self.kernel.spawn("scheduler", self.scheduler.live)
-        self.kernel.spawn("person", self.person.live)
+        for name, user in self.users.items():
+            self.kernel.spawn(name, user.live)
         self.kernel.spawn("weather", self._weather)
         self.kernel.spawn("silence", self._time_the_silence)
         if self.faults.strikes("table lost"):
@@ -156,6 +151,8 @@ class Scenario(World):
                 and strikes("cloud goes blind")
             ):
                 cloud.go_blind()
+            if self.kernel.time > self.queues["events"].held_until and strikes("events queue stuck"):
+                self.queues["events"].held_until = self.kernel.time + rng.uniform(100, 700)
             if rng.random() < 0.2:
                 cloud.stock.clear()
             if strikes("sold out"):
@@ -217,7 +214,8 @@ class Scenario(World):
     def _clear_out(self):
         self.kernel.note("EVERYTHING IS RETURNED")
         self.oracle.working.clear()
-        self.scheduler.retired = self.person.retired = True
+        for user in self.users.values():
+            user.retired = True
         for request in self.store.list(Request):
             if request.ended_at is None:
                 self.admin.cancel(request.id)
@@ -245,32 +243,4 @@ class Scenario(World):
 
 
 def _cold(template):
-    return changed(template, policy=changed(template.policy, warm_pool=WarmPool()))
-
-
-def simulate(seed, rates=None, tracing=False, sabotage=lambda world: None):
-    with Scenario(seed, rates, tracing) as world:
-        sabotage(world)
-        try:
-            world.play()
-            violation = None
-        except Violation as error:
-            violation = str(error)
-        except Exception as error:
-            violation = f"bug: {error!r}"
-            if tracing:
-                raise
-        entries = world.admin.history()
-        nodes = [entry for entry in entries if isinstance(entry, Node)]
-        requests = [entry for entry in entries if isinstance(entry, Request)]
-        work = {
-            "seeds with no fault": world.calm,
-            "machines launched": sum(machine.ours for machine in world.cloud.machines.values()),
-            "machines restarted": sum(max(0, node.generation) for node in nodes),
-            "machines adopted": sum(node.transitions[0].why == "adopted" for node in nodes),
-            "requests": len(requests),
-            "applications": sum(request.application is not None for request in requests),
-            "applications queued again": sum(bool(r.execution and r.execution.requeued) for r in requests),
-        }
-        reasons = Counter(node.reason.value for node in nodes if node.reason)
-        return Outcome(seed, violation, world.faults.struck, reasons, Counter(work), world.kernel.trace)
+    return changed(template, policy=changed(template.policy, warm_pool=WarmPool(), min_units=0))

@@ -4,6 +4,8 @@ from nodetide.client import Client
 from nodetide.model.errors import Unavailable
 from nodetide.model.machine import MachineState
 from nodetide.model.template import Policy, Template, TemplateSet
+from tests.agents.site import Site
+from tests.simulation.jobs.schedulers import SelfJoining
 from tests.simulation.world import World
 
 
@@ -71,3 +73,34 @@ def test_a_dead_machine_that_was_never_seen_does_not_block_a_return_of_its_name(
         world.admin.return_machines([heir.name])
         world.kernel.run(30)
         assert not heir.alive
+
+
+def test_a_machine_that_is_renamed_before_its_first_report_is_not_ended_as_unclaimed():
+    with Site(SelfJoining) as site:
+        site.submit(1, minutes=90)
+        site.round()
+        site.agent_runs = False
+        site.wait_until(lambda: site.batch.running)
+        site.wait(1)
+        [machine] = site.alive()
+        machine.alias = "other.sim.test"
+        site.agent_runs = True
+        site.cloud.enter(machine, MachineState.RUNNING)
+        site.kernel.run(10)
+        site.wait(60)
+        assert (site.node(machine).state, site.killed) == ("claimed", [])
+
+
+def test_a_stranger_that_takes_the_name_of_a_machine_that_never_joined_keeps_its_host():
+    with Site(SelfJoining) as site:
+        site.submit(1, minutes=1)
+        site.round()
+        site.batch.waiting.clear()
+        site.cloud.harm(site.alive()[0], MachineState.TERMINATED)
+        site.faults.rates["address reused"] = 1
+        stranger = site.cloud.add_stranger()
+        site.agent_runs = False
+        site.wait_until(lambda: site.host_of(stranger))
+        host, site.agent_runs = site.host_of(stranger), True
+        site.wait(5)
+        assert site.host_of(stranger) is host

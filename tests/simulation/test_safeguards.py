@@ -5,14 +5,16 @@ from functools import partial
 
 import pytest
 
+from nodetide.model.agent import HostState
 from nodetide.model.machine import Launched
 from nodetide.model.pool import Cluster, Pool
 from nodetide.model.record import changed
 from nodetide.model.request import Attempt
 from nodetide.rules import attempts, claims, sightings
+from nodetide.rules.agents import drains
 from nodetide.workflows import archive
 from nodetide.workflows.reconcile import reports
-from tests.simulation.scenario import simulate
+from tests.simulation.seeds import has_agent, simulate
 
 MOST_SEEDS = 400
 
@@ -28,9 +30,9 @@ class Like:
         return getattr(self._port, name)
 
 
-def caught(promises, take_away, rates=None):
+def caught(promises, take_away, rates=None, seeds=range(MOST_SEEDS)):
     """Whether a seed breaks one of these promises without the safeguard, and keeps them all with it."""
-    for seed in range(MOST_SEEDS):
+    for seed in seeds:
         with pytest.MonkeyPatch.context() as patch:
             outcome = simulate(seed, rates, sabotage=partial(take_away, patch=patch))
         if outcome.violation and outcome.violation.startswith(promises):
@@ -124,7 +126,19 @@ def test_not_looking_for_waiting_claims_is_caught():
     def take_away(world, patch):
         patch.setattr(reports, "confirm_silence", lambda ctx, templates, nodes, watch: nodes)
 
-    assert caught("P3", take_away, {"message dead-lettered": 0.6})
+    assert caught("P3", take_away, {"events queue stuck": 1})
+
+
+def test_ending_a_drained_machine_on_a_report_older_than_its_drain_is_caught():
+    def take_away(world, patch):
+        finished = drains.finished
+
+        def trusting(node, host, *rest):
+            return finished(node, host and changed(host, state=HostState.CLOSED, drain=node.drains), *rest)
+
+        patch.setattr(drains, "finished", trusting)
+
+    assert caught("P3", take_away, seeds=filter(has_agent, range(4 * MOST_SEEDS)))
 
 
 def test_launching_nothing_is_caught():

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.simulation.scenario import simulate
+from tests.simulation.seeds import simulate
 
 ROOT = Path(__file__).parents[2]
 

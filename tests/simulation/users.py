@@ -22,9 +22,9 @@ class _Client(Client):
 
 
 class User:
-    def __init__(self, world, owner):
-        self.world, self.rng, self.oracle, self.kernel = world, world.rng, world.oracle, world.kernel
-        skew = self.rng.uniform(-400, 400) if world.faults.strikes("skewed clock") else 0
+    def __init__(self, world, owner, most_skew=400):
+        self.world, self.rng, self.kernel = world, world.rng, world.kernel
+        skew = self.rng.uniform(-most_skew, most_skew) if world.faults.strikes("skewed clock") else 0
         self.client = _Client(
             owner=owner, backend=world.backend, now=lambda: self.kernel.time + skew, token=world.token
         )
@@ -32,6 +32,10 @@ class User:
         self.retired = False
         self.pending = None  # The ask whose command may be on its way into the queue.
         self.returning = []  # Machines that are let go of, and whose return is not yet confirmed as sent.
+
+    @property
+    def oracle(self):
+        return self.world.oracle
 
     def run(self, work):
         """One short-lived process. Returns None if it failed or died."""

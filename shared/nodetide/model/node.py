@@ -21,6 +21,11 @@ class Owner(StrEnum):
     def has_agent(self) -> bool:
         return self not in (Owner.HOSTFACTORY, Owner.API)
 
+    @property
+    def reuses_host_ids(self) -> bool:
+        """Whether a host's id passes to whichever machine answers to its name."""
+        return self is Owner.HPCPACK
+
 
 class NodeState(StrEnum):
     BOOTING = "booting"
@@ -149,6 +154,7 @@ class Node(Record, frozen=True, kw_only=True):
     machine_state: MachineState = MachineState.PENDING
     name: str = ""
     address: str = ""
+    former_names: tuple[str, ...] = ()  # A scheduler may still know it by one of these.
     public_name: str = ""
     public_address: str = ""
     machine_type: str = ""

@@ -95,7 +95,7 @@ class _Pass:
             ledger.send_marked(
                 self.ctx, slots.end_superseded(self.ctx, self.templates, list(self.nodes.values()))
             )
-        if self.agents:
+        if self.watch.scheduler_seen:
             with self.guarded("drop the parts of broken reports"):
                 agents.drop_old_parts(self.ctx)
         with self.guarded("update the DNS zone"):

@@ -1,0 +1,221 @@
+"""Schedulers that run jobs on the simulated machines, behind the Scheduler port."""
+
+import itertools
+from dataclasses import dataclass, field
+
+from nodetide.model.agent import Demand, HostReport, HostState
+from nodetide.model.errors import Unavailable
+from nodetide.model.machine import MachineState
+from nodetide.model.node import Node, Owner
+
+CORES_A_UNIT = 2
+NOTICES_AFTER = 45  # How long a dead machine's host looks as it did.
+
+
+@dataclass(eq=False)
+class Job:
+    cores: int
+    seconds: float
+    machines: int = 1
+    ends_at: float = 0.0
+    hosts: list = field(default_factory=list)
+
+
+@dataclass(eq=False)
+class Host:
+    id: str
+    name: str
+    state: HostState
+    cores: int = CORES_A_UNIT
+    machine: object = None
+    boot: int = 0
+    address: str = ""
+    since: float = 0.0
+    dead_since: float | None = None
+    was: HostState | None = None  # Before it went down.
+    keep_alive: bool = False
+    inherited: bool = False  # It has the name of a dead machine of ours whose loss was not yet dealt with.
+    jobs: list = field(default_factory=list)
+
+    @property
+    def free(self):
+        return self.cores - sum(job.cores for job in self.jobs)
+
+
+class Batch:
+    """What the three kinds have in common. `step` is the scheduler's own cycle."""
+
+    def __init__(self, world):
+        self.world, self.kernel, self.rng = world, world.kernel, world.rng
+        self.table = {}
+        self.waiting, self.running = [], []
+        self.finished = 0
+        self.dead_daemons = set()  # By machine id.
+        self.before_change = lambda host, verb: None
+
+    def is_working(self, host):
+        machine = host.machine
+        return (
+            machine is not None
+            and (machine.state, machine.boots) == (MachineState.RUNNING, host.boot)
+            and machine.id not in self.dead_daemons
+        )
+
+    def jobs_on(self, machine):
+        hosts = [host for host in self.table.values() if host.machine is machine and self.is_working(host)]
+        return [job for host in hosts for job in host.jobs if job.ends_at > self.kernel.time]
+
+    def step(self):
+        for job in list(self.running):
+            if self.kernel.time >= job.ends_at and all(map(self.is_working, job.hosts)):
+                self._release(job)
+                self.finished += 1
+        for host in list(self.table.values()):
+            if host.machine and host.state is not HostState.DOWN and not self.is_working(host):
+                host.dead_since = host.dead_since or self.kernel.time
+                if self.kernel.time - host.dead_since >= NOTICES_AFTER:
+                    self.requeue(host)
+                    self.lose(host)
+        self.admit()
+        for job in list(self.waiting):
+            fitting = [h for h in self.table.values() if self.takes(h, job)][: job.machines]
+            if len(fitting) == job.machines:
+                self.start(job, fitting)
+
+    def takes(self, host, job):
+        return host.state is HostState.UP and host.free >= job.cores and self.is_working(host)
+
+    def start(self, job, hosts):
+        self.kernel.note(f"a job of {job.seconds:.0f}s starts on {[host.id for host in hosts]}")
+        self.waiting.remove(job)
+        self.running.append(job)
+        job.hosts, job.ends_at = hosts, self.kernel.time + job.seconds
+        for host in hosts:
+            host.jobs.append(job)
+
+    def _release(self, job):
+        self.running.remove(job)
+        for host in job.hosts:
+            host.jobs.remove(job)
+            host.since = self.kernel.time
+
+    def requeue(self, host):
+        for job in list(host.jobs):
+            self._release(job)
+            self.waiting.append(job)
+
+    def hosts(self):
+        return [self._report(host) for host in self.table.values()]
+
+    def _report(self, host):
+        if self.world.faults.strikes("host not understood"):
+            return HostReport(id=host.id, name=host.name, address=host.address, state=HostState.UNKNOWN)
+        return HostReport(
+            id=host.id,
+            name=host.name,
+            address=host.address,
+            state=host.state,
+            cores=host.cores,
+            busy_cores=host.cores - host.free,
+            keep_alive=host.keep_alive,
+        )
+
+    def demand(self, templates):
+        sizes = sorted(job.cores for job in self.waiting)
+        return [Demand(count=len(list(alike)), cores=cores) for cores, alike in itertools.groupby(sizes)]
+
+    def _find(self, report, verb):
+        if report.id not in self.table:
+            raise Unavailable(f"no host {report.id}")
+        self.before_change(self.table[report.id], verb)
+        return self.table[report.id]
+
+    def drain(self, report, why):
+        if (host := self._find(report, "drained")).state is HostState.UP:
+            host.state = HostState.CLOSED
+
+    def undrain(self, report):
+        if (host := self._find(report, "undrained")).state is HostState.CLOSED:
+            host.state = HostState.UP
+
+    def restore(self, report):
+        """Only Slurm keeps a name with no machine."""
+
+
+class SelfJoining(Batch):
+    """As HTCondor: a machine takes jobs as soon as its daemon starts, and a dead one's host goes away."""
+
+    owner = Owner.HTCONDOR
+    arrives = HostState.UP
+
+    def __init__(self, world):
+        super().__init__(world)
+        self._numbers = itertools.count(1)
+        self._met = set()
+
+    def admit(self):
+        present = {host.machine for host in self.table.values() if self.is_working(host)}
+        for machine in self.world.cloud.machines.values():
+            if machine.state is not MachineState.RUNNING or machine in present or self.rng.random() < 0.5:
+                continue
+            is_new = machine.ours and machine.id not in self._met
+            if is_new and self.world.faults.strikes("machine never joins"):
+                self.dead_daemons.add(machine.id)
+            self._met.add(machine.id)
+            if machine.id not in self.dead_daemons:
+                self._add(machine)
+
+    def _add(self, machine):
+        short = machine.name.partition(".")[0].upper()
+        cores = CORES_A_UNIT * machine.choice.weight if machine.ours else 0
+        name = self.rng.choice((machine.name, short))
+        host = Host(f"host-{next(self._numbers)}", name, self.arrives, cores, machine, machine.boots)
+        nodes = () if machine.ours else self.world.store.list(Node)
+        host.inherited = any(node.address == machine.address and node.ended_at is None for node in nodes)
+        for namesake in [other for other in self.table.values() if other.name in (machine.name, short)]:
+            self.requeue(namesake)
+            del self.table[namesake.id]
+            self._inherit(host, namesake)
+        self.table[host.id] = host
+        self.kernel.note(f"{machine.id} is {host.id}")
+
+    def _inherit(self, host, namesake):
+        """A new daemon is a new host."""
+
+    def lose(self, host):
+        self.requeue(host)
+        del self.table[host.id]
+
+    def join(self, report, node, template):
+        self._find(report, "joined")
+
+    def remove(self, report, why):
+        host = self._find(report, "removed")
+        self.requeue(host)
+        del self.table[host.id]
+
+
+class Approving(SelfJoining):
+    """As HPC Pack: a new host waits to be brought online, and a dead one stays until it is removed."""
+
+    owner = Owner.HPCPACK
+    arrives = HostState.STARTING
+
+    def lose(self, host):
+        if self.is_working(host):
+            super().lose(host)
+        else:
+            self.requeue(host)
+            host.was, host.state = host.state, HostState.DOWN
+
+    def _inherit(self, host, namesake):
+        """A machine that answers to a known name is that host, and takes jobs if that host did."""
+        host.id, host.state, host.inherited = namesake.id, namesake.was or namesake.state, True
+
+    def join(self, report, node, template):
+        if (host := self._find(report, "joined")).state is HostState.STARTING:
+            host.state = HostState.UP
+
+    def drain(self, report, why):
+        if (host := self._find(report, "drained")).state in (HostState.UP, HostState.STARTING):
+            host.state = HostState.CLOSED
