@@ -8,13 +8,17 @@ SAM := SAM_CLI_TELEMETRY=0 .tools/sam/bin/sam
 LAMBDA_PYTHON ?= 3.13
 LAMBDA_PLATFORM ?= x86_64-manylinux_2_28
 
-.PHONY: demo test lint simulate clean sam-validate sam-build sam-invoke
+.PHONY: demo test test-slurm test-htcondor lint simulate clean sam-validate sam-build sam-invoke
 
 demo: .venv/.synced
 	$(BIN)/nodetide demo
 
 test: .venv/.synced
 	$(BIN)/pytest -q -n auto --dist worksteal
+
+# These install a scheduler, so they need root or sudo. CASE picks tests by name.
+test-slurm test-htcondor: test-%: .venv/.synced
+	tests/real/$*/run $(if $(CASE),-k $(CASE))
 
 lint: .venv/.synced .tools/cfn-lint/bin/cfn-lint
 	$(BIN)/ruff check .

@@ -14,4 +14,6 @@ def handler(event: Json, context: LambdaContext) -> Json:
             return all_messages(ctx, event, reconcile.handle_events)
         health = asdict(reconcile.run_pass(ctx))
         publish(ctx, health)
+        for scheduler, template, gauges in reconcile.gauges(ctx):
+            publish(ctx, asdict(gauges), Scheduler=scheduler, Template=template)
         return health

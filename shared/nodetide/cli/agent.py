@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from nodetide.cli import output
+from nodetide.cli import output, shapes, views
 from nodetide.cli.options import PATH, Duration, F, Group, Session, stack_options
 from nodetide.model.errors import BadInput
 from nodetide.model.words import plural
@@ -47,7 +47,7 @@ def _agent_options(command: F) -> F:
 @agent.command()
 @_agent_options
 @click.pass_obj
-def slurm(session: Session, **options: Any) -> None:
+def slurm(session: Session, /, **options: Any) -> None:
     """Give Slurm's nodes their addresses, and mark those whose machines fail.
 
     \b
@@ -62,7 +62,7 @@ def slurm(session: Session, **options: Any) -> None:
 @agent.command()
 @_agent_options
 @click.pass_obj
-def htcondor(session: Session, **options: Any) -> None:
+def htcondor(session: Session, /, **options: Any) -> None:
     """Scale an HTCondor pool with its idle jobs.
 
     \b
@@ -82,7 +82,7 @@ def htcondor(session: Session, **options: Any) -> None:
 @_agent_options
 @click.pass_obj
 def hpcpack(
-    session: Session, url: str, cert: Path, key: Path | None, ca: Path | None, **options: Any
+    session: Session, /, url: str, cert: Path, key: Path | None, ca: Path | None, **options: Any
 ) -> None:
     """Scale an HPC Pack cluster with its grow decisions.
 
@@ -95,6 +95,20 @@ def hpcpack(
     from nodetide.schedulers.hpcpack import HpcPack
 
     _serve(session, HpcPack(url, cert=cert, key=key, ca=ca), **options)
+
+
+@agent.command()
+@stack_options
+@click.pass_obj
+def status(session: Session) -> None:
+    """Show each agent's last report: machines by template, and jobs that fit none.
+
+    \b
+    Examples:
+      nodetide agent status --json
+    """
+    items = [shapes.agent(item) for item in session.client().agents()]
+    session.answer(items, views.agents(items) if items else ["No agent has reported."])
 
 
 def _serve(

@@ -27,7 +27,10 @@ def nodes(session: Session, template: str | None, ended: bool) -> None:
       nodetide nodes --template small --all
       nodetide nodes --json | jq -r '.[].address'
     """
-    items = [shapes.node(node) for node in session.client().nodes(template=template, ended=ended)]
+    client = session.client()
+    found = client.nodes(template=template, ended=ended)
+    clocks = client.clocks(found)
+    items = [shapes.node(node) | shapes.clocks(clocks[node.id]) for node in found]
     session.answer(items, views.nodes(items) if items else ["No machines."])
 
 

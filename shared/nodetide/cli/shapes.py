@@ -1,15 +1,17 @@
 """What --json prints. Every key is always there, and null where there is no value."""
 
+import math
 from typing import Any
 
 import msgspec
 
 from nodetide.cli.times import iso
 from nodetide.model import history, ids
+from nodetide.model.agent import Agent
 from nodetide.model.history import Historic
 from nodetide.model.node import Node
 from nodetide.model.request import Attempt, Rejected, Request, Return
-from nodetide.model.status import ApplicationStatus, RequestStatus, TemplateStatus
+from nodetide.model.status import ApplicationStatus, Clocks, RequestStatus, TemplateStatus
 from nodetide.model.template import Template
 from nodetide.model.words import plural
 
@@ -40,17 +42,46 @@ def node(item: Node) -> Json:
         "vcpus": item.usage.vcpus,
         "generation": item.generation,
         "stray": item.stray,
+        "host": item.binding.host if item.binding else item.slot or None,
+        "keep_alive": item.keep_alive,
+        "draining_for": item.drain.reason if item.drain else None,
         "reason": item.reason,
         "detail": item.detail or None,
         "call_error": item.call_error or None,
         "launched_at": iso(item.launched_at),
         "ready_at": iso(item.ready_at),
         "claimed_at": iso(item.claimed_at),
+        "stopped_at": iso(item.stopped_at),
+        "restarted_at": iso(item.restarted_at),
+        "idle_since": iso(item.idle_since),
         "expires_at": iso(item.expires_at),
         "reclaim_at": iso(item.reclaim_at),
         "keep_until": iso(item.keep_until),
         "ended_at": iso(item.ended_at),
+        "old_hosts": [
+            {"host": old.host, "name": old.name, "since": iso(old.since), "until": iso(old.until)}
+            for old in item.old_bindings
+        ],
         "transitions": [{"at": iso(at), "state": to, "why": why or None} for at, to, why in item.transitions],
+    }
+
+
+def clocks(item: Clocks) -> Json:
+    seconds = msgspec.structs.asdict(item)
+    return {name: None if left is None else math.ceil(left) for name, left in seconds.items()}
+
+
+def agent(item: Agent) -> Json:
+    return {
+        "scheduler": item.id,
+        "heard_at": iso(item.heard_at or None),
+        "templates": [
+            {"name": name, **msgspec.structs.asdict(gauges)} for name, gauges in item.gauges.items()
+        ],
+        "unfit": [
+            {name: getattr(job, name) for name in ("label", "count", "cores", "memory_mb", "gpus")}
+            for job in item.unfit
+        ],
     }
 
 

@@ -7,7 +7,7 @@ from nodetide.cli.shapes import Json
 
 _STYLES = {
     **dict.fromkeys(("complete", "ready", "claimed"), "green"),
-    **dict.fromkeys(("booting", "queued", "starting", "cleaning_up", "terminating"), "yellow"),
+    **dict.fromkeys(("booting", "queued", "starting", "cleaning_up", "draining", "terminating"), "yellow"),
     **dict.fromkeys(("complete_with_error", "error"), "red"),
     "running": "cyan",
 }
@@ -114,6 +114,11 @@ def _node_note(item: Json) -> str:
     live = item["ended_at"] is None
     notes: tuple[object, ...] = (
         item["member"],
+        item["owner"] == "slurm" and item["host"],
+        item["state"] == "draining" and f"for {item['draining_for']}",
+        live and item["keep_alive"] and "kept alive",
+        item.get("boot_left") is not None and f"{item['boot_left']}s left to boot and join",
+        item.get("idle_left") is not None and f"idle, with {item['idle_left']}s left",
         item["reason"] and f"{item['reason']}: {item['detail']}",
         item["call_error"],
         item["stray"] and "stray: the scheduler no longer lists it",
@@ -123,6 +128,17 @@ def _node_note(item: Json) -> str:
         live and item["expires_at"] and f"expires at {item['expires_at']}",
     )
     return "; ".join(str(note) for note in notes if note)
+
+
+def agents(items: Sequence[Json]) -> Iterator[Line]:
+    for item in items:
+        yield Styled(f"{item['scheduler']}: last report at {item['heard_at'] or 'no time yet'}", "bold")
+        header = ("template", "requested", "working", "draining", "waiting jobs")
+        yield from table(header, (list(template.values()) for template in item["templates"]))
+        if item["unfit"]:
+            yield Styled("No template can run these waiting jobs:", "yellow")
+            header = ("such as", "jobs", "cores", "memory (mb)", "gpus")
+            yield from table(header, (list(job.values()) for job in item["unfit"]))
 
 
 def _template(item: Json) -> list[object]:

@@ -80,10 +80,11 @@ def metric_name(field: str) -> str:
     return field.title().replace("_", "")
 
 
-def publish(ctx: Context, counts: Mapping[str, int]) -> None:
+def publish(ctx: Context, counts: Mapping[str, int], **dimensions: str) -> None:
     """CloudWatch reads these from the log, so they take no call and no permission."""
     metrics = EphemeralMetrics(namespace=NAMESPACE)
-    metrics.add_dimension("Stack", ctx.stack)
+    for name, value in {"Stack": ctx.stack, **dimensions}.items():
+        metrics.add_dimension(name, value)
     for field, count in counts.items():
         metrics.add_metric(metric_name(field), MetricUnit.Count, count)
     HOST.get().write(json.dumps(metrics.serialize_metric_set(), separators=(",", ":")), None)
