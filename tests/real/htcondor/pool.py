@@ -1,0 +1,135 @@
+"""A real HTCondor pool, run from the directory that `run` unpacks, in the namespaces that it makes."""
+
+import itertools
+import json
+import os
+import shlex
+import subprocess
+from pathlib import Path
+from typing import NamedTuple
+
+from tests.real.support import PATIENCE
+
+WORKER_CONFIG = (Path(__file__).parents[3] / "infra/htcondor/50-nodetide.config").read_text()
+NOBODY = 65534
+COMMANDS = ("advertise", "drain", "q", "status")  # All that the agent may use.
+STATIC = "NUM_SLOTS_TYPE_1 = 2\nSLOT_TYPE_1 = 50%\nSLOT_TYPE_1_PARTITIONABLE = false\n"
+MANAGER = "manager.test.invalid"
+# It notes where it runs, and lasts until the test lets it end.
+JOB = 'echo "$2" >> "$1.starts"; until [ -e "$1.end" ]; do sleep 0.5; done; touch "$1.done"'
+
+
+class Job(NamedTuple):
+    id: str
+    path: Path
+
+    def machines(self):
+        """Where it has started, once for each time."""
+        starts = self.path.with_suffix(".starts")
+        return starts.read_text().split() if starts.exists() else []
+
+    def finish(self):
+        self.path.with_suffix(".end").touch()
+
+    def is_done(self):
+        return self.path.with_suffix(".done").exists()
+
+
+class Pool:
+    """A central manager with a schedd, and workers. `directory` is under /tmp."""
+
+    def __init__(self, root, directory, manager_config=""):
+        self.root, self.directory = Path(root), Path(directory)
+        self._manager_config = manager_config
+        self._daemons = {}
+        self._numbers = itertools.count()
+
+    def __enter__(self):
+        for shared in ("/dev", "/proc", "/tmp"):
+            if not os.path.ismount(f"{self.root}{shared}"):
+                subprocess.run(["mount", "--rbind", shared, f"{self.root}{shared}"], check=True)
+        self.directory.chmod(0o755)
+        for name in ("bin", "jobs"):
+            _own(self.directory / name)
+        settings = Path(__file__).with_name("condor_config").read_text()
+        (self.directory / "condor_config").write_text(f"LOCAL_DIR = {self.directory}\n{settings}")
+        for name in COMMANDS:
+            wrapper = self.directory / "bin" / f"condor_{name}"
+            wrapper.write_text(f'#!/bin/sh\nexec {shlex.join(self._inside(0))} condor_{name} "$@"\n')
+            wrapper.chmod(0o755)
+        (self.directory / "job.sh").write_text(JOB)
+        self.start(MANAGER, f"DAEMON_LIST = MASTER COLLECTOR NEGOTIATOR SCHEDD\n{self._manager_config}")
+        return self
+
+    def __exit__(self, *_):
+        for name in list(self._daemons):
+            self.kill(name)
+
+    @property
+    def environment(self):
+        """With this, a process finds the pool's commands."""
+        return {"PATH": f"{self.directory}/bin:{os.environ['PATH']}", "TMPDIR": "/tmp"}
+
+    def _inside(self, user, **settings):
+        variables = {
+            "PATH": "/usr/sbin:/usr/bin",
+            "CONDOR_CONFIG": self.directory / "condor_config",
+        } | settings
+        chroot = ["chroot", f"--userspec={user}:{user}", str(self.root)]
+        return [*chroot, "env", "-i", "-C", "/tmp", *(f"{key}={value}" for key, value in variables.items())]
+
+    def run(self, *command, check=True):
+        done = subprocess.run(
+            [*self._inside(NOBODY), *command], capture_output=True, text=True, timeout=PATIENCE
+        )
+        assert not (check and done.returncode), f"{command}: {done.stdout}{done.stderr}"
+        return done.stdout
+
+    def start(self, name, config=WORKER_CONFIG):
+        """Boot a host. It has a process namespace of its own, so that all of it can die at once."""
+        home = self.directory / name
+        for path in (home, *(home / part for part in ("log", "spool", "execute", "lock"))):
+            _own(path)
+        shared = f"include : {self.directory}/condor_config"
+        (home / "config").write_text(f"{shared}\nLOCAL_DIR = {home}\nNETWORK_HOSTNAME = {name}\n{config}\n")
+        apart = ["unshare", "--pid", "--fork", "--kill-child", f"--mount-proc={self.root}/proc"]
+        # Not condor_master as the first process: the kernel would forget --kill-child when it changes user.
+        init = ["bash", "-c", '"$@"; exit', "-"]
+        master = [*self._inside(NOBODY, CONDOR_CONFIG=home / "config"), "condor_master", "-f"]
+        with (home / "log/console").open("a") as log:
+            self._daemons[name] = subprocess.Popen(
+                [*apart, *init, *master], stdin=subprocess.DEVNULL, stdout=log, stderr=log
+            )
+
+    def kill(self, name):
+        """Pull a host's plug: nothing on it says goodbye."""
+        if process := self._daemons.pop(name, None):
+            process.kill()
+            process.wait()
+
+    def is_up(self):
+        return MANAGER in self.run("condor_status", "-schedd", "-af", "Name", check=False)
+
+    def submit(self, *commands, schedd=MANAGER):
+        """One job. `commands` are lines of a submit file."""
+        path = self.directory / "jobs" / str(next(self._numbers))
+        usual = (
+            *("executable = /bin/sh", f"arguments = {self.directory}/job.sh {path} $$(Machine)"),
+            *("transfer_executable = false", "request_memory = 128", "request_disk = 1024"),
+        )
+        path.write_text("\n".join((*usual, *commands, "queue\n")))
+        return Job(self.run("condor_submit", "-terse", "-name", schedd, str(path)).split()[0], path)
+
+    def machines(self):
+        """Those, other than the manager, of which the collector has an ad of any kind."""
+        return set(self.run("condor_status", "-any", "-af", "Machine").split()) - {MANAGER, "undefined"}
+
+    def slots(self, machine=None):
+        attributes = "Name,Machine,State,Activity,Draining"
+        ads = json.loads(self.run("condor_status", "-json", "-attributes", attributes) or "[]")
+        return [ad for ad in ads if machine in (None, ad.get("Machine"))]
+
+
+def _own(path):
+    path.mkdir(exist_ok=True)
+    os.chown(path, NOBODY, NOBODY)

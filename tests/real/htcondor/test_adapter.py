@@ -1,0 +1,151 @@
+"""What the adapter assumes of HTCondor, tried on the real program."""
+
+import pytest
+
+from nodetide.model.agent import HostState
+from nodetide.model.errors import Unavailable
+from nodetide.model.record import changed
+from nodetide.model.template import Template
+from nodetide.schedulers.htcondor import HTCondor
+from tests.e2e.support import until
+from tests.real.htcondor.pool import WORKER_CONFIG
+
+WORKER = "worker.test.invalid"
+UNHURRIED = "UPDATE_INTERVAL = 300\nPOLLING_INTERVAL = 5\n"  # HTCondor's defaults.
+AWKWARD = 'a "b" \\ é ]; x = $(y)'
+
+condor = HTCondor()
+
+
+@pytest.fixture
+def pool(new_pool, monkeypatch):
+    pool = new_pool()
+    for name, value in pool.environment.items():
+        monkeypatch.setenv(name, value)
+    until(pool.is_up)
+    return pool
+
+
+def host(holds=bool):
+    return until(condor.hosts, lambda hosts: hosts and holds(hosts[0]))[0]
+
+
+def sized(name, cores, memory_mb, **others):
+    values = {"ncpus": cores, "nram": memory_mb, **others}
+    kinds = {str: "String", int: "Numeric", float: "Numeric"}
+    return Template(name=name, attributes={k: (kinds[type(v)], str(v)) for k, v in values.items()})
+
+
+TEMPLATES = (
+    sized("small", 2, 1024, Flavor="plain", Note=AWKWARD, Lines="one\ntwo\\"),
+    sized("static", 8, 8192, Cpus=1, Memory=1024, FileSystemDomain="shared"),
+    sized("gpu", 4, 16384, ngpus=2, GPUs_Capability=8.0, Flavor="fancy"),
+    sized("arm", 2, 1024, type="aarch64"),
+)
+INTEL = ("small", "static", "gpu")
+# What a job says, and then its cores, memory and GPUs, and the templates that can run it.
+JOBS = (
+    ((), (1, 128, 0, INTEL)),
+    (("request_cpus = 2",), (2, 128, 0, ("small", "gpu"))),
+    (("MY.Base = 1000", "MY.Twice = Base * 2", "request_memory = Twice"), (1, 2000, 0, ("gpu",))),
+    (("request_cpus = TARGET.Cpus", "requirements = Flavor isnt undefined"), (2, 128, 0, ("small", "gpu"))),
+    (("request_gpus = 2", "gpus_minimum_capability = 7.5"), (1, 128, 2, ("gpu",))),
+    (("request_gpus = 1", "gpus_minimum_capability = 9.0"), (1, 128, 1, ())),
+    (('MY.Want = "PLAIN"', "requirements = Flavor == Want"), (1, 128, 0, ("small",))),
+    (('MY.Flavor = "own"', 'requirements = Flavor == "plain"'), (1, 128, 0, ())),
+    (('requirements = MY.Flavor == "plain"',), (1, 128, 0, ())),
+    (('requirements = Machine != "bad.example"',), (1, 128, 0, INTEL)),
+    (('requirements = Arch == "aarch64"',), (1, 128, 0, ("arm",))),
+    (("should_transfer_files = no", 'MY.FileSystemDomain = "shared"'), (1, 128, 0, ("static",))),
+    ((f"requirements = size(Note) == {len(AWKWARD.encode())} && size(Lines) == 8",), (1, 128, 0, ("small",))),
+    (
+        (
+            'MY.Odd = "]; GlobalJobId = "',
+            "requirements = Odd == 1/0",
+        ),
+        (1, 128, 0, ()),
+    ),
+    (('request_memory = real("NaN")', 'request_cpus = "many"'), (1, 0, 0, ())),
+    (("universe = parallel", "machine_count = 2"), (1, 128, 0, ())),
+)
+
+
+def test_htcondor_decides_which_templates_can_run_a_job(pool):
+    for commands, _ in JOBS:
+        pool.submit(*commands)
+    pool.submit("hold = true")
+    pool.submit("universe = local", "requirements = false")
+    pool.submit("universe = scheduler", "requirements = false")
+
+    found = condor.demand(TEMPLATES)
+
+    kinds = [(job.cores, job.memory_mb, job.gpus, job.templates) for job in found for _ in range(job.count)]
+    assert sorted(kinds) == sorted(expected for _, expected in JOBS)
+    assert [job.label for job in found if job.whole_machine] == ["manager.test.invalid#4.0"]
+
+
+def test_every_schedd_counts_and_one_that_is_dead_means_no_answer(pool):
+    other = "submit.test.invalid"
+    pool.start(other, "DAEMON_LIST = MASTER SCHEDD\nSCHEDD_HOST =")
+    until(lambda: other in pool.run("condor_status", "-schedd", "-af", "Name"))
+    pool.submit()
+    pool.submit(schedd=other)
+    assert [job.count for job in condor.demand(TEMPLATES)] == [2]
+
+    pool.kill(other)
+    with pytest.raises(Unavailable, match=other):
+        condor.demand(TEMPLATES)
+
+    pool.kill("manager.test.invalid")
+    with pytest.raises(Unavailable, match="condor_status"):
+        condor.hosts()
+
+
+@pytest.mark.parametrize(
+    ("config", "commands"),
+    [("", ()), (WORKER_CONFIG, ("max_job_retirement_time = 0",))],
+    ids=["default worker", "job that waives its retirement"],
+)
+def test_a_drain_that_would_evict_a_job_is_refused_however_stale_our_view(pool, config, commands):
+    pool.start(WORKER, config + UNHURRIED)
+    idle = host(lambda host: host.state is HostState.UP)
+    job = pool.submit(*commands)
+    until(job.machines)
+
+    with pytest.raises(Unavailable, match="would evict"):
+        condor.drain(idle, "scaled_in")
+
+    job.finish()
+    until(job.is_done)
+    assert job.machines() == [WORKER]
+
+
+def test_a_drained_host_is_believed_only_from_its_own_startd(pool):
+    keep = "NodetideKeepAlive = true\nDEFAULT_DRAINING_START_EXPR = true\n"
+    pool.start(WORKER, WORKER_CONFIG + UNHURRIED + keep)
+    worker = host(lambda host: host.state is HostState.UP)
+    assert (worker.cores, worker.free_memory_mb, worker.keep_alive) == (2, 1024, True)
+    condor.drain(worker, AWKWARD)
+    condor.drain(worker, "twice")
+    until(lambda: [slot["State"] for slot in pool.slots()] == ["Drained"])
+    assert condor.hosts() == [changed(worker, state=HostState.CLOSED)]
+    (stale := pool.directory / "stale").write_text(pool.run("condor_status", "-long"))
+
+    condor.undrain(worker)
+    condor.undrain(worker)
+
+    def seen_through_a_lagging_collector():
+        pool.run("condor_advertise", "UPDATE_STARTD_AD", str(stale))
+        until(lambda: pool.slots()[0]["State"] == "Drained")
+        hosts = condor.hosts()
+        return pool.slots()[0]["State"] == "Drained" and hosts
+
+    until(lambda: pool.slots()[0]["State"] == "Unclaimed")
+    assert until(seen_through_a_lagging_collector) == [worker]
+    pool.kill(WORKER)
+    assert until(seen_through_a_lagging_collector) == [changed(worker, state=HostState.DOWN)]
+
+    condor.remove(changed(worker, id=f"{WORKER}@1"), "an earlier machine of this name has ended")
+    assert pool.slots()
+    condor.remove(worker, "its machine has ended")
+    until(pool.machines, lambda names: not names)

@@ -1,0 +1,168 @@
+"""A real pool, the real agent and the local stack, with a real startd on each machine."""
+
+from contextlib import ExitStack
+from functools import partial
+
+import pytest
+
+from nodetide.model.node import EndReason, NodeState
+from tests.real.htcondor.pool import STATIC, WORKER_CONFIG
+from tests.real.support import Site, template
+
+CONFIGS = {"static": WORKER_CONFIG + STATIC, "unconfigured": ""}  # By template; others have our snippet.
+LOGS = ("*/log/StartLog", "*/log/SchedLog", "*/log/ShadowLog")
+
+
+def flavored(name, **keys):
+    return template(name, attributes={"Flavor": name}, **keys)
+
+
+def wants(flavor):
+    return f'requirements = Flavor == "{flavor}"'
+
+
+def boot(pool, machine):
+    flavor = f'Flavor = "{machine.template}"\nSTARTD_ATTRS = $(STARTD_ATTRS) Flavor'
+    pool.start(machine.name, f"{CONFIGS.get(machine.template, WORKER_CONFIG)}\n{flavor}")
+
+
+def file(*templates, **policy):
+    return {"policy": {"idleTimeout": "3s", **policy}, "templates": list(templates)}
+
+
+@pytest.fixture
+def cluster(new_pool):
+    """Starts a pool, a site and its agent."""
+    with ExitStack() as cleanup:
+
+        def start(templates, manager_config=""):
+            pool = new_pool(manager_config)
+            hooks = {"start": partial(boot, pool), "stop": lambda machine: pool.kill(machine.name)}
+            site = cleanup.enter_context(Site(pool.directory, templates, logs=LOGS, **hooks))
+            site.until(pool.is_up, "the schedd is up")
+            cleanup.enter_context(site.agent("htcondor", env=pool.environment))
+            return pool, site
+
+        yield start
+
+
+def machine_of(site, job, start=0):
+    """Wait for a job to start, and say where it did."""
+    names = site.until(job.machines, f"job {job.id} starts", lambda names: len(names) > start)
+    return next(machine for machine in site.started if machine.name == names[start])
+
+
+def finish(pool, site, *jobs):
+    """Let the jobs end, and see that nothing is left in the cloud or in the collector."""
+    for job in jobs:
+        job.finish()
+    site.until(lambda: all(job.is_done() for job in jobs), "the jobs are done")
+    site.until_empty()
+    site.until(pool.machines, "the machines' ads are removed", lambda names: not names)
+
+
+def is_draining(pool, machine):
+    return any(slot.get("Draining") for slot in pool.slots(machine.name))
+
+
+def test_short_jobs_on_an_empty_pool_launch_machines_that_end_afterwards(cluster):
+    pool, site = cluster(file(template("small")))
+    jobs = [pool.submit() for _ in range(3)]
+
+    used = {machine_of(site, job) for job in jobs}
+    assert len(used) >= 2
+
+    finish(pool, site, *jobs)
+    assert [len(job.machines()) for job in jobs] == [1, 1, 1]
+    assert {site.node(machine.id).reason for machine in used} == {EndReason.SCALED_IN}
+
+
+def test_held_and_unfit_jobs_launch_nothing_and_a_released_one_gets_its_template(cluster):
+    pool, site = cluster(file(flavored("small"), flavored("static")))
+    held = pool.submit("hold = true", wants("static"))
+    unfit = [pool.submit(need) for need in ("request_cpus = 3", "request_gpus = 1", wants("other"))]
+
+    def reported():
+        return {job.label.rpartition("#")[2] for agent in site.client.agents() for job in agent.unfit}
+
+    site.until(reported, "the unfit jobs are reported", {job.id for job in unfit}.__eq__)
+    site.after_reports()
+    assert not site.instances()
+
+    pool.run("condor_release", held.id)
+    machine_of(site, held)
+    finish(pool, site, held)
+    assert {machine.template for machine in site.started} == {"static"}
+
+
+def test_busy_machines_outlive_max_lifetime_until_their_jobs_are_done(cluster):
+    templates = [flavored(name, cap=1) for name in ("partitionable", "static", "unconfigured")]
+    pool, site = cluster(file(*templates, idleTimeout="1h"))
+    jobs = [pool.submit(wants(each["templateId"])) for each in templates]
+    *configured, unconfigured = machines = [machine_of(site, job) for job in jobs]
+
+    site.push(file(*templates, idleTimeout="1h", maxLifetime="1s"))
+    site.until(lambda: all(is_draining(pool, machine) for machine in configured), "HTCondor drains them")
+    refusal = f"could not drain {unconfigured.name}: a drain would evict"
+    site.until(lambda: refusal in (site.directory / "agent.log").read_text(), "the agent says why not")
+    site.after_reports(5)
+    assert [site.node(machine.id).state for machine in machines] == [NodeState.DRAINING] * 3
+    assert len(site.alive()) == 3 and not is_draining(pool, unconfigured)
+
+    finish(pool, site, *jobs)
+    assert [job.machines() for job in jobs] == [[machine.name] for machine in machines]
+    assert {site.node(machine.id).reason for machine in machines} == {EndReason.MAX_LIFETIME}
+
+
+def test_a_draining_machine_is_brought_back_before_another_is_launched(cluster):
+    pool, site = cluster(file(template("small", cap=2)))
+    jobs = [pool.submit() for _ in range(4)]
+    places = {job: machine_of(site, job) for job in jobs}
+    site.push(file(template("small"), drainBusy=True))
+    for job in {machine: job for job, machine in places.items()}.values():
+        job.finish()  # Both machines are now half full, so one is enough.
+    (drained,) = site.until(lambda: [m for m in site.started if is_draining(pool, m)], "one is drained")
+
+    more = [pool.submit(), pool.submit()]
+    assert drained in {machine_of(site, job) for job in more}
+    back = next(step for step in site.node(drained.id).transitions if step.why == "a job needs it")
+    assert sum(node.launched_at < back.at for node in site.client.nodes(ended=True)) == 2
+
+    finish(pool, site, *jobs, *more)
+    assert all(len(job.machines()) == 1 for job in (*jobs, *more))
+
+
+def test_a_machine_killed_under_a_job_is_removed_and_the_job_runs_elsewhere(cluster):
+    pool, site = cluster(file(template("small", cap=1)))
+    job = pool.submit("job_lease_duration = 20")
+    first = machine_of(site, job)
+    site.until(lambda: site.node(first.id).binding, "its host is bound")
+
+    site.kill(first.id)
+    site.until(pool.machines, "its ads are removed", lambda names: first.name not in names)
+    assert site.node(first.id).reason is EndReason.TERMINATED_OUTSIDE
+    assert machine_of(site, job, start=1) != first
+
+    finish(pool, site, job)
+
+
+def test_a_machine_survives_a_restart_of_its_daemon_and_is_ended_when_that_stays_dead(cluster):
+    small = template("small", cap=1)
+    pool, site = cluster(file(small, idleTimeout="1h"), "CLASSAD_LIFETIME = 10")
+    job = pool.submit()
+    machine = machine_of(site, job)
+    job.finish()
+    site.until(lambda: not pool.run("condor_q", "-af", "ClusterId"), "the job has left the queue")
+    before = site.until(lambda: site.node(machine.id).binding, "its host is bound")
+
+    pool.kill(machine.name)
+    boot(pool, machine)
+    site.until(
+        lambda: site.node(machine.id).binding, "it is bound anew", lambda b: b and b.host != before.host
+    )
+    assert site.alive() == [machine.id]
+
+    pool.kill(machine.name)
+    site.push(file(small, idleTimeout="1h", rejoinTimeout="3s"))
+    finish(pool, site)
+    assert site.node(machine.id).reason is EndReason.HOST_LOST
