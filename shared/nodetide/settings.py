@@ -1,6 +1,5 @@
 """Which stack to talk to, and how to reach it. Credentials are left to the SDK's own chain."""
 
-import json
 import os
 import re
 from collections.abc import Mapping
@@ -9,6 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from nodetide.model.errors import BadInput
+from nodetide.templates.documents import decode, read_bytes, read_json
+from nodetide.templates.values import as_number, folded
 
 SYSTEM_CONFIG = Path("/etc/nodetide/config.json")
 
@@ -34,15 +35,7 @@ class Settings:
     tick: float = 60.0
 
     def __post_init__(self) -> None:
-        problems = [
-            f"{name} is {value!r}; expected {expected}"
-            for name, (pattern, expected) in _SHAPES.items()
-            if (value := getattr(self, name)) is not None
-            and not (isinstance(value, str) and re.fullmatch(pattern, value))
-        ]
-        if type(self.tick) not in (int, float) or not 0 < self.tick <= 86400:
-            problems.append(f"tick is {self.tick!r}; expected seconds, above 0 and up to 86400")
-        if problems:
+        if problems := [why for f in fields(self) if (why := _problem(f.name, getattr(self, f.name)))]:
             raise BadInput(*problems)
 
     @classmethod
@@ -58,23 +51,25 @@ class Settings:
     ) -> "Settings":
         """Each setting comes from its argument, else its NODETIDE_* variable, else the config file."""
         path = config or _find_config(environ)
-        sources: list[Mapping[str, Any]] = [
-            {"region": environ.get("AWS_REGION") or environ.get("AWS_DEFAULT_REGION")},
-            _read_config(path) if path else {},
-            {field.name: environ.get(_variable(field.name)) for field in fields(cls)},
-            {"stack": stack, "region": region, "endpoint": endpoint, "profile": profile},
+        flags = {"stack": stack, "region": region, "endpoint": endpoint, "profile": profile}
+        weakest_first = [
+            *(("region", environ.get(name), f"{name}: ") for name in ("AWS_DEFAULT_REGION", "AWS_REGION")),
+            *((name, value, f"{path}: ") for name, value in (_read_config(path) if path else {}).items()),
+            *((f.name, environ.get(_variable(f.name)), f"{_variable(f.name)}: ") for f in fields(cls)),
+            *((name, value, "") for name, value in flags.items()),
         ]
-        values = {k: v for source in sources for k, v in source.items() if v not in (None, "")}
+        values: dict[str, Any] = {}
+        origins = {}
+        for name, value, origin in weakest_first:
+            if value not in (None, ""):
+                values[name], origins[name] = _tidied(name, value), origin
         if "stack" not in values:
             raise BadInput(
                 'no stack is named; give --stack, set NODETIDE_STACK, or put {"stack": "NAME"} in '
                 f"~/.config/nodetide/config.json or {SYSTEM_CONFIG}"
             )
-        if isinstance(tick := values.get("tick"), str):
-            try:
-                values["tick"] = float(tick)
-            except ValueError:
-                raise BadInput(f"tick is {tick!r}; expected a number of seconds") from None
+        if problems := [origins[name] + why for name in values if (why := _problem(name, values[name]))]:
+            raise BadInput(*problems)
         return cls(**values)
 
     def environment(self) -> dict[str, str]:
@@ -85,6 +80,22 @@ class Settings:
             if (value := getattr(self, field.name)) != field.default
         }
         return {**chosen, "NODETIDE_CONFIG": os.devnull}
+
+
+def _tidied(name: str, value: object) -> object:
+    if name == "tick":
+        return as_number(value) or value
+    return value.strip() if isinstance(value, str) else value
+
+
+def _problem(name: str, value: Any) -> str:
+    if name == "tick":
+        fits = type(value) in (int, float) and 0 < value <= 86400
+        expected = "seconds, above 0 and up to 86400"
+    else:
+        pattern, expected = _SHAPES[name]
+        fits = value is None or (isinstance(value, str) and re.fullmatch(pattern, value) is not None)
+    return "" if fits else f"{name} is {value!r}; expected {expected}"
 
 
 def _variable(name: str) -> str:
@@ -99,16 +110,20 @@ def _find_config(environ: Mapping[str, str]) -> Path | None:
     return next((place for place in places if os.path.isfile(place)), None)
 
 
-def _read_config(path: Path) -> dict[str, Any]:
-    try:
-        values = json.loads(path.read_bytes().strip() or "{}")
-    except OSError as error:
-        raise BadInput(f"{path}: cannot read the config file: {error.strerror}") from error
-    except (ValueError, RecursionError) as error:
-        raise BadInput(f"{path}: the config file is not JSON: {error}") from error
-    if not isinstance(values, dict):
+def _read_config(path: Path) -> dict[str, object]:
+    data = read_bytes(path)
+    written = read_json(data, str(path)) if decode(data, str(path)).strip() else {}
+    if not isinstance(written, dict):
         raise BadInput(f'{path}: expected an object, such as {{"stack": "NAME"}}')
-    known = [field.name for field in fields(Settings)]
-    if unknown := [key for key in values if key not in known]:
-        raise BadInput(*(f"{path}: {key!r} is not a setting; expected {', '.join(known)}" for key in unknown))
+    names = {folded(field.name): field.name for field in fields(Settings)}
+    values, problems = {}, []
+    for key, value in written.items():
+        if (name := names.get(folded(key))) is None:
+            problems.append(f"{path}: {key!r} is not a setting; expected {', '.join(names.values())}")
+        elif name in values:
+            problems.append(f"{path}: {name} is given twice; keep one")
+        else:
+            values[name] = value
+    if problems:
+        raise BadInput(*problems)
     return values

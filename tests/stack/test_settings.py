@@ -51,8 +51,8 @@ def test_with_no_stack_the_error_says_how_to_name_one(home):
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        ("{", "not JSON"),
-        pytest.param("[" * 100_000, "not JSON", id="nested"),
+        ("{", "not valid JSON"),
+        pytest.param("[" * 100_000, "nested too deeply", id="nested"),
         ("[]", "expected an object"),
         ('{"stak": "a"}', "'stak' is not a setting"),
         ('{"stack": 5}', "stack is 5"),
@@ -60,7 +60,10 @@ def test_with_no_stack_the_error_says_how_to_name_one(home):
         ('{"stack": "a", "region": "eu west"}', "region is 'eu west'"),
         ('{"stack": "a", "endpoint": "localhost:5000"}', "http://"),
         ('{"stack": "a", "tick": "soon"}', "tick is 'soon'"),
-        ('{"stack": "a", "tick": "nan"}', "tick is nan"),
+        ('{"stack": "a", "tick": "nan"}', "tick is 'nan'"),
+        ('{"stack": "a", "tick": 0}', "tick is 0"),
+        ('{"stack": "test", "stack": "production"}', "duplicate key"),
+        ('{"stack": "test", "Stack": "production"}', "stack is given twice"),
     ],
 )
 def test_a_bad_file_is_refused_with_its_cause(tmp_path, text, cause):
@@ -69,8 +72,27 @@ def test_a_bad_file_is_refused_with_its_cause(tmp_path, text, cause):
         Settings.load(config=tmp_path / "c.json", environ={})
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_the_file_is_read_as_people_write_it(tmp_path, encoding):
+    text = '// Production\r\n{"Stack": " hpc ", "region": "eu-west-1", "profile": null,}'
+    (tmp_path / "c.json").write_bytes(text.encode(encoding))
+    assert Settings.load(config=tmp_path / "c.json", environ={}) == Settings(stack="hpc", region="eu-west-1")
+
+
+def test_a_bad_value_is_reported_with_where_it_came_from(tmp_path):
+    file = config(tmp_path / "c.json", stack="Prod", endpoint="overridden")
+    environ = {"AWS_REGION": "Ireland", "NODETIDE_ACCOUNT": "1"}
+    with pytest.raises(BadInput) as caught:
+        Settings.load(config=file, endpoint="http://127.0.0.1:1", environ=environ)
+    assert [problem.partition(";")[0] for problem in caught.value.problems] == [
+        "AWS_REGION: region is 'Ireland'",
+        f"{file}: stack is 'Prod'",
+        "NODETIDE_ACCOUNT: account is '1'",
+    ]
+
+
 def test_a_named_file_must_exist(tmp_path):
-    with pytest.raises(BadInput, match=r"absent\.json: cannot read"):
+    with pytest.raises(BadInput, match=r"absent\.json: no such file"):
         Settings.load(stack="a", config=tmp_path / "absent.json", environ={})
 
 
