@@ -63,6 +63,7 @@ class RequestStatus(msgspec.Struct, frozen=True, kw_only=True):
     nodes: tuple[Node, ...] = ()
     rejected: tuple[Rejected, ...] = ()  # Of a return: machines that were left alone.
     pending: tuple[str, ...] = ()  # Of a return: the nodes that are not yet seen gone.
+    archived: tuple[str, ...] = ()  # Of a return: the ids of machines whose nodes have left the table.
     application: ApplicationStatus | None = None
 
     @property

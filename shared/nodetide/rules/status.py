@@ -69,6 +69,7 @@ def of_return(parts: Sequence[Return], nodes: Mapping[str, Node]) -> RequestStat
         nodes=tuple(nodes[ref.id] for ref in refs if ref.id in nodes),
         rejected=rejected,
         pending=pending,
+        archived=tuple(ref.id.partition("/")[2] for ref in refs if ref.id not in nodes),
     )
 
 

@@ -76,12 +76,21 @@ def _returned(node: Node, pending: Collection[str]) -> Json:
     return {**_machine(node, "succeed"), "status": "terminated"}
 
 
+def _archived(machine_id: str) -> Json:
+    """Its name left the table with its node."""
+    return {**_unrecorded(machine_id, machine_id, "succeed", ""), "status": "terminated"}
+
+
 def _left_alone(item: Rejected) -> Json:
+    return _unrecorded(item.machine_id, item.name, "fail", item.why)
+
+
+def _unrecorded(machine_id: str, name: str, result: str, message: str) -> Json:
     return {
-        "machineId": item.machine_id,
-        "name": item.name,
-        "result": "fail",
-        "message": item.why,
+        "machineId": machine_id,
+        "name": name,
+        "result": result,
+        "message": message,
         "privateIpAddress": "",
         "privateDnsAddress": "",
         "launchtime": 0,
@@ -92,7 +101,8 @@ def request(status: RequestStatus, offered: Collection[str]) -> Json:
     """`offered` holds the ready nodes whose claims are queued."""
     if ids.is_return(status.id):
         pending = set(status.pending)
-        machines = [*(_returned(node, pending) for node in status.nodes), *map(_left_alone, status.rejected)]
+        machines = [_returned(node, pending) for node in status.nodes]
+        machines += [*map(_archived, status.archived), *map(_left_alone, status.rejected)]
     else:
         machines = [machine for node in status.nodes if (machine := _launched(node, offered))]
     executing = any(machine["result"] == "executing" for machine in machines)

@@ -10,7 +10,7 @@ from nodetide.model.messages import MAX_REFS, Claim, Unlisted
 from nodetide.model.node import Node, NodeRef, Tombstone
 from nodetide.model.words import plural
 from nodetide.rules import claims, host_lists
-from nodetide.rules.hosts import Known
+from nodetide.rules.hosts import Host, Known
 from nodetide.schedulers.hostfactory import answers, inputs
 from nodetide.schedulers.hostfactory.answers import Json
 from nodetide.workflows.writing import chunks
@@ -75,10 +75,11 @@ def get_return_requests(client: Client, document: object) -> Json:
         _claim(client, ())
         raise
     findings = host_lists.compare(hosts, known)
+    left_out = {} if Host() in hosts else findings.left_out  # A blank entry could be any of them.
     now = client.now()
     with contextlib.suppress(Unavailable):  # The next list says it all again.
         _claim(client, findings.to_claim)
-        if parts := list(chunks(list(findings.left_out.items()), MAX_REFS)):
+        if parts := list(chunks(list(left_out.items()), MAX_REFS)):
             client.send(*(Unlisted(sent_at=now, nodes=dict(part)) for part in parts))
     return {
         "requests": [answers.reclaim(item, name, now) for item, name in findings.lost],

@@ -38,24 +38,29 @@ def demand(document: object) -> tuple[str, int, str]:
 
 
 def request_ids(document: object) -> list[str]:
-    """An id that is any text at all gets an answer of its own, so that it spoils no other."""
+    """An id that is any text at all, or blank among others, gets an answer of its own and spoils none."""
     found = [field(item, "requestId") for item in _objects(document, "requests", required=True)]
+    if found and all(value is None for value in found):
+        raise wrong(None, "requests[0].requestId", "the id of a request")
     return [
-        value if isinstance(value, str) else word(value, f"requests[{n}].requestId")
+        value if isinstance(value, str) else _name(value, f"requests[{n}].requestId")
         for n, value in enumerate(found)
     ]
 
 
 def hosts(document: object, *, required: bool) -> list[Host]:
-    found = []
-    for n, item in enumerate(_objects(document, "machines", required=required)):
-        name, machine_id = field(item, "name", "machine"), field(item, "machineId")
-        if is_absent(name) and is_absent(machine_id):
-            raise wrong(name, f"machines[{n}].name", "a host name, or a machineId beside it")
-        found.append(
-            Host(
-                name="" if is_absent(name) else word(name, f"machines[{n}].name"),
-                machine_id="" if is_absent(machine_id) else word(machine_id, f"machines[{n}].machineId"),
-            )
+    """A blank entry among others is a host that nobody has, so that they are still served."""
+    found = [
+        Host(
+            name=_name(field(item, "name", "machine"), f"machines[{n}].name"),
+            machine_id=_name(field(item, "machineId"), f"machines[{n}].machineId"),
         )
+        for n, item in enumerate(_objects(document, "machines", required=required))
+    ]
+    if set(found) == {Host()}:
+        raise wrong(None, "machines[0].name", "a host name, or a machineId beside it")
     return found
+
+
+def _name(value: object, what: str) -> str:
+    return "" if is_absent(value) else word(value, what)

@@ -1,0 +1,1 @@
+from tests.situations.support import site as site

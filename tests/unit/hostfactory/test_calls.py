@@ -1,0 +1,82 @@
+"""Calls in which one entry is unusual, and must not cost the others their answer."""
+
+import pytest
+from hypothesis import given
+
+from nodetide.model.errors import BadInput
+from nodetide.model.template import StrayNodes
+from nodetide.schedulers.hostfactory import inputs
+from nodetide.schedulers.hostfactory.calls import CALLS
+from tests.unit.templates.support import SEEDED, damaged
+
+
+def call(site, name, **document):
+    return CALLS[name](site.scheduler.client, document)
+
+
+def test_a_blank_entry_does_not_keep_the_other_machines_of_a_return_running(site):
+    [machine] = site.rent(1)
+    sent = call(site, "requestReturnMachines", machines=[{"name": ""}, {"machineId": machine}])
+    site.wait(3)
+    results = {m["machineId"]: m["result"] for m in site.scheduler.status(sent["requestId"])["machines"]}
+    assert (site.alive(), results) == ([], {machine: "succeed", "": "fail"})
+
+
+def test_a_list_with_a_blank_entry_gets_its_losses_and_makes_no_stray(site):
+    site.define(stray_nodes=StrayNodes.TERMINATE, claim_timeout=600)
+    lost, nameless = site.rent(2)
+    site.admin.return_machines([lost])
+    site.wait(3)
+    for _ in range(15):
+        answer = call(site, "getReturnRequests", machines=[{"machineId": lost}, {"name": None}])
+        site.wait(1)
+    assert ([item["machineId"] for item in answer["requests"]], site.alive()) == ([lost], [nameless])
+
+
+def test_a_null_request_id_spoils_no_other(site):
+    request = site.scheduler.request(1)
+    site.wait(2)
+    answer = call(site, "getRequestStatus", requests=[{"requestId": None}, {"requestId": request}])
+    assert [item["status"] for item in answer["requests"]] == ["complete_with_error", "complete"]
+
+
+@pytest.mark.parametrize("name", ["getRequestStatus", "requestReturnMachines", "getReturnRequests"])
+def test_a_call_that_names_nothing_is_bad_input(site, name):
+    with pytest.raises(BadInput, match=r"\[0\]\.(name|requestId) is missing"):
+        call(site, name, requests=[{"id": "req-1"}], machines=[{"host": "a"}, {"host": "b"}])
+
+
+def test_the_return_of_a_host_that_has_been_archived_lists_it_as_gone(site):
+    site.define(request_timeout=600, history_retention=600)
+    [machine] = site.rent(1)
+    site.admin.return_machines([machine])
+    site.wait(90)
+    assert (site.node(machine), site.scheduler.lost([machine])) == (None, [machine])
+    returned = site.scheduler.give_back([machine])
+    site.wait(1)
+    answer = site.scheduler.status(returned)
+    [item] = answer["machines"]
+    assert (answer["status"], item["result"], item["status"]) == ("complete", "succeed", "terminated")
+    assert item["machineId"] == item["name"] == machine
+
+
+EVERY_INPUT = {
+    "template": {"templateId": "small", "machineCount": 2},
+    "rc_account": "eda",
+    "requests": [{"requestId": "req-1"}],
+    "machines": [{"name": "a", "machineId": "i-1"}],
+}
+
+
+@SEEDED
+@given(damaged(EVERY_INPUT))
+def test_any_input_is_read_or_refused_with_what_was_expected(document):
+    try:
+        template, count, account = inputs.demand(document)
+        texts = [template, account, *inputs.request_ids(document)]
+        texts += [text for host in inputs.hosts(document, required=True) for text in host]
+    except BadInput as error:
+        assert "; expected " in str(error)
+    else:
+        assert type(count) is int and count > 0
+        assert {type(text) for text in texts} == {str}
