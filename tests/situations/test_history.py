@@ -123,10 +123,10 @@ def test_history_reads_table_and_archive_as_one_by_time_template_request_and_mac
     assert (found(template="a"), found(template="b"), found(template="c")) == (of_old, of_new, [])
     assert (found(request=old), found(request=returned)) == (of_old, of_return)
     assert found(machine=machine.id) == [of_old[0], of_old[2], *of_return]
-    assert found(machine=machine.name.upper()) == found(machine=machine.address) == of_old[:1]
+    assert found(machine=machine.name.upper()) == found(machine=machine.address) == found(machine=machine.id)
     assert found(template="a", since=between) == []
 
-    [node] = site.admin.history(machine=machine.address)
+    [node] = [item for item in site.admin.history(machine=machine.address) if isinstance(item, Node)]
     states = [step.state for step in node.transitions]
     assert states == ["booting", "ready", "claimed", "terminating", "terminated"]
     assert site.admin.archived_status(old).state == "complete"

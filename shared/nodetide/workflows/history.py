@@ -26,9 +26,15 @@ def read(store: Store, archive: Archive, query: Query) -> list[Historic]:
     newest: dict[tuple[str, str, float], Historic] = {}
     for item in _everything(store, archive, query):
         known = newest.get(history.identity(item))
-        if _matches(item, query) and (known is None or item.version > known.version):
+        # Only a node knows a machine's name, so the other records wait until the ids are known.
+        fits = _matches(item, query if isinstance(item, Node) else query._replace(machine=None))
+        if fits and (known is None or item.version > known.version):
             newest[history.identity(item)] = item
-    return sorted(newest.values(), key=lambda item: (history.began(item), item.id))
+    found = list(newest.values())
+    if query.machine is not None:
+        ids = {query.machine, *(item.machine_id for item in found if isinstance(item, Node))}
+        found = [item for item in found if any(_is_of_machine(item, id) for id in ids)]
+    return sorted(found, key=lambda item: (history.began(item), item.id))
 
 
 def _everything(store: Store, archive: Archive, query: Query) -> Iterator[Historic]:
