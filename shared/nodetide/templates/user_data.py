@@ -10,12 +10,18 @@ from nodetide.model.errors import BadInput
 from nodetide.templates import pairs
 from nodetide.templates.documents import decode, read_bytes, unix_lines
 from nodetide.templates.section import Section
+from nodetide.templates.values import shown
 
 MAX_USER_DATA = 16 * 1024
 PLACEHOLDER = "%EXPORT_USER_DATA%"
 _TOO_LARGE = f"EC2 allows {MAX_USER_DATA}, so let the script download the rest"
 _LONGEST_ACCOUNT = "x" * 256
 _WINDOWS = re.compile(r"\s*+<(?:powershell|script|persist)", re.IGNORECASE)
+# How scripts and the documents of cloud-init, EC2Launch, Bottlerocket and Ignition start.
+_UNDERSTOOD = re.compile(
+    r"\s*+(?:#!|#cloud-|#include|#part-handler|## template|content-type:|mime-version:|version:|[<\[{])",
+    re.IGNORECASE,
+)
 
 
 def site_names(provider: str | None, cluster: str | None, environment: Mapping[str, str]) -> dict[str, str]:
@@ -64,6 +70,11 @@ class UserData:
             except BadInput as error:
                 script = ""
                 template.problem(f"userDataScript: {error}")
+        if script and not _UNDERSTOOD.match(script):
+            template.warn(
+                f"its script starts with {shown(script.splitlines()[0][:40])}, "
+                "so most images will not run it; put #!/bin/sh or <powershell> first"
+            )
         variables = pairs.variables(template, "userData")
         if variables and PLACEHOLDER not in script:
             why = f"the script has no {PLACEHOLDER}" if script else "no user_data.sh was found"

@@ -65,6 +65,18 @@ def test_variables_that_cannot_arrive_are_warned_about(folder):
     assert "is not name=value" in folder.warnings(userData="/opt/lsf/user_data.sh")
 
 
+@pytest.mark.parametrize("first", ["# Joins the cluster", "mount -a", "Set-Location C:"])
+def test_a_script_that_no_image_would_run_is_warned_about(folder, first):
+    folder.write("user_data.sh", f"{first}\n{SCRIPT}")
+    assert f'starts with "{first}", so most images will not run it' in folder.warnings()
+
+
+@pytest.mark.parametrize("script", ["", SCRIPT, "#cloud-config\n", "\r\n<powershell>", "version: 1.1\n"])
+def test_the_usual_kinds_of_user_data_get_no_warning(folder, script):
+    folder.write("user_data.sh", script)
+    assert folder.warnings() == ""
+
+
 def test_the_size_limit_counts_the_exports(folder):
     folder.write("user_data.sh", SCRIPT + "#" * 15_000)
     assert folder.spec(userData="a=1").user_data.startswith(SCRIPT)
