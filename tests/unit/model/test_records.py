@@ -1,0 +1,53 @@
+import importlib
+import json
+import pkgutil
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from nodetide import model
+from nodetide.model import history, record
+from nodetide.model.errors import NewerFormat, NodetideError
+from nodetide.model.node import Node
+from nodetide.model.record import Record
+from tests.unit.model.generated import instances
+from tests.unit.rules.records import claimed
+from tests.unit.templates.support import SEEDED, damaged
+
+for module in pkgutil.iter_modules(model.__path__):
+    importlib.import_module(f"nodetide.model.{module.name}")
+KINDS = [kind for kind in Record.__subclasses__() if kind.__module__.startswith("nodetide.model.")]
+STORED = json.loads(record.encode(claimed()))
+
+
+def test_no_two_kinds_of_record_share_a_key_in_the_table():
+    assert len({kind.kind for kind in KINDS}) == len(KINDS) > len(history.KINDS)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@settings(SEEDED, max_examples=12)
+@given(data=st.data())
+def test_every_kind_of_record_reads_back_from_the_table_and_the_archive(kind, data):
+    item = data.draw(instances(kind))
+    assert record.decode(kind, record.encode(item)) == item
+    if kind.kind in history.KINDS:
+        assert list(history.unpack(history.pack([item, item]))) == [item, item]
+
+
+@SEEDED
+@given(damaged(STORED).map(json.dumps) | st.binary())
+def test_any_stored_text_gives_a_record_or_a_clear_error(text):
+    try:
+        node = record.decode(Node, text)
+    except NodetideError as error:
+        assert str(error).startswith("cannot read a stored node: ")
+    else:
+        assert record.decode(Node, record.encode(node)) == node
+
+
+def test_a_record_of_a_newer_format_is_read_but_never_written():
+    node = record.decode(Node, json.dumps(STORED | {"format": record.FORMAT + 1, "later": 1}))
+    assert node.ref == claimed().ref
+    with pytest.raises(NewerFormat, match="upgrade"):
+        record.check_writable(node)

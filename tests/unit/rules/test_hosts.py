@@ -1,0 +1,100 @@
+"""Which machine a name means, and what a scheduler's list of names shows."""
+
+import pytest
+
+from nodetide.model.errors import BadInput
+from nodetide.model.machine import MachineState
+from nodetide.model.node import EndReason, Owner, Tombstone
+from nodetide.rules.host_lists import Findings, compare
+from nodetide.rules.hosts import Directory, Host
+from tests.unit.rules.records import NAME, NOW, booting, claimed, ending, gone, ready
+
+TOMBSTONE = Tombstone(id="ec2/i-1", name=NAME, address="10.0.0.1", generation=0, expires_at=NOW)
+ELSEWHERE = Host("head-node")
+
+
+def meant(host, *known):
+    return Directory(known).resolve(host).machine_id
+
+
+def lost(hosts, *known):
+    return [(item.machine_id, name) for item, name in compare(hosts, known).lost]
+
+
+@pytest.mark.parametrize("name", [NAME, NAME.upper(), f"{NAME}.", "ip-10-0-0-1", "10.0.0.1", "i-1"])
+def test_a_machine_is_found_by_any_of_its_names(name):
+    assert meant(Host(name), claimed()) == "i-1"
+
+
+@pytest.mark.parametrize(
+    "host",
+    [Host("ip-10-0-0-1.other.example"), Host("ip-10-0-0-11"), Host("10"), Host(), Host(NAME, "i-stranger")],
+)
+def test_a_near_miss_is_not_ours(host):
+    with pytest.raises(BadInput, match="not a machine of this stack"):
+        meant(host, claimed(), booting("i-2"))
+
+
+def test_a_full_name_finds_a_node_that_has_only_a_short_one():
+    assert meant(Host("ip-10-0-0-1.site.example"), claimed(name="ip-10-0-0-1")) == "i-1"
+
+
+def test_a_name_of_two_working_machines_is_refused_and_an_id_settles_it():
+    twins = claimed(), claimed("i-2")
+    with pytest.raises(BadInput, match="fits i-1 and i-2"):
+        meant(Host(NAME), *twins)
+    assert meant(Host(NAME, "i-2"), *twins) == "i-2"
+
+
+@pytest.mark.parametrize(
+    ("earlier", "expected"),
+    [
+        (gone(claimed()), "i-1"),
+        (TOMBSTONE, "i-1"),
+        (gone(claimed(), released=True), "i-2"),
+        (gone(claimed(), unlisted_since=NOW), "i-2"),
+    ],
+)
+def test_a_reused_name_means_its_dead_holder_until_the_scheduler_has_let_that_go(earlier, expected):
+    assert meant(Host(NAME), claimed("i-2"), earlier) == expected
+
+
+def test_a_list_claims_what_it_names_and_notes_the_held_hosts_that_it_leaves_out():
+    known = [
+        ready(),
+        claimed("i-2"),
+        claimed("i-3", version=7),
+        ready("i-4"),
+        claimed("i-5", owner=Owner.API),
+    ]
+    hosts = [Host(machine_id="i-1"), Host(machine_id="i-2"), ELSEWHERE]
+    assert compare(hosts, known) == Findings([], [ready().ref], {"ec2/i-3": 7})
+
+
+def test_an_empty_list_proves_nothing_and_still_gets_the_losses():
+    assert compare([], [ready(), claimed("i-2")]) == Findings([], [], {})
+    assert lost([], gone(claimed())) == [("i-1", NAME)]
+    assert lost([], gone(ready())) == lost([], gone(claimed(), unlisted_since=NOW)) == []
+
+
+@pytest.mark.parametrize(
+    ("known", "is_lost"),
+    [
+        (gone(claimed()), True),
+        (TOMBSTONE, True),
+        (claimed(reclaim_at=NOW), True),
+        (claimed(machine_state=MachineState.STOPPED, down_since=NOW), True),
+        (claimed(machine_state=MachineState.FAILED, down_since=NOW), False),
+        (claimed(missing_since=NOW), False),
+        (ending(claimed(), EndReason.RETURNED, released=True), False),
+        (gone(booting(name=NAME)), False),
+    ],
+)
+def test_a_host_is_reported_lost_under_the_scheduler_s_own_name_and_only_on_proof(known, is_lost):
+    assert lost([Host("IP-10-0-0-1")], known) == [("i-1", "IP-10-0-0-1")] * is_lost
+
+
+def test_a_lost_host_is_not_reported_by_a_name_that_a_working_one_now_bears():
+    known = gone(claimed()), claimed("i-2")
+    assert lost([Host(NAME)], *known) == lost([], *known) == []
+    assert lost([Host(NAME, "i-1")], *known) == [("i-1", NAME)]
