@@ -25,9 +25,8 @@ class Fleet:
     weights: dict[str, int] = field(default_factory=dict)
     tags: dict[str, str] = field(default_factory=dict)
     on_demand_share: float | None = None
-    launch_template: tuple[str, str] | None = None  # Its id and version.
     types: tuple[str, ...] = ()  # Best first.
-    subnets: tuple[str, ...] = ()
+    leaves_type_open: bool = True  # Some entry names no type, and so takes the template's.
 
 
 def load_fleet(path: Path, template: Section) -> Fleet:
@@ -44,7 +43,10 @@ def load_fleet(path: Path, template: Section) -> Fleet:
     if top.readable and not top.raw("LaunchTemplateConfigs"):
         top.problem("LaunchTemplateConfigs is missing; expected one or more launch templates")
     configs = [_launch_template(part, fleet.weights) for part in top.sections("LaunchTemplateConfigs", 50)]
-    _summarise(top, fleet, configs)
+    overrides = [override for config in configs for override in config.get("Overrides", [{}])]
+    overrides.sort(key=lambda override: override.get("Priority", math.inf))
+    types = [override.get("InstanceType", "") for override in overrides]
+    fleet.types, fleet.leaves_type_open = tuple(dict.fromkeys(filter(None, types))), not all(types)
     fleet.config = _present(
         LaunchTemplateConfigs=configs,
         SpotOptions=_spot_options(top.section("SpotOptions")),
@@ -63,31 +65,6 @@ def load_fleet(path: Path, template: Section) -> Fleet:
         top.raw(name)  # Accepted, with no effect.
     top.refuse_unknown()
     return fleet
-
-
-def _summarise(top: Section, fleet: Fleet, configs: list[dict[str, Any]]) -> None:
-    """An Ec2Spec has one launch template, and offers each of its types in each of its subnets."""
-    named = [config["LaunchTemplateSpecification"] for config in configs]
-    launch_templates = {
-        (one["LaunchTemplateId"], one["Version"]) for one in named if "LaunchTemplateId" in one
-    }
-    if len(launch_templates) > 1:
-        top.problem(
-            "LaunchTemplateConfigs has several launch templates or versions, which is not supported; "
-            "make a template for each, and join them with policy.fallback.templates"
-        )
-    fleet.launch_template = min(launch_templates, default=None)
-    overrides = [override for config in configs for override in config.get("Overrides", [])]
-    overrides.sort(key=lambda override: override.get("Priority", math.inf))
-    offers = [
-        (override.get("InstanceType", ""), subnet)
-        for override in overrides
-        for subnet in override.get("SubnetId", "").split(",")
-    ]
-    fleet.types = tuple(dict.fromkeys(machine_type for machine_type, _ in offers if machine_type))
-    fleet.subnets = tuple(dict.fromkeys(subnet for _, subnet in offers if subnet))
-    if len(set(offers)) < len(fleet.types) * len(fleet.subnets):
-        top.warn("each type of its Overrides may be launched in any of their subnets, not only in its own")
 
 
 def _present(**members: object) -> dict[str, Any]:
@@ -174,11 +151,13 @@ def _launch_template(part: Section, weights: dict[str, int]) -> dict[str, Any]:
     named = part.section("LaunchTemplateSpecification")
     specification = _present(
         LaunchTemplateId=named.word("LaunchTemplateId"),
+        LaunchTemplateName=named.word("LaunchTemplateName"),
         Version=named.get("Version", ec2_values.version) or "$Default",
     )
-    named.refuse("LaunchTemplateName", "is not supported; give the LaunchTemplateId instead")
     if part.readable and not named.has("LaunchTemplateName"):
         named.require("LaunchTemplateId", word)
+    elif named.has("LaunchTemplateId"):
+        named.problem(f"{named.what('LaunchTemplateName')} is given beside an id; keep one")
     overrides = [_override(override, weights) for override in part.sections("Overrides", 1000)]
     named.refuse_unknown()
     part.refuse_unknown()

@@ -81,13 +81,8 @@ def test_with_no_ratio_the_share_comes_from_the_target_capacity(folder, target, 
         (("TargetCapacitySpecification", "TargetCapacityUnitType"), "vcpu", "expected units"),
         (
             (*OVERRIDE[:2], "LaunchTemplateSpecification"),
-            {"LaunchTemplateName": "n"},
-            "give the LaunchTemplateId",
-        ),
-        (
-            ("LaunchTemplateConfigs",),
-            [{"LaunchTemplateSpecification": {"LaunchTemplateId": n}} for n in "ab"],
-            "several",
+            {"LaunchTemplateName": "n", "LaunchTemplateId": "lt-1"},
+            "LaunchTemplateName is given beside an id",
         ),
         (("LaunchTemplateConfigs",), [], "LaunchTemplateConfigs is missing"),
         ((*OVERRIDE, "WeightedCapacity"), 1.5, "Overrides[1].WeightedCapacity is 1.5, which is fractional"),
@@ -100,14 +95,15 @@ def test_what_an_instant_fleet_cannot_honour_is_refused(folder, place, value, me
     assert message in folder.problem(**KEYS)
 
 
-def test_the_fleets_launch_template_types_and_subnets_replace_the_templates(folder):
+def test_the_fleets_types_replace_the_templates_unless_an_override_names_none(folder):
     ranked = replaced(FLEET, (*OVERRIDE[:3], 0, "Priority"), 9)
     folder.write("fleet.json", ranked)
     assert folder.spec(**KEYS).types == ("r5.large", "r5.2xlarge")
     folder.write("fleet.json", replaced(ranked, (*OVERRIDE, "Priority"), 1))
-    spec = folder.spec(ec2FleetConfig="fleet.json", subnetId="subnet-9")
-    assert (spec.launch_template_id, spec.launch_template_version) == ("lt-1", "3")
-    assert (spec.types, spec.subnets) == (("r5.2xlarge", "r5.large"), ("subnet-2", "subnet-1"))
+    own = KEYS | {"vmType": "c5.large"}
+    assert folder.spec(**own).types == ("r5.2xlarge", "r5.large")
+    folder.write("fleet.json", replaced(FLEET, OVERRIDE, {"SubnetId": "subnet-2"}))
+    assert folder.spec(**own).types == ("r5.large", "c5.large")
 
 
 def test_a_missing_or_broken_fleet_file_is_named(folder):
@@ -120,7 +116,6 @@ def test_differences_from_ibms_plug_in_are_warned_about(folder):
     folder.write("fleet.json", FLEET | {"Type": "maintain"})
     warnings = folder.warnings(attributes={"ncpus": 4}, **KEYS)
     assert "runs as an instant fleet" in warnings
-    assert "in any of their subnets" in warnings
     assert "set it to 40 for the same cap" in warnings
 
 

@@ -15,7 +15,7 @@ from nodetide.rules.applications.members import members
 from nodetide.rules.pools import Caps
 
 MOST_MEMBERS = 500
-_GROUP_NAME = re.compile(r"[A-Za-z][A-Za-z0-9_-]{0,58}")
+_GROUP_NAME = re.compile(r"[A-Za-z][A-Za-z0-9_-]{0,59}")
 _VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 
 
@@ -53,7 +53,7 @@ def problems(groups: Sequence[Group], templates: TemplateSet, has_dns: bool) -> 
 def _of_group(group: Group, templates: TemplateSet) -> Iterator[str]:
     where = f'group "{group.name}"'
     if not _GROUP_NAME.fullmatch(group.name):
-        yield f"{where}: expected a name of up to 59 letters, digits, dashes or underscores, a letter first"
+        yield f"{where}: expected a name of up to 60 letters, digits, dashes or underscores, a letter first"
     if group.template not in templates.templates:
         yield f"{where}: {requests.unknown_template(group.template, list(templates.templates))}"
     if group.total < 1:
