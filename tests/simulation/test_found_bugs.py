@@ -5,7 +5,7 @@ from nodetide.model.errors import Unavailable
 from nodetide.model.machine import MachineState
 from nodetide.model.template import Policy, Template, TemplateSet
 from tests.agents.site import Site
-from tests.simulation.jobs.schedulers import SelfJoining
+from tests.simulation.jobs.schedulers import Approving, SelfJoining
 from tests.simulation.world import World
 
 
@@ -104,3 +104,21 @@ def test_a_stranger_that_takes_the_name_of_a_machine_that_never_joined_keeps_its
         host, site.agent_runs = site.host_of(stranger), True
         site.wait(5)
         assert site.host_of(stranger) is host
+
+
+def test_a_report_from_before_a_machine_died_does_not_let_go_of_its_host():
+    with Site(Approving) as site:
+        site.submit(1, minutes=1)
+        site.cloud.bad_images.add(None)
+        site.round()
+        [machine] = site.alive()
+        site.cloud.enter(machine, MachineState.RUNNING)
+        while not site.batch.table:
+            site.batch.step()
+        site.batch.waiting.clear()
+        site.queues["events"].held_until = site.kernel.time + 100
+        site.cloud.enter(machine, MachineState.TERMINATED)
+        site.round()
+        site.kernel.run(100)
+        site.wait(5)
+        assert site.batch.table == {}

@@ -1,7 +1,7 @@
 """A seed in which a scheduler has jobs, and an agent watches it."""
 
 from nodetide.model.machine import MachineState
-from nodetide.model.node import Owner
+from nodetide.model.node import Node, Owner
 from nodetide.model.record import changed
 from nodetide.schedulers.agent import run_once
 from tests.simulation.faults import Faulty
@@ -67,11 +67,16 @@ class Site:
             batch.lose(host)
         elif strikes("machine restarted by somebody"):
             cloud.bounce(machine)
-        elif batch.owner is not Owner.SLURM and strikes("host renamed"):
+        elif batch.owner is not Owner.SLURM and self._has_known_name(machine) and strikes("host renamed"):
             machine.alias = f"renamed-{machine.id}-{len(machine.story)}.sim.test"
             cloud.enter(machine, MachineState.RUNNING)
             if self.rng.random() < 0.5:
                 batch.lose(host)
+
+    def _has_known_name(self, machine):
+        """Nothing could tie a host to its machine by a name that the cloud never showed."""
+        node = self.world.store.get(Node, f"ec2/{machine.id}")
+        return node is not None and node.name == machine.name
 
 
 class JobScenario(Scenario):
