@@ -524,6 +524,13 @@ Resources:
                 Effect: Allow
                 Action: ec2:DescribeInstances
                 Resource: "*"
+              - Sid: LabelOnlyOurs
+                Effect: Allow
+                Action: ec2:CreateTags
+                Resource: !Sub arn:${AWS::Partition}:ec2:${AWS::Region}:${AWS::AccountId}:instance/*
+                Condition:
+                  StringEquals: {"aws:ResourceTag/nodetide:stack": !Ref AWS::StackName}
+                  ForAllValues:StringEquals: {"aws:TagKeys": ["nodetide:host"]}
               - !If
                 - HasDnsZone
                 - Sid: Dns

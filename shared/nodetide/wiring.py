@@ -7,9 +7,13 @@ from dataclasses import dataclass
 from functools import cache, lru_cache
 from typing import TYPE_CHECKING, get_args
 
-from nodetide.model.errors import Unavailable
+import msgspec
+
+from nodetide import plugins
+from nodetide.model.errors import BadInput, Unavailable
 from nodetide.model.messages import QueueName
-from nodetide.ports import Archive, Dns, Provider, Queue, Store
+from nodetide.model.template import DEFAULT_PROVIDER, Connection, Template
+from nodetide.ports import Archive, Dns, Provider, Queue, Setup, Store
 from nodetide.settings import Settings
 
 if TYPE_CHECKING:
@@ -42,13 +46,13 @@ def context(settings: Settings, deadline: float) -> "Context":
     """For one invocation of a function. Warm invocations share their clients and providers."""
     from nodetide.workflows.context import Context
 
-    state, provider, dns = _kept_warm(settings)
+    state, dns = _kept_warm(settings)
     return Context(
         stack=settings.stack,
         store=state.store,
         queues=state.queues,
         archive=state.archive,
-        provider=provider,
+        provider=_providers(settings, state.store),
         dns=dns,
         now=time.time,
         token=lambda: os.urandom(16).hex(),
@@ -58,16 +62,47 @@ def context(settings: Settings, deadline: float) -> "Context":
 
 
 @lru_cache(maxsize=4)
-def _kept_warm(settings: Settings) -> tuple[Backend, Callable[[str], Provider], Dns | None]:
-    return backend(settings), cache(lambda name: _provider(settings, name)), _dns(settings)
+def _kept_warm(settings: Settings) -> tuple[Backend, Dns | None]:
+    return backend(settings), _dns(settings)
 
 
-def _provider(settings: Settings, name: str) -> Provider:
-    if name != "ec2":
-        raise Unavailable(f"this release has no provider {name!r}; it has ec2")
-    from nodetide.providers.ec2 import Ec2Provider
+def _providers(settings: Settings, store: Store) -> Callable[[str], Provider]:
+    """For one invocation, which sees a push that has changed a provider's settings."""
+    from nodetide.workflows import catalog
 
-    return Ec2Provider(settings.stack, region=settings.region, endpoint=settings.endpoint)
+    connections = cache(lambda: catalog.read(store).connections)
+
+    def provider(name: str) -> Provider:
+        connection = None if name == DEFAULT_PROVIDER else connections().get(name)
+        return _connected(settings, name, msgspec.json.encode(connection or Connection(kind=name)))
+
+    return provider
+
+
+@lru_cache(maxsize=32)
+def _connected(settings: Settings, name: str, encoded: bytes) -> Provider:
+    from nodetide.providers.secrets import Secrets
+    from nodetide.workflows import catalog
+
+    def templates() -> list[Template]:
+        _, pushed = catalog.load(_kept_warm(settings)[0].store)
+        return [template for template in pushed.templates.values() if template.provider == name]
+
+    connection = msgspec.json.decode(encoded, type=Connection)
+    setup = Setup(
+        stack=settings.stack,
+        name=name,
+        settings=connection.settings,
+        secret=Secrets(settings).value,
+        templates=templates,
+        aws_region=settings.region,
+        aws_endpoint=settings.endpoint,
+    )
+    try:
+        provider: Provider = plugins.driver(connection.kind).connect(setup)
+    except BadInput as error:
+        raise Unavailable(f'provider "{name}": {error}') from error
+    return provider
 
 
 def _dns(settings: Settings) -> Dns | None:

@@ -18,6 +18,7 @@ from nodetide.model.machine import (
     RefusalKind,
     Refused,
     Tag,
+    Traits,
 )
 from nodetide.model.record import changed
 from tests.simulation.kernel import NEVER
@@ -61,6 +62,7 @@ class Real:
 class SimCloud:
     launch_rate = Rate(batch=100, burst=1000, per_second=2)
     terminate_rate = Rate(batch=1000, burst=1000, per_second=20)
+    traits = Traits()
 
     def __init__(self, kernel, faults):
         self.kernel, self.faults, self.rng = kernel, faults, faults.rng

@@ -21,6 +21,7 @@ class Tag(StrEnum):
     EXPIRES = "nodetide:expires"
     MEMBER = "nodetide:member"
     DNS_NAME = "nodetide:dns-name"
+    HOST = "nodetide:host"  # The scheduler's name for it, for people.
     ACCOUNT = "RC_ACCOUNT"
 
 
@@ -38,6 +39,35 @@ class MachineState(StrEnum):
     TERMINATED = "terminated"
     FAILED = "failed"  # It exists, and the provider says that it is broken.
     UNKNOWN = "unknown"  # The provider gave no state, or one that we have never heard of.
+
+
+class RefusalKind(StrEnum):
+    CAPACITY = "capacity"  # Another type or zone may work.
+    QUOTA = "quota"  # The account's limit: another zone will not help.
+    TRANSIENT = "transient"  # Throttled or unreachable: the same call may work soon.
+    PERMANENT = "permanent"
+
+
+class Refusal(Value, frozen=True, kw_only=True):
+    """Why a provider did not launch. An empty type or zone means all those of the order."""
+
+    kind: RefusalKind
+    message: str  # The cloud's code and words.
+    machine_type: str = ""
+    zone: str = ""
+    subnet: str = ""  # Only where the subnet itself is to blame.
+
+
+class Refused(NodetideError):
+    """A provider certainly did not do what it was asked."""
+
+    def __init__(self, refusal: Refusal) -> None:
+        super().__init__(refusal.message)
+        self.refusal = refusal
+
+
+def refused(message: str, kind: RefusalKind = RefusalKind.PERMANENT) -> Refused:
+    return Refused(Refusal(kind=kind, message=message))
 
 
 class Machine(Value, frozen=True, kw_only=True):
@@ -58,6 +88,13 @@ class Machine(Value, frozen=True, kw_only=True):
     launched_at: float | None = None
     reclaimed: bool = False  # The cloud took it back.
     detail: str = ""  # The cloud's own words for why it is in this state.
+    refusal: Refusal | None = None  # Its launch was accepted, and then refused after all.
+    keep_alive: bool = False  # Somebody has marked it, in the cloud, as not to be ended.
+    # For a machine that is a job on somebody else's cluster:
+    queued: bool = False  # It is pending in their queue.
+    needs_address: bool = True
+    ends_at: float | None = None  # When its wall time runs out.
+    exit_code: int | None = None
 
 
 class Choice(Value, frozen=True, kw_only=True):
@@ -97,31 +134,6 @@ class Order(Value, frozen=True, kw_only=True):
     placement: Placement = Placement()
 
 
-class RefusalKind(StrEnum):
-    CAPACITY = "capacity"  # Another type or zone may work.
-    QUOTA = "quota"  # The account's limit: another zone will not help.
-    TRANSIENT = "transient"  # Throttled or unreachable: the same call may work soon.
-    PERMANENT = "permanent"
-
-
-class Refusal(Value, frozen=True, kw_only=True):
-    """Why a provider did not launch. An empty type or zone means all those of the order."""
-
-    kind: RefusalKind
-    message: str  # The cloud's code and words.
-    machine_type: str = ""
-    zone: str = ""
-    subnet: str = ""  # Only where the subnet itself is to blame.
-
-
-class Refused(NodetideError):
-    """A provider certainly did not do what it was asked."""
-
-    def __init__(self, refusal: Refusal) -> None:
-        super().__init__(refusal.message)
-        self.refusal = refusal
-
-
 class Launched(Value, frozen=True, kw_only=True):
     """The definite answer to a launch: these machines and no others, perhaps none, and why no more."""
 
@@ -135,3 +147,13 @@ class Rate(Value, frozen=True, kw_only=True):
     batch: int
     burst: int
     per_second: float
+
+
+class Traits(Value, frozen=True, kw_only=True):
+    """How a provider differs from one that has client tokens and goes on showing what it has ended."""
+
+    # An ended machine disappears, and a read by id is never behind. So one that we ended is gone at once.
+    forgets_ended: bool = False
+    # A repeated launch would make a deleted machine again. So none is made once any machine was recorded.
+    replay_recreates: bool = False
+    labels: bool = False  # `label` does something.

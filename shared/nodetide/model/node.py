@@ -3,7 +3,7 @@
 from enum import StrEnum
 from typing import ClassVar, NamedTuple
 
-from nodetide.model.machine import MachineState, Market
+from nodetide.model.machine import MachineState, Market, Refusal
 from nodetide.model.record import Record, Value, changed
 from nodetide.model.usage import NOTHING, Usage
 
@@ -75,6 +75,12 @@ class EndReason(StrEnum):
     MAX_LIFETIME = "max_lifetime"
     DRAIN_TIMEOUT = "drain_timeout"
     HOST_LOST = "host_lost"
+    REFUSED = "refused"
+    QUEUE_TIMEOUT = "queue_timeout"
+    NEVER_BOOTED = "never_booted"
+    DIED = "died"
+    EXITED = "exited"
+    WALL_TIME = "wall_time"
 
 
 # The machine let us down, as opposed to our having no more use for it.
@@ -87,6 +93,10 @@ FAILURES = frozenset(
         EndReason.STOPPED_OUTSIDE,
         EndReason.SPOT_RECLAIMED,
         EndReason.HOST_LOST,
+        EndReason.REFUSED,
+        EndReason.QUEUE_TIMEOUT,
+        EndReason.NEVER_BOOTED,
+        EndReason.DIED,
     }
 )
 
@@ -117,6 +127,7 @@ class Binding(Value, frozen=True, kw_only=True):
     host: str  # The scheduler's id for it.
     name: str  # The machine's host name at the time.
     since: float
+    known_as: str = ""  # The scheduler's name for it.
     joined: bool = False  # It has been able to take jobs.
     until: float | None = None
     listed: bool = False  # It is over, and the scheduler has yet to drop the host.
@@ -164,6 +175,12 @@ class Node(Record, frozen=True, kw_only=True):
     down_since: float | None = None  # Since when it has been seen stopped or broken.
     pending_since: float | None = None  # Since when it has been seen starting, though it was ready before.
     reclaim_at: float | None = None
+    ends_at: float | None = None  # When its wall time runs out.
+    queued: bool = False
+    dequeued_at: float | None = None
+    refusal: Refusal | None = None
+    pinned: bool = False  # Marked in the cloud as not to be ended. No call is made until that is undone.
+    label: str = ""  # What has been written to its tags as the scheduler's name for it.
 
     ready_at: float | None = None
     claim_by: float | None = None

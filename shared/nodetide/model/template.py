@@ -50,6 +50,8 @@ class Policy(Value, frozen=True, kw_only=True):
     rejoin_timeout: float = 15 * MINUTE
     drain_busy: bool = False
     discount_drained: bool = True
+    site_queue_timeout: float = DAY
+    drain_ahead: float = 30 * MINUTE
     fallback: Fallback = Fallback()
     warm_pool: WarmPool = WarmPool()
 
@@ -65,6 +67,13 @@ class Template(Value, frozen=True, kw_only=True):
     policy: Policy = Policy()
     attributes: dict[str, tuple[str, str]] = {}
     extras: dict[str, Any] = {}  # The file's other keys, which the scheduler gets as they were written.
+
+
+class Connection(Value, frozen=True, kw_only=True):
+    """How to reach one provider. A credential in it is a reference, never a value."""
+
+    kind: str
+    settings: dict[str, Any] = {}
 
 
 class Admission(StrEnum):
@@ -86,6 +95,7 @@ class TemplateSet(Value, frozen=True, kw_only=True):
     templates: dict[str, Template] = {}
     policy: Policy = Policy()  # The file's own; it also serves machines whose template was removed.
     cluster: ClusterPolicy = ClusterPolicy()
+    connections: dict[str, Connection] = {}  # By provider. One that is not here needs no settings.
 
     def policy_of(self, name: str) -> Policy:
         template = self.templates.get(name)
@@ -116,7 +126,13 @@ class Catalog(Record, frozen=True, kw_only=True):
     edition: str = ""
     names: tuple[str, ...] = ()
     providers: tuple[str, ...] = (DEFAULT_PROVIDER,)  # Every provider that any push has named.
+    connections: dict[str, Connection] = {}  # Theirs, so that their machines can still be ended.
+    retired: dict[str, float] = {}  # Since when no template has named each of these.
     policy: Policy = Policy()
     cluster: ClusterPolicy = ClusterPolicy()
     launch_horizon: float = TemplateSet().launch_horizon
     pushed_at: float = 0.0
+
+    def watched(self, now: float) -> tuple[str, ...]:
+        """The providers that may have machines of which there is no record."""
+        return tuple(name for name in self.providers if now - self.retired.get(name, now) < DAY)

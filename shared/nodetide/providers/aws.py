@@ -95,10 +95,6 @@ def refusal_kind(error: Exception) -> RefusalKind | None:
     return RefusalKind.PERMANENT if from_aws and 400 <= status < 500 and code not in _TOKEN_USED else None
 
 
-def refused(message: str) -> Refused:
-    return Refused(Refusal(kind=RefusalKind.PERMANENT, message=message))
-
-
 @contextmanager
 def refusable(action: str) -> Iterator[None]:
     """Raise Refused for what certainly did not happen, and Unavailable for anything else."""

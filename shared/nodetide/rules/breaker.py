@@ -9,6 +9,7 @@ THRESHOLD = 3
 # A reclaim says nothing about the template.
 BOOT_FAILURES = (
     EndReason.BOOT_TIMEOUT,
+    EndReason.NEVER_BOOTED,
     EndReason.UNHEALTHY,
     EndReason.TERMINATED_OUTSIDE,
     EndReason.STOPPED_OUTSIDE,

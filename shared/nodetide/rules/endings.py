@@ -36,6 +36,8 @@ def lapsed(node: Node, templates: TemplateSet, now: float) -> Node:
     if node.state in IN_SERVICE and node.expires_at is not None and now >= node.expires_at:
         policy = templates.policy_of(node.template)
         return end(node, EndReason.EXPIRED, "its time to live ran out", policy, now)
+    if not node.owner.has_agent and is_near_wall_time(node, templates.policy_of(node.template), now):
+        return changed(node, reclaim_at=node.ends_at)  # So its scheduler is told, with the time left.
     if node.state is not NodeState.STOPPED:
         return node
     policy, template = templates.policy_of(node.template), templates.templates.get(node.template)
@@ -45,6 +47,13 @@ def lapsed(node: Node, templates: TemplateSet, now: float) -> Node:
         detail = f"not restarted within {span(policy.warm_pool.max_age)}"
         return end(node, EndReason.WARM_EXPIRED, detail, policy, now)
     return node
+
+
+def is_near_wall_time(node: Node, policy: Policy, now: float) -> bool:
+    """A short wall time still leaves half of itself for work."""
+    if node.state not in IN_SERVICE or node.ends_at is None or node.ready_at is None:
+        return False
+    return now >= node.ends_at - min(policy.drain_ahead, (node.ends_at - node.ready_at) / 2)
 
 
 def given_back(node: Node, ref: NodeRef, by: Owner, pool: Pool, templates: TemplateSet, now: float) -> Node:
@@ -80,6 +89,7 @@ def _stays_warm(node: Node, pool: Pool, template: Template | None) -> bool:
         and node.state in IN_USE
         and (node.drain is None or node.drain.reason is EndReason.SCALED_IN)
         and node.lost_since is None
+        and not node.pinned
         and node.revision == template.revision
         and node.machine_state is MachineState.RUNNING
         and node.market is Market.ON_DEMAND
@@ -94,7 +104,7 @@ def is_handed_back(node: Node | None, ref: NodeRef) -> bool:
         or node.generation != ref.generation
         or node.state is NodeState.TERMINATED
         or (node.state is NodeState.STOPPED and node.machine_state is MachineState.STOPPED)
-        or (node.state is NodeState.TERMINATING and node.released and node.keep_until is not None)
+        or (node.state is NodeState.TERMINATING and node.released and (node.pinned or bool(node.keep_until)))
     )
 
 
@@ -102,6 +112,7 @@ def to_terminate(node: Node, now: float) -> bool:
     return (
         node.state is NodeState.TERMINATING
         and node.machine_state is not MachineState.SHUTTING_DOWN
+        and not node.pinned
         and now >= (node.keep_until or 0)
     )
 

@@ -44,6 +44,8 @@ _POLICY: Keys = {
     "maxLifetime": ("max_lifetime", _or_none(duration)),
     "rejoinTimeout": ("rejoin_timeout", duration),
     "drainBusy": ("drain_busy", boolean),
+    "siteQueueTimeout": ("site_queue_timeout", duration),
+    "drainAhead": ("drain_ahead", wait),
     "discountDrained": ("discount_drained", boolean),
 }
 _FALLBACK: Keys = {

@@ -10,11 +10,12 @@ from pathlib import Path
 
 import msgspec
 
-from nodetide.model.errors import BadInput
-from nodetide.model.template import DEFAULT_PROVIDER, Template, TemplateSet
+from nodetide import plugins
+from nodetide.model.template import Connection, Template, TemplateSet
 from nodetide.templates import hpcpack, pairs, policy
+from nodetide.templates.connections import Connections, as_data
+from nodetide.templates.dialects import Launch, Source
 from nodetide.templates.documents import Document, read_bytes
-from nodetide.templates.ec2 import Launch, read_launch
 from nodetide.templates.section import Findings, Section, listed
 from nodetide.templates.user_data import UserData, site_names
 from nodetide.templates.values import as_number, cap, folded, shown, whole_number, wrong
@@ -23,7 +24,6 @@ MAX_TEMPLATES = 2000
 MAX_ENCODED = 100_000
 
 _ID = re.compile(r"[A-Za-z0-9_-][A-Za-z0-9._-]{0,63}")
-_OTHER_CLOUD = re.compile(r"(azurecc|azure|cyclecloud|google|openshift|os)prov_templates", re.IGNORECASE)
 _FOR_THE_SCHEDULER = ("computeUnit", "gpuextend", "name", "description", "providerName")
 # Ours, or what getAvailableTemplates answers by itself.
 _NOT_EXTRAS = (
@@ -63,8 +63,6 @@ def load_templates(
 ) -> Loaded:
     """Raises BadInput with every problem of the file."""
     document = Document(read_bytes(path), str(path))
-    if other := _OTHER_CLOUD.match(path.name):
-        raise BadInput(f"{path}: {other[0]} files are not supported yet; only those for AWS are")
     top = Section(document.value, Findings(document.line), str(path))
     sections = _sections(top)
     ids = {name for name, _ in sections if name}
@@ -73,13 +71,20 @@ def load_templates(
         top, path.parent, user_data_script, site_names(provider_name, cluster_name, os.environ)
     )
     file = _File(path.parent, ids, given, user_data)
-    templates = {name: _template(section, name, file) for name, section in sections if _is_for_ec2(section)}
+    connections = Connections(top, path)
+    templates = {
+        name: _template(section, name, *provider, file)
+        for name, section in sections
+        if (provider := connections.of(section))
+    }
     _warn_of_unknown(top, "is ignored")
     top.findings.check()
     if all(template.max_units == 0 for template in templates.values()):
         top.warn("every maxNumber is 0, so nothing can be launched, and Symphony may drop the provider")
     return Loaded(
-        TemplateSet(templates=templates, policy=common_policy, cluster=cluster),
+        TemplateSet(
+            templates=templates, policy=common_policy, cluster=cluster, connections=connections.with_settings
+        ),
         tuple(dict.fromkeys(top.findings.warnings)),
     )
 
@@ -112,31 +117,21 @@ def _sections(top: Section) -> list[tuple[str, Section]]:
     return found
 
 
-def _is_for_ec2(section: Section) -> bool:
-    names = {name: section.word(name) for name in ("provider", "providerType")}
-    others = [
-        f"{name} {shown(value)}" for name, value in names.items() if folded(value) not in ("", "ec2", "aws")
-    ]
-    if any("standard_" in str(section.raw(name)).lower() for name in ("vmType", "vmTypes")):
-        others.append("Azure, whose machine types it names,")
-    if others:
-        section.problem(f"{others[0]} is not supported yet; only {DEFAULT_PROVIDER} is")
-    return not others
-
-
-def _template(section: Section, name: str, file: _File) -> Template:
+def _template(section: Section, name: str, provider: str, connection: Connection, file: _File) -> Template:
     max_units = section.require("maxNumber", cap)
     attributes = pairs.attributes(section.section("attributes"))
-    launch = read_launch(section, name, file.folder, file.user_data)
+    source = Source(name, file.folder, file.user_data, connection.settings)
+    launch: Launch = plugins.dialect(connection.kind).read_launch(section, source)
     own_policy = policy.read_own(
         section.section("policy"), file.policy, file.ids, name=name, expiry=launch.expiry
     )
     template = Template(
         name=name,
+        provider=provider,
         max_units=max_units,
-        weights=launch.weights,
+        weights=dict(launch.weights),
         on_demand_share=launch.on_demand_share,
-        spec=msgspec.json.decode(msgspec.json.encode(launch.spec)),  # As it reads back from the table.
+        spec=as_data(launch.spec),
         revision=_revision(launch),
         policy=own_policy,
         attributes=attributes,

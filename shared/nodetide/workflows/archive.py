@@ -40,7 +40,7 @@ def run(ctx: Context) -> int:
                 ctx.check_time()
                 moved += _delete(ctx, chunk, blocked)
         _drop_tombstones(ctx)
-        _tidy(ctx, current.providers, attempts)
+        _tidy(ctx, catalog.providers(current, ctx), attempts)
     except OutOfTime:
         log.info("out of time; the next run goes on from here")
     if moved:

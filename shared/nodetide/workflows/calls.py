@@ -89,7 +89,8 @@ def recover(ctx: Context, templates: TemplateSet, request: Request, attempt: Att
         found = ctx.provider(attempt.provider).find(attempt.token)
         if found and enrol.enrol(ctx, templates, attempt, found, enrol.if_all_seen):
             return None
-    if attempt.calls >= attempts.MOST_CALLS:
+    risky = attempt.nodes and not attempt.restart and ctx.provider(attempt.provider).traits.replay_recreates
+    if risky or attempt.calls >= attempts.MOST_CALLS:
         return Wait(ctx.now() + ctx.tick, why)
     replay = attempts.replayed(attempt, ctx.deadline, ctx.now())
     # Writing the request proves that it was not cancelled meanwhile.

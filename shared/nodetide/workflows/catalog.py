@@ -1,9 +1,10 @@
 """Storing and loading the templates. A push takes effect whole, however many templates it has."""
 
-from nodetide.model.errors import Conflict
+from nodetide.model.errors import BadInput, Conflict
 from nodetide.model.record import changed
 from nodetide.model.template import Catalog, StoredTemplate, TemplateSet
 from nodetide.ports import Store
+from nodetide.workflows.context import Context
 from nodetide.workflows.writing import chunks, retrying
 
 TEMPLATES_A_WRITE = 25  # Of up to 100 KB each, in a write of up to 4 MB.
@@ -11,6 +12,10 @@ TEMPLATES_A_WRITE = 25  # Of up to 100 KB each, in a write of up to 4 MB.
 
 def read(store: Store) -> Catalog:
     return store.get(Catalog, "current") or Catalog()
+
+
+def providers(catalog: Catalog, ctx: Context) -> tuple[str, ...]:
+    return catalog.watched(ctx.now()) if catalog.edition else ctx.home_providers
 
 
 def load(store: Store) -> tuple[Catalog, TemplateSet]:
@@ -29,17 +34,21 @@ def load(store: Store) -> tuple[Catalog, TemplateSet]:
 def push(store: Store, templates: TemplateSet, token: str, now: float) -> None:
     """Replace all templates. Raises Conflict if somebody else pushes at the same time."""
     before = read(store)
+    _check_connections(before, templates)
     number = _number(before.edition) + 1
     edition = f"{number}-{token[:12]}"
     records = [StoredTemplate(id=f"{edition}/{t.name}", template=t) for t in templates.templates.values()]
     for chunk in chunks(records, TEMPLATES_A_WRITE):
         store.write(chunk)
-    providers = {*before.providers, *(template.provider for template in templates.templates.values())}
+    named = {template.provider for template in templates.templates.values()}
+    former = set(before.providers if before.edition else ()) - named
     after = changed(
         before,
         edition=edition,
         names=tuple(templates.templates),
-        providers=tuple(sorted(providers)),
+        providers=tuple(sorted(named | former)),
+        connections=before.connections | templates.connections,
+        retired={name: before.retired.get(name, now) for name in sorted(former)},
         policy=templates.policy,
         cluster=templates.cluster,
         launch_horizon=templates.launch_horizon,
@@ -57,6 +66,18 @@ def push(store: Store, templates: TemplateSet, token: str, now: float) -> None:
             store.write(delete=chunk)
         except Conflict:
             return  # That later push is clearing up too.
+
+
+def _check_connections(before: Catalog, templates: TemplateSet) -> None:
+    """A node is keyed by its provider's name. Under two names, one machine would have two."""
+    for name, new in templates.connections.items():
+        for other, old in before.connections.items():
+            if other == name and old.kind != new.kind:
+                raise BadInput(
+                    f'provider "{name}" has been of type {old.kind}; give the new one another name'
+                )
+            if other != name and old == new:
+                raise BadInput(f'provider "{name}" is known to this stack as "{other}"; keep that name')
 
 
 def _number(edition: str) -> int:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from nodetide.model import messages
 from nodetide.model.errors import NodetideError
 from nodetide.model.messages import Message, QueueName
+from nodetide.model.template import DEFAULT_PROVIDER
 from nodetide.ports import Archive, Dns, Provider, Queue, Store
 
 WIND_DOWN = 10.0  # Seconds before its timeout at which a function starts nothing new.
@@ -27,6 +28,7 @@ class Context:
     token: Callable[[], str]  # 32 random hex digits.
     deadline: float  # When the host ends this invocation.
     tick: float  # The period of the timers.
+    home_providers: tuple[str, ...] = (DEFAULT_PROVIDER,)  # Watched even if the templates are lost.
 
     def send(self, message: Message, delay: float = 0.0) -> None:
         self.queues[message.queue].send([messages.encode(message)], delay)

@@ -99,12 +99,16 @@ def enrol_found(
     """Record machines that a read of the cloud showed, and that had no node when the table was last read."""
     ours = [machine for machine in machines if machine.ours]
     found = ctx.store.get_many(Attempt, filter(None, (machine.tags.get(Tag.ATTEMPT) for machine in ours)))
+    by_token = {attempt.token: attempt for attempt in found.values()}
+    if any(Tag.TOKEN in machine.tags and Tag.ATTEMPT not in machine.tags for machine in ours):
+        # Where a machine's name is its only tag, there is room for the token alone.
+        by_token = {attempt.token: attempt for attempt in ctx.store.list(Attempt)}
     nodes: list[Node] = []
     for token, alike in grouped(ours, lambda machine: machine.tags.get(Tag.TOKEN, "")).items():
         # An attempt's id can come round again, after archival or a lost table. Its token cannot.
-        attempt = found.get(alike[0].tags.get(Tag.ATTEMPT, ""))
+        attempt = by_token.get(token)
         live = [machine for machine in alike if machine.state is not MachineState.TERMINATED]
-        if attempt and attempt.token == token and (live or attempt.open):
+        if attempt and (live or attempt.open):
             ctx.check_time()
             nodes += enrol(ctx, templates, attempt, alike, if_all_seen)
             continue

@@ -6,12 +6,13 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from nodetide.model.errors import Conflict
 from nodetide.model.messages import MAX_REFS, Terminate
 from nodetide.model.node import Node, NodeState
-from nodetide.model.pool import Pool
-from nodetide.model.record import FORMAT, Record
+from nodetide.model.pool import Cluster, Pool
+from nodetide.model.record import FORMAT, Record, changed
+from nodetide.model.request import Attempt
 from nodetide.model.template import TemplateSet
-from nodetide.rules import brake, endings, pools
+from nodetide.rules import brake, cooldowns, endings, pools
 from nodetide.workflows.context import Context
-from nodetide.workflows.writing import MOST_TRIES, as_stored, chunks, grouped
+from nodetide.workflows.writing import MOST_TRIES, as_stored, chunks, grouped, update
 
 log = logging.getLogger(__name__)
 
@@ -44,7 +45,24 @@ def store_verdicts(ctx: Context, templates: TemplateSet, verdicts: Iterable[tupl
             return node
         return node if brake.is_judgement(before, after) and not brake.allows(pool, 1, now) else after
 
-    return update_nodes(ctx, templates, (before for before, _ in changes.values()), decide)
+    stored = update_nodes(ctx, templates, (before for before, _ in changes.values()), decide)
+    _cool_down(ctx, [node for node in stored if node.refusal and not changes[node.id][0].refusal])
+    return stored
+
+
+def _cool_down(ctx: Context, refused: Sequence[Node]) -> None:
+    """A shortage that shows only after the launch call teaches the same as one in its reply."""
+    if not refused:
+        return
+    attempts = ctx.store.get_many(Attempt, (node.attempt for node in refused))
+
+    def learned(cluster: Cluster) -> Cluster:
+        for node in refused:
+            if attempt := attempts.get(node.attempt):
+                cluster = cooldowns.learned(cluster, changed(attempt, refusals=(node.refusal,)), ctx.now())
+        return cluster
+
+    update(ctx.store, Cluster(), learned)
 
 
 def _update_chunk(

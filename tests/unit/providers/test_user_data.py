@@ -10,7 +10,7 @@ import sys
 import pytest
 
 from nodetide.model.machine import RefusalKind, Refused
-from nodetide.providers.ec2.user_data import MAX_BYTES, compose
+from nodetide.providers.user_data import MAX_BYTES, compose
 
 VALUES = {
     "QUOTES": "it's \"so\" '; touch ran; '",
@@ -94,7 +94,7 @@ def test_user_data_with_nothing_to_add_is_unchanged(script):
     [
         (b"", {"A;B": "1"}, "cannot name a shell variable"),
         (b"", {"A": "\0"}, "value of A"),
-        (b"", {"A": "é" * 5000}, "EC2 takes 16384"),
+        (b"", {"A": "é" * 5000}, "the cloud takes 16384"),
         (b"<powershell>", {"A": "1"}, "must start with #!"),
         (b"\x1f\x8b\xff", {"A": "1"}, "must start with #!"),
     ],

@@ -142,7 +142,7 @@ def test_attributes_become_pairs_of_strings(folder):
     [
         ({"attributes": {"ncpus": ["Numeric", "many"]}}, 'attributes.ncpus is "many"'),
         ({"attributes": {"ncpus": ["Number", "1"]}}, 'the kind of attributes.ncpus is "Number"'),
-        ({"provider": "azure"}, 'provider "azure" is not supported yet'),
+        ({"provider": "azure"}, 'there is no provider type "azure"'),
         ({"imageId": None, "vmTypes": {"Standard_F2s_v2": 2}}, "Azure"),
         ({"notes": "x" * 100_000}, "must stay under 100000"),
         ({"top": {"templates": []}}, "templates is empty"),
@@ -154,8 +154,8 @@ def test_what_cannot_be_used_is_refused_by_name(folder, keys, message):
 
 
 def test_a_file_for_another_cloud_is_refused_by_name(folder):
-    with pytest.raises(BadInput, match="azureccprov_templates files are not supported yet"):
-        load_templates(folder.write("azureccprov_templates.json", {"templates": [BASE]}))
+    with pytest.raises(BadInput, match="googleprov_templates files are not read as they are"):
+        load_templates(folder.write("googleprov_templates.json", {"templates": [BASE]}))
 
 
 def test_the_most_templates_allowed_are_read(folder):

@@ -4,9 +4,8 @@ import base64
 from collections.abc import Mapping
 
 from nodetide.model.ec2 import Ec2Spec
-from nodetide.model.machine import Market, Order
-from nodetide.providers.aws import refused
-from nodetide.providers.ec2 import user_data
+from nodetide.model.machine import Market, Order, refused
+from nodetide.providers import user_data
 from nodetide.providers.ec2.lookups import Data
 from nodetide.providers.ec2.recipe import Source, is_primary, primary
 

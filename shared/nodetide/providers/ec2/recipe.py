@@ -7,9 +7,8 @@ from typing import TypeVar
 import msgspec
 
 from nodetide.model.ec2 import Ec2Spec
-from nodetide.model.machine import Choice, Market, Placement
+from nodetide.model.machine import Choice, Market, Placement, refused
 from nodetide.model.template import Template
-from nodetide.providers.aws import refused
 from nodetide.providers.ec2.lookups import Data, Lookups
 
 T = TypeVar("T")

@@ -12,7 +12,7 @@ from nodetide.rules import brake, sightings
 from nodetide.rules.sightings import Reading
 from nodetide.workflows import catalog, enrol, ledger, progress
 from nodetide.workflows.context import Context
-from nodetide.workflows.reconcile import agents, names, reports
+from nodetide.workflows.reconcile import agents, names, observe, reports
 from nodetide.workflows.writing import grouped
 
 
@@ -68,7 +68,7 @@ def _refresh(ctx: Context, templates: TemplateSet, provider: str, events: Sequen
     warned = ledger.update_nodes(ctx, templates, [nodes[id] for id in warnings if id in nodes], warn)
     nodes |= {node.id: node for node in warned}
     reading = Reading(ctx.now())
-    machines = {node_id(provider, m.id): m for m in ctx.provider(provider).describe(list(ids.values()))}
+    machines = observe.describe(ctx, provider, list(ids.values()), nodes.values())
     now = ctx.now()
     verdicts = [
         (node, sightings.seen(node, machines[node.id], reading, templates.policy_of(node.template), now))

@@ -1,11 +1,11 @@
 """Reading a provider for a pass."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from nodetide.model.errors import NodetideError
-from nodetide.model.machine import Machine
+from nodetide.model.machine import Machine, MachineState
 from nodetide.model.node import Node, NodeState, node_id
 from nodetide.model.pool import Watch
 from nodetide.rules.sightings import Reading, run_began
@@ -31,14 +31,10 @@ def observe(ctx: Context, name: str, nodes: Sequence[Node], watch: Watch) -> Obs
     at = ctx.now()
     machines: dict[str, Machine] = {}
     try:
-        provider = ctx.provider(name)
-        machines = {node_id(name, machine.id): machine for machine in provider.list()}
+        machines = {node_id(name, machine.id): machine for machine in ctx.provider(name).list()}
         # A listing goes by tags, which anybody can remove. Ask by id before calling a machine absent.
-        missing = [
-            n.machine_id for n in nodes if n.id not in machines and n.state is not NodeState.TERMINATED
-        ]
-        if missing:
-            machines |= {node_id(name, machine.id): machine for machine in provider.describe(missing)}
+        if missing := [n for n in nodes if n.id not in machines and n.state is not NodeState.TERMINATED]:
+            machines |= describe(ctx, name, [node.machine_id for node in missing], missing)
     except NodetideError as error:
         log.warning("could not read %s: %s", name, error)
         return Observation(name, Reading(at), machines)
@@ -49,3 +45,15 @@ def observe(ctx: Context, name: str, nodes: Sequence[Node], watch: Watch) -> Obs
     return Observation(
         name, Reading(at, run_began(watch, name, at, max(3 * ctx.tick, LONGEST_GAP))), machines
     )
+
+
+def describe(ctx: Context, name: str, ids: Sequence[str], nodes: Iterable[Node]) -> dict[str, Machine]:
+    """Read machines by id. `nodes` are the records of those that have one, read before this."""
+    provider = ctx.provider(name)
+    machines = {node_id(name, machine.id): machine for machine in provider.describe(ids)}
+    if not provider.traits.forgets_ended:
+        return machines
+    ending = (node for node in nodes if node.state is NodeState.TERMINATING)
+    return {
+        n.id: Machine(id=n.machine_id, state=MachineState.TERMINATED, ours=True) for n in ending
+    } | machines

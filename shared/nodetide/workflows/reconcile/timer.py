@@ -16,7 +16,7 @@ from nodetide.rules.agents import deadlines
 from nodetide.rules.agents.reports import is_silent
 from nodetide.workflows import catalog, enrol, ledger, progress, slots
 from nodetide.workflows.context import Context, OutOfTime
-from nodetide.workflows.reconcile import agents, attempts, names, reports
+from nodetide.workflows.reconcile import agents, attempts, labels, names, reports
 from nodetide.workflows.reconcile.observe import Observation, observe
 from nodetide.workflows.writing import grouped, update
 
@@ -30,6 +30,7 @@ def run_pass(ctx: Context) -> Health:
         work.record_new_machines()
         work.advance_nodes()
         work.advance_requests()
+        labels.write(ctx, work.templates, work.nodes.values())
     except OutOfTime:
         work.failures += 1  # The alarm rings only if no pass gets to the end.
         log.info("out of time; the next pass goes on from here")
@@ -63,7 +64,7 @@ class _Pass:
 
     def observe(self) -> None:
         by_provider = grouped(self.nodes.values(), lambda node: node.provider)
-        for name in sorted({*self.catalog.providers, *by_provider}):
+        for name in sorted({*catalog.providers(self.catalog, self.ctx), *by_provider}):
             with self.guarded(f"read {name}"):
                 self.observations[name] = observe(self.ctx, name, by_provider.get(name, []), self.watch)
                 self.failures += not self.observations[name].complete

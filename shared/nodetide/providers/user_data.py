@@ -6,7 +6,7 @@ import re
 import shlex
 from collections.abc import Mapping
 
-from nodetide.providers.aws import refused
+from nodetide.model.machine import refused
 
 PLACEHOLDER = "%EXPORT_USER_DATA%"
 DIRECTORY = "/etc/nodetide"
@@ -19,7 +19,11 @@ _HERE_DOCUMENT = re.compile(r"(?<!<)<<-?[ \t]*[\\'\"]?([A-Za-z_]\w*)")
 
 
 def compose(
-    script: bytes, exports: Mapping[str, str], environment: Mapping[str, str], directory: str = DIRECTORY
+    script: bytes,
+    exports: Mapping[str, str],
+    environment: Mapping[str, str],
+    directory: str = DIRECTORY,
+    most: int = MAX_BYTES,
 ) -> bytes:
     """The placeholder gets `exports` and `environment`. The latter also goes into a file in `directory`."""
     # Bytes that are not UTF-8, as in a compressed script, pass through unchanged.
@@ -30,8 +34,8 @@ def compose(
     if environment:
         text = _deliver(text, environment, directory, exported)
     result = text.encode(errors="surrogateescape")
-    if len(result) > MAX_BYTES:
-        raise refused(f"the user data is {len(result)} bytes with its variables; EC2 takes {MAX_BYTES}")
+    if len(result) > most:
+        raise refused(f"the user data is {len(result)} bytes with its variables; the cloud takes {most}")
     return result
 
 

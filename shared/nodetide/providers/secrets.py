@@ -1,0 +1,55 @@
+"""From a reference to a credential to its value. No error or log holds the value."""
+
+import json
+import os
+import time
+from typing import Any
+
+from nodetide.model.errors import Unavailable
+from nodetide.settings import Settings
+
+KEPT_FOR = 300.0  # So that a rotated credential is soon picked up.
+
+
+class Secrets:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._kept: dict[str, tuple[float, str]] = {}
+
+    def value(self, reference: str) -> str:
+        """`env:NAME`, `secretsmanager:ID` or `keyvault:URL`. With `#KEY`, that key of a JSON object."""
+        place, _, key = reference.partition("#")
+        at, text = self._kept.get(place, (0.0, ""))
+        if not text or time.monotonic() - at > KEPT_FOR:
+            text = self._read(place)
+            self._kept[place] = (time.monotonic(), text)
+        if not key:
+            return text
+        try:
+            found = json.loads(text)[key]
+        except (ValueError, KeyError, TypeError):
+            found = None
+        if not isinstance(found, str):
+            raise Unavailable(f'the secret {place} is not a JSON object with text at "{key}"')
+        return found
+
+    def _read(self, place: str) -> str:
+        store, _, name = place.partition(":")
+        if store == "env":
+            text: Any = os.environ.get(name)
+        elif store == "secretsmanager":
+            from nodetide.providers import aws
+
+            region = name.split(":")[3] if name.startswith("arn:") else self._settings.region
+            with aws.available(f"reading the secret {place}"):
+                client = aws.client("secretsmanager", region, self._settings.endpoint, attempts=2)
+                text = client.get_secret_value(SecretId=name).get("SecretString")
+        elif store == "keyvault":
+            from nodetide.providers.key_vault import read_secret
+
+            text = read_secret(name)
+        else:
+            raise Unavailable("a credential is not a reference")
+        if not text:
+            raise Unavailable(f"the secret {place} is empty, or not set for the functions")
+        return str(text)

@@ -1,0 +1,98 @@
+"""Which provider each template names, and how that provider is reached."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from nodetide import plugins
+from nodetide.model.template import DEFAULT_PROVIDER, Connection
+from nodetide.templates.section import Section
+from nodetide.templates.values import folded, shown, word, wrong
+
+_NAME = re.compile(r"[a-z][a-z0-9_-]{0,31}")
+_ALIASES = {"aws": "ec2", "azurecc": "cyclecloud", "azurevm": "azure_vm", "batchsite": "batch_site"}
+_CYCLECLOUD_FILE = re.compile(r"(azurecc|cyclecloud)prov_templates", re.IGNORECASE)
+_OTHER_FILE = re.compile(r"(azure|google|openshift|os)prov_templates", re.IGNORECASE)
+
+
+def _name(value: object, what: str) -> str:
+    name = word(value, what).lower()
+    if not _NAME.fullmatch(name):
+        raise wrong(value, what, "up to 32 letters, digits, dashes or underscores, a letter first")
+    return _ALIASES.get(folded(name), name)
+
+
+def as_data(value: object) -> Any:
+    """As it reads back from the table."""
+    return msgspec.json.decode(msgspec.json.encode(value))
+
+
+class Connections:
+    """A provider is defined under `providers`, or where it is used. A bare type is one with no settings."""
+
+    def __init__(self, top: Section, path: Path) -> None:
+        self._folder = path.parent
+        self._top = top
+        self._found: dict[str, Connection | None] = {}
+        defined = top.section("providers")
+        for key, _ in defined.items():
+            if name := defined.attempt(lambda: _name(key, "a provider's name")):  # noqa: B023
+                self._define(defined.section(key), name)
+        self._default = self._named(top) if top.has("provider") else None
+        if self._default is None and _CYCLECLOUD_FILE.match(path.name):
+            self._default = "cyclecloud"
+        if self._default is None and (other := _OTHER_FILE.match(path.name)):
+            top.problem(f'{other[0]} files are not read as they are; give a "provider" and its own keys')
+            self._default = ""
+
+    @property
+    def with_settings(self) -> dict[str, Connection]:
+        return {name: one for name, one in self._found.items() if one and name != DEFAULT_PROVIDER}
+
+    def of(self, template: Section) -> tuple[str, Connection] | None:
+        """None if there is a problem, which has been noted."""
+        if template.has("provider"):
+            name = self._named(template)
+        else:
+            name = template.get("providerType", _name) if template.has("providerType") else self._default
+        template.raw("providerType")
+        if name is None and not template.has("providerType"):
+            name = "" if _names_azure_types(template) else DEFAULT_PROVIDER
+        if name and name not in self._found:
+            self._define(Section({}, template.findings, self._top.where, (), f"providers.{name}"), name)
+        connection = self._found.get(name or "")
+        return (name, connection) if name and connection else None
+
+    def _named(self, section: Section) -> str:
+        if not isinstance(section.raw("provider"), dict):
+            return section.get("provider", _name) or ""
+        inline = section.section("provider")
+        name = inline.require("name" if inline.has("name") else "type", _name)
+        if name:
+            self._define(inline, name)
+        return name or ""
+
+    def _define(self, section: Section, name: str) -> None:
+        connection = None
+        kind = section.get("type", _name) if section.has("type") else name
+        if kind and (kind == DEFAULT_PROVIDER) != (name == DEFAULT_PROVIDER):
+            section.problem(f'only the provider named "{DEFAULT_PROVIDER}" is of that type')
+        elif kind and (dialect := section.attempt(lambda: plugins.dialect(kind))):
+            settings = as_data(dialect.read_connection(section, self._folder))
+            section.refuse_unknown()
+            connection = Connection(kind=kind, settings=settings)
+        if self._found.setdefault(name, connection) != connection:
+            section.problem(
+                f"provider {shown(name)} is defined twice, and differently; give each its own name"
+            )
+        elif connection and (twin := next(n for n, c in self._found.items() if c == connection)) != name:
+            section.problem(f"providers {shown(twin)} and {shown(name)} are the same; keep one")
+
+
+def _names_azure_types(template: Section) -> bool:
+    azure = any("standard_" in str(template.raw(key)).lower() for key in ("vmType", "vmTypes"))
+    if azure:
+        template.problem('it names Azure\'s machine types; set "provider" to azure_vm or cyclecloud')
+    return azure

@@ -1,0 +1,40 @@
+"""What a kind of provider is given to read its keys, and what it gives back.
+
+Its module has two functions. Each notes problems on the section, and returns what it could read.
+
+    read_connection(section: Section, folder: Path) -> object
+    read_launch(template: Section, source: Source) -> Launch
+"""
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from nodetide.model.errors import BadInput
+from nodetide.templates.user_data import UserData
+
+_REFERENCE = re.compile(r"(env:[A-Za-z_]\w*|secretsmanager:[\w/+=.@:-]+|keyvault:https://[\w./:-]+)(#.+)?")
+
+
+class Source(NamedTuple):
+    name: str  # The template's.
+    folder: Path  # The file's, to which its paths are relative.
+    user_data: UserData
+    settings: Mapping[str, Any]  # What `read_connection` gave for its provider.
+
+
+class Launch(NamedTuple):
+    spec: object  # JSON data, or a msgspec Struct. The provider gets it as `Template.spec`.
+    weights: Mapping[str, int] = {}
+    on_demand_share: float = 1.0
+    expiry: float | None = None  # How long a spot request is kept up, if the template says.
+
+
+def secret(value: object, what: str) -> str:
+    """A reference to a credential. The error does not repeat what was written, which may be its value."""
+    if isinstance(value, str) and _REFERENCE.fullmatch(value.strip()):
+        return value.strip()
+    raise BadInput(
+        f"{what} must say where the credential is kept: env:NAME, secretsmanager:NAME or keyvault:URL"
+    )

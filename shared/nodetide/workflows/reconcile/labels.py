@@ -1,0 +1,39 @@
+"""Writing the scheduler's name for a machine back to the cloud, so that people can find it there."""
+
+import logging
+from collections.abc import Iterable
+
+from nodetide.model.errors import NodetideError
+from nodetide.model.node import IN_USE, Node
+from nodetide.model.record import changed
+from nodetide.model.template import TemplateSet
+from nodetide.workflows import ledger
+from nodetide.workflows.context import WIND_DOWN, Context
+from nodetide.workflows.writing import grouped
+
+log = logging.getLogger(__name__)
+
+MOST_A_PASS = 100
+
+
+def write(ctx: Context, templates: TemplateSet, nodes: Iterable[Node]) -> None:
+    """Nothing depends on these tags, so a failure is only logged, and a pass spends only spare time."""
+    due = (n for n in nodes if n.state in IN_USE and n.binding and n.binding.known_as != n.label)
+    for name, alike in grouped(due, lambda node: node.provider).items():
+        try:
+            if ctx.provider(name).traits.labels:
+                _label(ctx, templates, name, alike[:MOST_A_PASS])
+        except NodetideError as error:
+            log.warning("could not tag machines of %s with their host names: %s", name, error)
+
+
+def _label(ctx: Context, templates: TemplateSet, provider: str, nodes: list[Node]) -> None:
+    written: dict[str, str] = {}
+    try:
+        for node in nodes:
+            if node.binding and ctx.now() < ctx.deadline - 3 * WIND_DOWN:
+                ctx.provider(provider).label(node.machine_id, node.binding.known_as)
+                written[node.id] = node.binding.known_as
+    finally:
+        done = [node for node in nodes if node.id in written]
+        ledger.update_nodes(ctx, templates, done, lambda node, _, __: changed(node, label=written[node.id]))
