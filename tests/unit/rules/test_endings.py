@@ -99,6 +99,11 @@ def test_no_call_is_made_for_a_node_that_is_not_marked_or_is_already_going():
         assert not endings.to_terminate(node, NOW) and not endings.to_stop(node, NOW)
 
 
+def test_a_stop_is_not_repeated_while_a_call_may_be_in_flight():
+    node = changed(STOPPED, machine_state=MachineState.RUNNING, stop_lease=NOW + 60)
+    assert not endings.to_stop(node, NOW + 59) and endings.to_stop(node, NOW + 60)
+
+
 def test_an_ending_is_stuck_after_a_failed_call_or_three_settle_times():
     def stuck(node, waited):
         return endings.is_stuck(node, POLICY, 60, NOW + waited)
