@@ -12,10 +12,12 @@ from nodetide.schedulers.slurm.nodes import FEATURE
 
 log = logging.getLogger(__name__)
 
-# With no width, and a bar after each. The last two are free text, or may hold a bar.
-FORMAT = "JobArrayID:|,Partition:|,PriorityLong:|,tres-alloc:|,tres-per-node:|,Reason:|,Feature:"
+# No field has a width, so none is cut. The constraint comes last, since it may hold a bar.
+FORMAT = (
+    "JobArrayID:|,Partition:|,PriorityLong:|,tres-alloc:|,tres-per-node:|,tres-per-job:|,Reason:|,Feature:"
+)
 
-_NOT_FOR_MACHINES = re.compile(r"JobHeld|Dependency|BeginTime|JobArrayTaskLimit|Assoc|QOS|Licenses|.*held")
+_NOT_FOR_MACHINES = re.compile(r"Dependency|BeginTime|JobArrayTaskLimit|Assoc|QOS|Licenses")
 _MEGABYTES = {"K": 2**-10, "": 1, "M": 1, "G": 2**10, "T": 2**20, "P": 2**30}
 _MOST = 10**9
 
@@ -39,11 +41,10 @@ def demand(output: str, partitions: Mapping[str, Collection[str]]) -> list[Deman
 
 
 def _job(line: str, partitions: Mapping[str, Collection[str]]) -> Demand | None:
-    id, wanted, priority, total, per_node, reason, constraint = line.strip().split("|", 6)
+    id, wanted, priority, total, per_node, per_job, reason, constraint = line.strip().split("|", 7)
     templates = {name for partition in wanted.split(",") for name in partitions.get(partition, ())}
-    if not templates or _NOT_FOR_MACHINES.match(reason):
-        return None
-    if int(priority) == 0 and reason != "BadConstraints":  # Held, unless Slurm has found that nothing fits.
+    is_held = int(priority) == 0 and reason != "BadConstraints"  # Slurm itself may hold what fits no node.
+    if not templates or is_held or _NOT_FOR_MACHINES.match(reason):
         return None
     if named := re.findall(rf"{FEATURE}([\w.-]+)", constraint):
         templates &= set(named)
@@ -51,13 +52,20 @@ def _job(line: str, partitions: Mapping[str, Collection[str]]) -> Demand | None:
     nodes = max(1, int(amounts.get("node", "1")))
     memory = amounts.get("mem", "0")
     number = memory.rstrip("KMGTP")
-    gpus = re.search(r"gres[:/]gpu(?::[^:,]*[^:,0-9][^:,]*)?(?:[:=]([0-9]+))?(?:,|$)", per_node)
     return Demand(
         count=nodes,
         cores=min(_MOST, math.ceil(int(amounts["cpu"]) / nodes)),
         memory_mb=min(_MOST, math.ceil(float(number) * _MEGABYTES[memory[len(number) :]] / nodes)),
-        gpus=min(_MOST, int(gpus[1] or 1)) if gpus else 0,
+        gpus=min(_MOST, _gpus(per_node) or math.ceil(_gpus(per_job) / nodes)),
         templates=tuple(sorted(templates)),
         net=True,
         label=f"job {id}"[:255],
+    )
+
+
+def _gpus(tres: str) -> int:
+    """From such as `gres:gpu:2` (22.05), `gres/gpu:a100:2`, `gres/gpu=2` or `gres/gpu`."""
+    items = (re.split("[:/=]", item) for item in tres.split(","))
+    return sum(
+        int(parts[-1]) if parts[-1].isdecimal() else 1 for parts in items if parts[:2] == ["gres", "gpu"]
     )

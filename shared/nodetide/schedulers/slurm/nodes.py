@@ -32,7 +32,7 @@ class SlurmNode(NamedTuple):
     @property
     def state(self) -> HostState:
         if "POWERING_UP" in self.flags:
-            return HostState.DOWN if "DOWN" in self.flags else HostState.STARTING
+            return HostState.STARTING
         if self.flags & {"POWERING_DOWN", "POWERED_DOWN"}:
             return HostState.OFF
         if not self.flags or self.flags - _BUSY - _CLOSED - _DEAD - _HARMLESS - _PENDING:

@@ -1,0 +1,138 @@
+"""`nodetide slurm config`, and the programs that it writes."""
+
+import json
+import os
+import subprocess
+
+import pytest
+
+from tests.unit.cli.support import nodetide
+from tests.unit.schedulers.slurm.support import CAPTURED, program
+
+STACK = ("--stack", "hpc", "--region", "us-east-1", "--endpoint", "http://127.0.0.1:9")
+
+
+def template(name, cap=4, attributes=None, **keys):
+    attributes = {"ncpus": 2, "nram": 4096} if attributes is None else attributes
+    launch = {"imageId": "ami-0123456789abcdef0"} | ({} if "vmTypes" in keys else {"vmType": "m5.large"})
+    return {"templateId": name, "maxNumber": cap, "attributes": attributes, **launch, **keys}
+
+
+@pytest.fixture
+def config(tmp_path):
+    def run(templates, *options):
+        (file := tmp_path / "templates.json").write_text(json.dumps({"templates": templates}))
+        return nodetide("slurm", "config", file, *options)
+
+    return run
+
+
+def settings(result):
+    assert result.code == 0, result.err
+    return [line for line in result.out.splitlines() if line and not line.startswith("#")]
+
+
+def test_each_template_gets_nodes_and_a_partition(config):
+    policy = {"idleTimeout": "5m", "bootTimeout": "2d"}
+    big = template("GPU_a.100", 1, {"ncpus": 8, "mem": 60000, "ngpus": 2}, policy=policy)
+    result = config([template("small"), big], "--default", "small")
+    assert settings(result) == [
+        "ResumeRate=0",
+        "SuspendRate=0",
+        "NodeName=small-[1-4] State=CLOUD CPUs=2 RealMemory=4096 Features=nodetide-small",
+        "PartitionName=small Nodes=small-[1-4] SuspendTime=900 ResumeTimeout=2400 SuspendTimeout=120"
+        " Default=YES",
+        "NodeName=gpu-a-100-1 State=CLOUD CPUs=8 RealMemory=60000 Gres=gpu:2 Features=nodetide-GPU_a.100",
+        "PartitionName=gpu-a-100 Nodes=gpu-a-100-1 SuspendTime=300 ResumeTimeout=65533 SuspendTimeout=120",
+    ]
+    assert "slurm.conf itself needs: PrivateData=cloud TreeWidth=65533 GresTypes=gpu" in result.out
+
+
+def test_a_template_named_default_does_not_set_the_other_partitions_defaults(config):
+    assert settings(config([template("default")]))[-1].startswith("PartitionName=default_ ")
+
+
+@pytest.mark.parametrize(
+    ("entry", "nodes", "warning"),
+    [
+        (template("a", -1), "NodeName=a-[1-50] ", "--max-nodes gives more"),
+        (template("a", 10**6), "NodeName=a-[1-50] ", "--max-nodes gives more"),
+        (template("a", attributes={"nram": 512}), "CPUs=1 RealMemory=512", "no attribute ncpus"),
+        (template("a", attributes={"ncpus": 4}), "CPUs=4 Features=nodetide-a", "no attribute nram"),
+    ],
+)
+def test_what_had_to_be_assumed_is_said(config, entry, nodes, warning):
+    result = config([entry], "--max-nodes", 50)
+    assert nodes in result.out and warning in result.err
+
+
+def test_a_closed_template_gets_no_nodes(config):
+    result = config([template("open"), template("closed", 0)])
+    assert "closed" not in result.out and '"closed": its maxNumber is 0' in result.err
+
+
+@pytest.mark.parametrize(
+    ("templates", "options", "cause"),
+    [
+        ([template("a", vmTypes={"c5.large": 1, "c5.xlarge": 2})], [], '"a" has weights'),
+        ([template("a_b"), template("A.b")], [], "would both name their nodes a-b-1"),
+        ([template("a" * 60)], [], "cannot name nodes"),
+        ([template("a", 0)], [], "no template with a maxNumber above 0"),
+        ([template("a")], ["--default", "b"], "--default"),
+        ([template("a")], ["--dir", "two words", *STACK], "because of the ' '"),
+        ([template("a")], ["--dir", "a\nSlurmUser=x", *STACK], "slurm.conf cannot name a program"),
+        ([template("a")], ["--dir", "slurm"], "no stack is named"),
+    ],
+)
+def test_what_slurm_cannot_use_is_refused_and_nothing_is_written(
+    config, tmp_path, monkeypatch, templates, options, cause
+):
+    monkeypatch.chdir(tmp_path)
+    result = config(templates, *options)
+    assert (result.code, result.out) == (2, "") and cause in result.err
+    assert os.listdir(tmp_path) == ["templates.json"]
+
+
+def test_a_file_that_is_not_ours_is_kept(config, tmp_path):
+    (tmp_path / "nodetide.conf").write_text("mine")
+    for _ in range(2):
+        assert config([template("a")], "--dir", tmp_path, *STACK).code == 0
+    assert [path.read_text() for path in tmp_path.glob("*.bak*")] == ["mine"]
+    assert (
+        f"\nResumeFailProgram={tmp_path}/nodetide-resume-fail\n" in (tmp_path / "nodetide.conf").read_text()
+    )
+
+
+def test_no_secret_is_written_to_the_programs(config, tmp_path, monkeypatch):
+    monkeypatch.setenv("HTTPS_PROXY", "http://ops:hunter2@127.0.0.1:9")
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "hunter2")
+    result = config([template("a")], "--dir", tmp_path, *STACK)
+    assert "hunter2" not in (tmp_path / "nodetide-resume").read_text() + result.err
+    assert "HTTPS_PROXY holds a password" in result.err
+
+
+def as_slurm_runs(path, argument):
+    """With no environment, and every standard file closed."""
+    closed = ["/bin/sh", "-c", '"$0" "$1" <&- >&- 2>&-', path, argument]
+    return subprocess.run(closed, env={}, cwd=path.parent, timeout=120).returncode
+
+
+@pytest.fixture
+def scontrol(tmp_path, monkeypatch):
+    program(tmp_path / "it's $(bin)", "scontrol", f"cat '{CAPTURED}/22.05/nodes.txt'")
+    monkeypatch.setenv("PATH", str(tmp_path / "it's $(bin)"))
+
+
+def test_a_program_needs_nothing_from_slurm_and_logs_what_it_did(config, tmp_path, scontrol):
+    log = tmp_path / "a log; $(touch x) 'of' ours"
+    config([template("small")], "--dir", tmp_path, "--log", log, *STACK)
+    assert as_slurm_runs(tmp_path / "nodetide-suspend", "small-[2-3]") == 0
+    assert as_slurm_runs(tmp_path / "nodetide-resume", "$(touch x)") == 2
+    assert "since they are not powered down: small-2,small-3" in log.read_text()
+    assert "'$(touch x)' is not a list of node names" in log.read_text()
+    assert not (tmp_path / "x").exists()
+
+
+def test_a_program_runs_although_its_log_cannot_be_written(config, tmp_path, scontrol):
+    config([template("small")], "--dir", tmp_path, "--log", tmp_path / "no/such/folder", *STACK)
+    assert as_slurm_runs(tmp_path / "nodetide-resume-fail", "small-2") == 0

@@ -1,0 +1,132 @@
+"""What the power-saving programs send."""
+
+import json
+from collections import defaultdict
+
+import pytest
+
+from nodetide.client import Client
+from nodetide.model import messages
+from nodetide.model.errors import BadInput, Unavailable
+from nodetide.schedulers.slurm import programs
+from nodetide.schedulers.slurm.hostlist import expand
+from nodetide.schedulers.slurm.nodes import SlurmNode
+from nodetide.wiring import Backend
+
+AT = 1_800_000_000.0
+
+
+class Queue:
+    def __init__(self):
+        self.sent, self.tries, self.broken = [], 0, False
+
+    def send(self, bodies):
+        self.tries += 1
+        if self.broken:
+            raise Unavailable("the queue is out of reach")
+        self.sent += map(messages.decode, bodies)
+
+    def connect(self):
+        return Client(backend=Backend(store=None, queues=defaultdict(lambda: self), archive=None))
+
+
+@pytest.fixture
+def queue(monkeypatch):
+    monkeypatch.setattr(programs, "PAUSES", (0, 0))
+    return Queue()
+
+
+def resume(captured, queue, names):
+    jobs = programs.read_jobs(captured.directory / "resume.json")
+    return programs.resume(queue.connect, captured.controller, expand(names), jobs, AT)
+
+
+def test_a_job_s_nodes_are_asked_for_together_and_others_on_their_own(captured, queue):
+    outcome = resume(captured, queue, "gpu-1,small-[9-10]")
+    assert [(m.groups[0].template, m.slots, m.together, m.sent_at) for m in queue.sent] == [
+        ("gpu", ("gpu-1",), False, AT),
+        ("small", ("small-9", "small-10"), True, AT),
+    ]
+    assert (outcome.requests, outcome.problems) == ([m.request for m in queue.sent], [])
+
+
+def test_an_earlier_machine_s_address_is_cleared_before_the_next_is_asked_for(captured, queue):
+    resume(captured, queue, "small-[9-10]")
+    assert captured.updates == ["nodename=small-9 nodeaddr=small-9 nodehostname=small-9"]
+
+
+def test_a_late_resume_does_not_replace_a_working_machine(captured, queue):
+    outcome = resume(captured, queue, "small-[1,3]")
+    assert (queue.sent, captured.updates, outcome.skipped) == ([], [], ["small-1", "small-3"])
+
+
+def test_a_resume_that_cannot_send_marks_all_its_nodes_down_after_one_try(captured, queue):
+    queue.broken = True
+    outcome = resume(captured, queue, "gpu-1,small-10")
+    why = "state=down reason=nodetide: cannot ask for a machine: the queue is out of reach"
+    assert captured.updates == [
+        f"nodename={name} {change}"
+        for name in ("gpu-1", "small-10")
+        for change in (why, "state=power_down_force")
+    ]
+    assert (queue.tries, outcome.sent, len(outcome.problems)) == (1, [], 2)
+
+
+def test_a_resume_with_no_stack_to_ask_marks_its_nodes_down(captured):
+    def connect():
+        raise BadInput("no stack is named")
+
+    programs.resume(connect, captured.controller, ["gpu-1"], [], AT)
+    assert "state=down reason=nodetide: cannot ask for a machine: no stack is named" in captured.updates[0]
+
+
+def test_names_that_are_not_ours_are_named_and_hold_up_no_other(captured, queue):
+    outcome = resume(captured, queue, "rack-1,ghost-1,gpu-1")
+    assert (outcome.sent, captured.updates) == (["gpu-1"], [])
+    assert "does not list ghost-1" in outcome.problems[0]
+    assert "no template is named for rack-1" in outcome.problems[1]
+
+
+def test_suspend_gives_back_only_names_that_are_still_powered_down(captured, queue):
+    outcome = programs.suspend(queue.connect, captured.controller, expand("slow-1,small-[3,4,8,9]"), AT)
+    assert [(m.slots, m.sent_at) for m in queue.sent] == [(("slow-1", "small-8"), AT)]
+    assert outcome.skipped == ["small-3", "small-4", "small-9"]
+
+
+def test_suspend_sends_nothing_if_slurm_cannot_be_asked(captured, queue):
+    captured.fails = lambda command: True
+    with pytest.raises(Unavailable):
+        programs.suspend(queue.connect, captured.controller, ["small-8"], AT)
+    assert queue.sent == []
+
+
+def test_a_busy_controller_is_asked_again(captured, queue):
+    captured.fails = lambda command: len(captured.commands) < 3
+    assert resume(captured, queue, "gpu-1").sent == ["gpu-1"]
+
+
+def test_jobs_that_share_a_node_share_a_batch():
+    nodes = [SlurmNode(name, template=name[0]) for name in expand("a[1-9],b[1-2]")]
+    jobs = ["a[1-2]", "a[3-4]", "a[2-3]", "a5", "a6,c1", "a[7-8],b[1-2]"]
+    assert programs.batches(nodes, map(expand, jobs)) == [
+        ("a", expand("a[1-4]"), True),
+        ("a", expand("a[5-6,9]"), False),
+        ("a", expand("a[7-8]"), True),
+        ("b", expand("b[1-2]"), True),
+    ]
+
+
+def test_only_the_nodes_that_a_job_still_needs_are_read(tmp_path):
+    jobs = [{"nodes_alloc": "a[1-4]", "nodes_resume": "a[3-4]"}, {"nodes_alloc": "a1", "nodes_resume": None}]
+    (file := tmp_path / "resume").write_text(json.dumps({"jobs": jobs}))
+    assert programs.read_jobs(file) == [["a3", "a4"]]
+
+
+@pytest.mark.parametrize(
+    "text", [None, "", "[]", '{"jobs": [1]}', '{"jobs": [{}]}', '{"jobs": [{"nodes": 3}]}']
+)
+def test_a_resume_file_that_cannot_be_read_is_named(tmp_path, text):
+    if text is not None:
+        (tmp_path / "resume").write_text(text)
+    with pytest.raises(BadInput, match="SLURM_RESUME_FILE"):
+        programs.read_jobs(tmp_path / "resume")
