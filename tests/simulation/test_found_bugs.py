@@ -3,10 +3,11 @@
 from nodetide.client import Client
 from nodetide.model.errors import Unavailable
 from nodetide.model.machine import MachineState
-from nodetide.model.template import Policy, Template, TemplateSet
+from nodetide.model.template import Policy, Template, TemplateSet, WarmPool
 from tests.agents.site import Site
 from tests.simulation.jobs.schedulers import Approving, SelfJoining
 from tests.simulation.world import World
+from tests.situations.support import Scheduler
 
 
 def only(template):
@@ -122,3 +123,20 @@ def test_a_report_from_before_a_machine_died_does_not_let_go_of_its_host():
         site.kernel.run(100)
         site.wait(5)
         assert site.batch.table == {}
+
+
+def test_a_scheduler_that_repeats_a_return_spares_the_machine_s_next_user():
+    with World(rates={}) as world:
+        world.push(only(Template(name="t", policy=Policy(warm_pool=WarmPool(max_count=1)))))
+        scheduler = Scheduler(world.direct, world.kernel.now)
+        request = scheduler.request(1, "t")
+        world.kernel.run(120)
+        [id] = scheduler.handed(request)
+        world.kernel.run(10)
+        scheduler.give_back([id])
+        world.kernel.run(120)
+        world.admin.request("t", 1)
+        world.kernel.run(120)
+        scheduler.give_back([id])
+        world.kernel.run(120)
+        assert [(node.generation, node.state) for node in world.admin.nodes()] == [(1, "claimed")]

@@ -32,6 +32,7 @@ class User:
         self.retired = False
         self.pending = None  # The ask whose command may be on its way into the queue.
         self.returning = []  # Machines that are let go of, and whose return is not yet confirmed as sent.
+        self.tried = set()
 
     @property
     def oracle(self):
@@ -63,7 +64,15 @@ class User:
             self.oracle.let_go(id)
         self.returning += [id for id in ids if id not in self.returning]
 
+    def repeats(self, anybodys):
+        """A return that is made again is a new order, also for a machine that has since been restarted."""
+        for id in self.tried & set(self.returning):
+            if anybodys or self.world.is_schedulers(id):
+                self.oracle.excused.add(id)
+        self.tried = set(self.returning)
+
     def returned(self):
+        self.tried = set()
         self.oracle.returned |= set(self.returning)
         self.returning = []
 
@@ -168,6 +177,7 @@ class Scheduler(User):
             for id in self.returning
         ]
         self.named |= set(self.returning)
+        self.repeats(anybodys=False)
         if self.call("requestReturnMachines", {"machines": hosts}):
             self.returned()
 
@@ -182,6 +192,7 @@ class Person(User):
             if self.world.busy:
                 self._work()
             self._poll()
+            self.repeats(anybodys=True)
             if self.returning and self.run(lambda: self.client.return_machines(self.returning)):
                 self.returned()
             self.kernel.sleep(self.rng.uniform(40, 80) if self.world.busy else 90)
