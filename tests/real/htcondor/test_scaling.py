@@ -40,7 +40,7 @@ def cluster(new_pool):
             hooks = {"start": partial(boot, pool), "stop": lambda machine: pool.kill(machine.name)}
             site = cleanup.enter_context(Site(pool.directory, templates, logs=LOGS, **hooks))
             site.until(pool.is_up, "the schedd is up")
-            cleanup.enter_context(site.agent("htcondor", env=pool.environment))
+            cleanup.enter_context(site.agent("htcondor", env=pool.environment, interval="2s"))
             return pool, site
 
         yield start
