@@ -91,11 +91,15 @@ def test_a_restart_does_not_save_a_machine_that_is_marked_to_end(site):
     assert not machine.alive and site.node(machine).restarted_at is None
 
 
-def test_a_dead_machine_s_tombstone_stays_until_its_host_is_removed():
+@pytest.mark.parametrize("was_reported", [True, False])
+def test_a_dead_machine_s_tombstone_stays_until_its_host_is_removed(was_reported):
     with Site(Approving) as site:
         site.define(history_retention=MINUTE)
-        [machine] = site.working(1, minutes=1)
-        site.agent_runs = False
+        site.submit(1, minutes=1)
+        site.round()
+        site.agent_runs = was_reported
+        site.wait(4)
+        [machine], site.agent_runs = site.alive(), False
         site.cloud.harm(machine, MachineState.SHUTTING_DOWN)
         site.batch.waiting.clear()
         site.wait(30)

@@ -238,6 +238,7 @@ class Tombstone(Record, frozen=True, kw_only=True):
     expires_at: float | None  # None where an agent will say when the scheduler has let go.
     owner: Owner = Owner.HOSTFACTORY
     hosts: tuple[str, ...] = ()  # The scheduler's ids for it.
+    former_names: tuple[str, ...] = ()
 
     @property
     def machine_id(self) -> str:

@@ -6,7 +6,7 @@ from nodetide.model.history import Historic
 from nodetide.model.node import Node, Tombstone
 from nodetide.model.request import Attempt, Request, Return
 from nodetide.model.template import DAY, TemplateSet
-from nodetide.rules.agents.matching import listed_hosts
+from nodetide.rules.agents.matching import listed_hosts, may_have_joined_unseen
 from nodetide.rules.applications.members import spent_attempts
 from nodetide.rules.claims import is_held
 
@@ -55,7 +55,7 @@ def tombstone(item: Historic, now: float) -> Tombstone | None:
     if not isinstance(item, Node):
         return None
     hosts = listed_hosts(item)
-    if not hosts and not (is_held(item) and item.unlisted_since is None):
+    if not (hosts or may_have_joined_unseen(item) or (is_held(item) and item.unlisted_since is None)):
         return None
     return Tombstone(
         id=item.id,
@@ -65,4 +65,5 @@ def tombstone(item: Historic, now: float) -> Tombstone | None:
         expires_at=None if hosts else now + TOMBSTONE_LIFE,
         owner=item.owner,
         hosts=hosts,
+        former_names=item.former_names,
     )
