@@ -1,6 +1,6 @@
 """Elastic members follow as capacity allows, are replaced, and may give way."""
 
-from nodetide.model.machine import Market, RefusalKind, Tag
+from nodetide.model.machine import MachineState, Market, RefusalKind, Tag
 from nodetide.model.request import Attempt
 from nodetide.model.template import Fallback
 from tests.capacity.site import BOOT, SPOT, group, template
@@ -139,3 +139,26 @@ def test_a_member_that_cannot_be_had_is_tried_every_ten_minutes_and_does_not_fil
     assert len(site.store.list(Attempt)) <= 18 < len(site.calls)
     site.cloud.stock.clear()
     site.until(lambda: "worker0" in site.members(request_id), within=670, step=10)
+
+
+def test_a_lost_member_does_not_wait_out_the_backoff_of_another_group(site):
+    site.offer(template(), template("w", types=["medium"]))
+    site.cloud.sell_out("medium")
+    request_id = site.submit(WORKER, group("helper", 2, essential=1))
+    site.run(1800)
+    calls = len(site.calls)
+    site.until(lambda: len(site.calls) > calls, step=10)
+    site.cloud.harm(site.members(request_id)["helper1"], MachineState.SHUTTING_DOWN)
+    site.until(lambda: len(site.launched()) == 3, within=190, step=10)
+
+
+def test_room_that_members_gave_up_is_taken_within_seconds_however_long_the_wait_was(site):
+    site.offer(template(cap=3))
+    site.start(group("worker", 2, essential=1, preemptible=True))
+    other = site.get("t", 1).id
+    second = site.submit(group("urgent", 2))
+    site.run(600)
+    site.give_back(site.alive(other))
+    site.reach(second, "running")
+    freed_at = max(m.story[-1][0] for m in site.launched() if not m.alive)
+    assert site.launched(second)[0].launched_at - freed_at < 25

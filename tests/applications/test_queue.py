@@ -40,6 +40,9 @@ def test_a_small_application_does_not_take_the_room_that_an_earlier_one_waits_fo
     site.give_back(blockers[:2])
     site.run(300)
     assert started(site, ids) == []
+    assert site.admin.status(ids[1]).message == (
+        "waiting for room under the cluster's maxMachines (4), behind earlier applications"
+    )
 
 
 def test_elastic_members_do_not_take_the_room_that_a_waiting_application_needs(site):

@@ -13,7 +13,7 @@ from nodetide.model.template import Template
 from nodetide.model.usage import Usage
 from nodetide.rules import breaker, cooldowns, pacing, requests, sizing, warm
 from nodetide.rules.pools import Caps
-from nodetide.rules.room import MakeRoom, victims
+from nodetide.rules.room import MakeRoom, look_again, victims
 
 QUOTA_BACKOFF = 30.0  # A quota frees up only when machines end, and asking does not hurry it.
 GIVING_WAY = "waiting for machines that give way to end"
@@ -67,6 +67,7 @@ class _Option(NamedTuple):
     source: Source
     market: Market
     units: int
+    reserved: bool = False  # Only what is in capacity reservations.
 
 
 def fallback_at(request: Request, template: Template, now: float) -> float:
@@ -150,11 +151,14 @@ def _split(source: Source, on_demand: int, units: int) -> Iterator[_Option]:
     if on_demand:
         yield _Option(source, Market.ON_DEMAND, on_demand)
     if units > on_demand:
+        # A reservation is paid for whether it is used or not, so it comes before spot too.
+        yield _Option(source, Market.ON_DEMAND, units - on_demand, reserved=True)
         yield _Option(source, Market.SPOT, units - on_demand)
 
 
 def _choices(option: _Option) -> list[Choice]:
-    return [choice for choice in option.source.choices if choice.market is option.market]
+    offered = (choice for choice in option.source.choices if choice.market is option.market)
+    return [choice for choice in offered if choice.reservation or not option.reserved]
 
 
 def _restart(
@@ -162,7 +166,7 @@ def _restart(
 ) -> Restart | Wait | None:
     template, now = option.source.template, scene.now
     spare = [node for node in scene.stopped if warm.is_spare(node, template, request.account)]
-    if not spare or option.market is not Market.ON_DEMAND:
+    if not spare or option.reserved or option.market is not Market.ON_DEMAND:
         return None
     if breaker.is_open(scene.caps.pool(template.name).breaker, template):
         return None
@@ -253,8 +257,7 @@ def order(source: Source, units: int, choices: Sequence[Choice], scene: Scene) -
     need = sizing.worst_case(largest(choices[:1], scene.caps.reach(template)), choices[:1])
     if found := victims(lambda caps: need.within(caps.room(template)), scene.caps, scene.stopped):
         return MakeRoom(found)
-    since = max((node.since for node in scene.stopped), default=scene.now)
-    return Wait(pacing.look_again(since, scene.now), GIVING_WAY)
+    return Wait(look_again(scene.stopped, scene.now), GIVING_WAY)
 
 
 def paced(call: Call, attempts: Sequence[Attempt], scene: Scene) -> Call | Wait:

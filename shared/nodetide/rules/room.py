@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from nodetide.model.node import Node, NodeState
+from nodetide.rules import pacing
 from nodetide.rules.pools import Caps
 
 
@@ -13,10 +14,10 @@ class MakeRoom(NamedTuple):
 
 def victims(
     fits: Callable[[Caps], bool], caps: Caps, nodes: Sequence[Node], preemptible: Sequence[Node] = ()
-) -> list[Node]:
+) -> list[Node] | None:
     """The fewest stopped machines and preemptible members that would make the room.
 
-    None if those that are ending already will make it, or if all together would not.
+    Empty if those that are ending already will make it, and None if all together would not.
     """
     leaving = [node for node in nodes if node.state is NodeState.TERMINATING and node.keep_until is None]
     stopped = [node for node in nodes if node.state is NodeState.STOPPED]
@@ -26,7 +27,7 @@ def victims(
     for node in (*leaving, *candidates):
         caps = caps.shifted({node.template: node.usage}, -1)
     if not fits(caps):
-        return []
+        return None
     found = []
     for node in candidates:
         if fits(spared := caps.shifted({node.template: node.usage}, 1)):
@@ -34,3 +35,9 @@ def victims(
         else:
             found.append(node)
     return found
+
+
+def look_again(nodes: Sequence[Node], now: float) -> float:
+    """When to look for the room of machines that are ending: soon, or another launch may take it."""
+    marked = (node.since for node in nodes if node.state is NodeState.TERMINATING)
+    return pacing.look_again(max(marked, default=now), now)

@@ -1,10 +1,12 @@
 """An application's next step in create_request: its admission, or the launch of one member."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
 
 from nodetide.model.application import ApplicationState, Execution, Group
-from nodetide.model.machine import Refusal, RefusalKind, Refused
+from nodetide.model.machine import Order, Refusal, RefusalKind, Refused
 from nodetide.model.node import Node
 from nodetide.model.record import changed
 from nodetide.model.request import Attempt, Request
@@ -12,7 +14,7 @@ from nodetide.model.template import TemplateSet
 from nodetide.rules import requests
 from nodetide.rules.applications import environment, lifecycle, members, queue, starting
 from nodetide.rules.applications.members import Member
-from nodetide.rules.launches import Call, Halt, Scene, Source, Wait
+from nodetide.rules.launches import Call, Halt, Scene, Source, Wait, no_later_than, one_call
 from nodetide.rules.room import MakeRoom
 from nodetide.workflows import admission, calls, progress
 from nodetide.workflows.context import Context
@@ -47,7 +49,8 @@ def act(
         if member.essential or not isinstance(outcome, Wait):
             return outcome
         waits.append(outcome)
-    return min(waits, default=None)
+    # A member of another group may be lost meanwhile, and must not wait out this one's backoff.
+    return no_later_than(ctx.now() + ELASTIC_RETRY, min(waits), ctx.now()) if waits else None
 
 
 def _source(ctx: Context, templates: TemplateSet, group: Group) -> Source:
@@ -57,18 +60,41 @@ def _source(ctx: Context, templates: TemplateSet, group: Group) -> Source:
     return admission.source(ctx, template, group.placement)
 
 
+@contextmanager
+def _blaming(group: Group) -> Iterator[None]:
+    try:
+        yield
+    except Refused as error:
+        raise Refused(changed(error.refusal, message=f'group "{group.name}": {error}')) from error
+
+
+def _rehearse(ctx: Context, request: Request, member: Member, source: Source) -> None:
+    """Have the provider prepare a launch that is never made, to hear now of user data that it refuses."""
+    order = Order(
+        token="rehearsal",
+        units=1,
+        choices=one_call([choice for choice in source.choices if choice.market is source.choices[0].market]),
+        account=request.account,
+        environment=_environment(ctx, request, member, lambda other: other),
+        placement=member.group.placement,
+    )
+    ctx.provider(source.template.provider).prepare(source.template, order)
+
+
 def _admit(ctx: Context, templates: TemplateSet, request: Request) -> Wait | Halt | None:
     sources = {}
     for group in request.groups:
-        try:
+        with _blaming(group):
             sources[group.name] = _source(ctx, templates, group)
-        except Refused as error:
-            raise Refused(changed(error.refusal, message=f'group "{group.name}": {error}')) from error
     scene = admission.read_scene(ctx, templates, sources)
     execution = queue.measured(request, templates, scene)
     if isinstance(execution, Halt):
         return execution
     if execution != request.execution:  # Others must see its size before it waits in line.
+        for member in members.members(request.groups):
+            if member.number == member.group.total - 1:
+                with _blaming(member.group):
+                    _rehearse(ctx, request, member, sources[member.group.name])
         ctx.store.write([changed(request, execution=execution)])
         return None
     match step := queue.admission(request, ctx.store.list(Request), ctx.store.list(Node), templates, scene):
@@ -116,7 +142,7 @@ def _start(
         member=member.name,
         round=execution.round,
         dns_name=members.dns_name(member.name, request.id, ctx.dns.domain) if ctx.dns else "",
-        environment=_environment(ctx, request, member, placed),
+        environment=_environment(ctx, request, member, partial(_host_name, placed)),
         placement=member.group.placement,
         prepaid=prepaid,
     )
@@ -131,14 +157,18 @@ def _after_the_queue(ctx: Context, templates: TemplateSet, scene: Scene) -> Scen
     return scene._replace(caps=queue.with_claims_of(waiting, scene.caps, scene.now))
 
 
-def _environment(ctx: Context, request: Request, member: Member, placed: dict[str, Node]) -> dict[str, str]:
+def _host_name(placed: dict[str, Node], member: str) -> str:
+    if member not in placed:
+        why = f"the name of {member} is not known, now that the stack has no private DNS zone"
+        raise Refused(Refusal(kind=RefusalKind.PERMANENT, message=why))
+    return placed[member].name
+
+
+def _environment(
+    ctx: Context, request: Request, member: Member, host_name: Callable[[str], str]
+) -> dict[str, str]:
     def name_of(other: str) -> str:
-        if ctx.dns:
-            return members.dns_name(other, request.id, ctx.dns.domain)
-        if other not in placed:
-            why = f"the name of {other} is not known, now that the stack has no private DNS zone"
-            raise Refused(Refusal(kind=RefusalKind.PERMANENT, message=why))
-        return placed[other].name
+        return members.dns_name(other, request.id, ctx.dns.domain) if ctx.dns else host_name(other)
 
     plain = {
         "execution_id": request.id,

@@ -40,7 +40,8 @@ def run(ctx: Context) -> int:
                 ctx.check_time()
                 moved += _delete(ctx, chunk, blocked)
         _drop_tombstones(ctx)
-        _tidy(ctx, current.providers, attempts)
+        # Only an open attempt can be replayed. What a recent one used will probably be used again.
+        _tidy(ctx, current.providers, [a for a in attempts if a.open or ctx.now() - a.created_at < 3600])
     except OutOfTime:
         log.info("out of time; the next run goes on from here")
     if moved:

@@ -16,7 +16,7 @@ from nodetide.rules.applications import checks
 from nodetide.rules.applications.members import members
 from nodetide.rules.launches import Halt, Scene, Wait
 from nodetide.rules.pools import Caps
-from nodetide.rules.room import MakeRoom, victims
+from nodetide.rules.room import MakeRoom, look_again, victims
 
 
 class Admit(NamedTuple):
@@ -102,9 +102,19 @@ def admission(
     caps = with_claims_of(ahead, scene.caps, now)
     if cap := checks.in_the_way(wanted, templates, caps):
         yielding = _preemptible(others, nodes)
-        if found := victims(lambda c: not checks.in_the_way(wanted, templates, c), caps, nodes, yielding):
+
+        def giving_way(under: Caps) -> list[Node] | None:
+            return victims(
+                lambda left: not checks.in_the_way(wanted, templates, left), under, nodes, yielding
+            )
+
+        if found := giving_way(caps):
             return MakeRoom(found)
-        return Wait(pacing.look_again(request.created_at, now), f"waiting for room under {cap}", paced=True)
+        if found is not None:
+            return Wait(look_again(nodes, now), f"waiting for room under {cap}", paced=True)
+        behind = "" if giving_way(scene.caps) is None else ", behind earlier applications"
+        why = f"waiting for room under {cap}{behind}"
+        return Wait(pacing.look_again(request.created_at, now), why, paced=True)
     same_zone = request.application is not None and request.application.same_zone
     started = changed(
         execution,

@@ -52,14 +52,16 @@ def holding(request: Request, template: str, more: Usage) -> Request:
 def _by_market(
     request: Request, member: Member, room: Usage, fallback_at: float, scene: Scene
 ) -> list[list[Choice]]:
-    """What the member could run on: a list for each market that it may use, the better first."""
+    """What the member could run on: its reservations, then each market that it may use, the better first."""
     source, zone = scene.sources[member.group.name], request.execution.zone if request.execution else ""
     markets = [Market.ON_DEMAND]
     if member.number >= launches.on_demand_part(member.group.total, source.template):
         falls_back = source.template.policy.fallback.on_demand_after is not None and scene.now >= fallback_at
         markets = [Market.SPOT, Market.ON_DEMAND] if falls_back else [Market.SPOT]
     usable = [choice for choice in source.choices if zone in ("", choice.zone) and choice.usage.within(room)]
-    return [found for market in markets if (found := [c for c in usable if c.market is market])]
+    reserved = [choice for choice in usable if choice.reservation]
+    by_market = ([c for c in usable if c.market is market and not c.reservation] for market in markets)
+    return [found for found in (reserved, *by_market) if found]
 
 
 def _not_out_since(
