@@ -22,7 +22,7 @@ from nodetide.model.template import TemplateSet
 from nodetide.rules import brake, pools, requests, status
 from nodetide.rules.agents import deadlines
 from nodetide.rules.applications import checks, queue
-from nodetide.rules.hosts import Directory, Host, Known, is_anothers_now
+from nodetide.rules.hosts import Directory, Host, Known
 from nodetide.settings import Settings
 from nodetide.templates import values
 from nodetide.workflows import catalog, history
@@ -271,9 +271,7 @@ class Client:
         items: dict[NodeRef | Rejected, None] = {}
         for host in hosts:
             try:
-                if is_anothers_now(known := directory.resolve(host), self.owner):
-                    raise BadInput("it has been returned, and restarted for somebody else")
-                items[known.ref] = None
+                items[directory.resolve(host).ref] = None
             except BadInput as why:
                 items[Rejected(host.name[:255], host.machine_id[:255], str(why)[:200])] = None
         now = self.now()

@@ -74,7 +74,12 @@ def test_a_restart_has_the_whole_boot_timeout_again(site):
 
 def test_a_restart_has_the_whole_claim_timeout_again_and_must_be_claimed_anew(site):
     site.offer(warm(claim_timeout=300))
-    (machine,) = stock_up(site, 1)
+    request_id = site.scheduler.request("t", 1)
+    site.run(120)
+    site.hostfactory("getRequestStatus", {"requests": [{"requestId": request_id}]})
+    site.run(10)
+    (machine,) = site.alive()
+    site.scheduler.return_machines([machine.id])
     site.run(1000)
     site.scheduler.request("t", 1)
     site.run(290)
@@ -85,10 +90,17 @@ def test_a_restart_has_the_whole_claim_timeout_again_and_must_be_claimed_anew(si
 
 def test_a_restart_does_not_inherit_its_last_users_time_to_live(site):
     site.offer(warm())
-    (machine,) = stock_up(site, 1, ttl=300)
+    (machine,) = stock_up(site, 1)
+    assert stock_up(site, 1, ttl=300) == [machine]
     site.get("t", 1)
     site.run(600)
     assert machine.state is MachineState.RUNNING
+
+
+def test_a_machine_whose_tags_hold_a_time_to_live_is_not_kept(site):
+    site.offer(warm())
+    stock_up(site, 1, ttl=3000)
+    assert site.states() == {"terminated": 1}
 
 
 def test_a_machine_whose_template_has_changed_is_terminated_and_never_restarted(site):

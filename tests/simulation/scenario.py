@@ -112,10 +112,6 @@ class Scenario(World):
         told = node.ref in self.oracle.handed_out
         return not told and (node.ref in self._claimed if ask.by_scheduler else ask.abandoned)
 
-    def is_schedulers(self, machine_id):
-        node = self.store.get(Node, f"ec2/{machine_id}")
-        return node is not None and node.owner is Owner.HOSTFACTORY
-
     def play(self):
         for name, user in self.users.items():
             self.kernel.spawn(name, user.live)

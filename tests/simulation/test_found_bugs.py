@@ -1,5 +1,7 @@
 """Bugs that a seed once showed, each cut down to its cause."""
 
+import pytest
+
 from nodetide.client import Client
 from nodetide.model.errors import Unavailable
 from nodetide.model.machine import MachineState
@@ -125,7 +127,7 @@ def test_a_report_from_before_a_machine_died_does_not_let_go_of_its_host():
         assert site.batch.table == {}
 
 
-def test_a_scheduler_that_repeats_a_return_spares_the_machine_s_next_user():
+def test_a_scheduler_that_repeats_a_return_ends_nobody_else_s_machine():
     with World(rates={}) as world:
         world.push(only(Template(name="t", policy=Policy(warm_pool=WarmPool(max_count=1)))))
         scheduler = Scheduler(world.direct, world.kernel.now)
@@ -139,4 +141,21 @@ def test_a_scheduler_that_repeats_a_return_spares_the_machine_s_next_user():
         world.kernel.run(120)
         scheduler.give_back([id])
         world.kernel.run(120)
-        assert [(node.generation, node.state) for node in world.admin.nodes()] == [(1, "claimed")]
+        assert [node.state for node in world.admin.nodes() if node.owner == "api"] == ["claimed"]
+
+
+@pytest.mark.parametrize("ttl", [None, 900])
+def test_after_a_lost_table_a_restarted_machine_is_not_ended_for_its_first_request(ttl):
+    with World(rates={}) as world:
+        world.push(only(Template(name="t", policy=Policy(warm_pool=WarmPool(max_count=1)))))
+        first = world.admin.request("t", 1, ttl=ttl)
+        world.kernel.run(120)
+        world.admin.return_machines(["i-0001"])
+        world.kernel.run(120)
+        second = world.admin.request("t", 1)
+        world.kernel.run(120)
+        [node] = world.admin.status(second).nodes
+        world.store.tables.clear()
+        world.admin.cancel(first)
+        world.kernel.run(1200)
+        assert world.cloud.machines[node.machine_id].alive

@@ -64,11 +64,9 @@ class User:
             self.oracle.let_go(id)
         self.returning += [id for id in ids if id not in self.returning]
 
-    def repeats(self, anybodys):
+    def repeats(self):
         """A return that is made again is a new order, also for a machine that has since been restarted."""
-        for id in self.tried & set(self.returning):
-            if anybodys or self.world.is_schedulers(id):
-                self.oracle.excused.add(id)
+        self.oracle.excused |= self.tried & set(self.returning)
         self.tried = set(self.returning)
 
     def returned(self):
@@ -177,7 +175,7 @@ class Scheduler(User):
             for id in self.returning
         ]
         self.named |= set(self.returning)
-        self.repeats(anybodys=False)
+        self.repeats()
         if self.call("requestReturnMachines", {"machines": hosts}):
             self.returned()
 
@@ -192,7 +190,7 @@ class Person(User):
             if self.world.busy:
                 self._work()
             self._poll()
-            self.repeats(anybodys=True)
+            self.repeats()
             if self.returning and self.run(lambda: self.client.return_machines(self.returning)):
                 self.returned()
             self.kernel.sleep(self.rng.uniform(40, 80) if self.world.busy else 90)

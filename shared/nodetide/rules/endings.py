@@ -83,6 +83,7 @@ def _stays_warm(node: Node, pool: Pool, template: Template | None) -> bool:
         and node.revision == template.revision
         and node.machine_state is MachineState.RUNNING
         and node.market is Market.ON_DEMAND
+        and (node.expires_at is None or node.generation > 0)  # Or its tags would say when to end it.
         and not node.member  # Its user data belongs to one application.
     )
 

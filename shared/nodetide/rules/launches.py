@@ -165,7 +165,7 @@ def _restart(
     request: Request, attempts: Sequence[Attempt], option: _Option, scene: Scene
 ) -> Restart | Wait | None:
     template, now = option.source.template, scene.now
-    spare = [node for node in scene.stopped if warm.is_spare(node, template, request.account)]
+    spare = [node for node in scene.stopped if warm.is_spare(node, template, request)]
     if not spare or option.reserved or option.market is not Market.ON_DEMAND:
         return None
     if breaker.is_open(scene.caps.pool(template.name).breaker, template):

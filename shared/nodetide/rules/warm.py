@@ -27,11 +27,12 @@ def restartable(spare: Iterable[Node], units: int, reach: Usage, now: float) -> 
     return picked[:MOST_RESTARTED]
 
 
-def is_spare(node: Node, template: Template, account: str) -> bool:
-    """The account is in a machine's tags and user data, so no other account may have it."""
+def is_spare(node: Node, template: Template, request: Request) -> bool:
+    """Its account and owner are in its tags, which are believed if the table is lost."""
     return (
         node.state is NodeState.STOPPED
-        and (node.template, node.revision, node.account) == (template.name, template.revision, account)
+        and (node.template, node.revision) == (template.name, template.revision)
+        and (node.account, node.owner) == (request.account, request.owner)
         and not node.call_error
     )
 

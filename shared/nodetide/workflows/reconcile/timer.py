@@ -127,7 +127,8 @@ class _Pass:
             else:
                 node = sightings.absent(node, observation.reading, policy, now)
         node = endings.lapsed(node, self.templates, now)
-        if (request := self.requests.get(node.request)) and request.cancelled:
+        # An adopted node has its request from a tag, and may have been restarted for another since.
+        if node.attempt and (request := self.requests.get(node.request)) and request.cancelled:
             node = claims.cancelled(node, policy, now)
         if node.owner.has_agent:
             node = deadlines.overdue(node, self._agent(node.owner), policy, now)
