@@ -45,6 +45,7 @@ def test_gauges_unfit_jobs_and_clocks_are_shown(stack, capsys, monkeypatch):
     report(stack, demand=[Demand(count=1)])
     stack.settle(lambda: [node.state for node in stack.client.nodes()] == ["ready"])
     assert "left to boot and join" in shown("nodes")
+    assert run(["nodes", "--template", "smal"]) == 0 and '"smal" does not exist' in capsys.readouterr().err
     report(stack, [host(stack.client.nodes()[0].name)], [Demand(count=3, cores=64, label="17.0")])
     [node] = json.loads(shown("nodes", "--json"))
     assert node["boot_left"] is None and 0 < node["idle_left"] <= 900

@@ -11,6 +11,7 @@ from nodetide.model.errors import BadInput
 from nodetide.model.messages import GiveBack, Message
 from nodetide.model.request import RequestState
 from nodetide.model.status import Counts, RequestStatus
+from nodetide.rules.requests import unknown_template
 from nodetide.templates import values
 
 
@@ -29,6 +30,10 @@ def nodes(session: Session, template: str | None, ended: bool) -> None:
     """
     client = session.client()
     found = client.nodes(template=template, ended=ended)
+    if template is not None and not found:
+        known = [item.template.name for item in client.templates()]
+        if template not in known:
+            output.warn([unknown_template(template, known)])
     clocks = client.clocks(found)
     items = [shapes.node(node) | shapes.clocks(clocks[node.id]) for node in found]
     session.answer(items, views.nodes(items) if items else ["No machines."])
