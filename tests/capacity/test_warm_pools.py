@@ -91,7 +91,8 @@ def test_a_restart_has_the_whole_claim_timeout_again_and_must_be_claimed_anew(si
 def test_a_restart_does_not_inherit_its_last_users_time_to_live(site):
     site.offer(warm())
     (machine,) = stock_up(site, 1)
-    assert stock_up(site, 1, ttl=300) == [machine]
+    site.get("t", 1, ttl=300)
+    site.give_back([machine])
     site.get("t", 1)
     site.run(600)
     assert machine.state is MachineState.RUNNING
