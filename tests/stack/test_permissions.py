@@ -11,7 +11,7 @@ import pytest
 from nodetide.hosting.invocation import _RUNNING
 from nodetide.local.blueprint import Blueprint
 from nodetide.model import messages
-from nodetide.model.agent import Demand
+from nodetide.model.agent import Demand, HostReport, HostState
 from nodetide.model.application import Application, Group
 from nodetide.model.machine import Placement
 from nodetide.model.node import Node, NodeState, Owner
@@ -78,6 +78,23 @@ def scale_out_and_cancel_the_boot(stack):
     stack.cloud.never_boot(TEMPLATES[0].spec["image_id"], on=False)
 
 
+def join_and_be_labelled(stack):
+    def report(**fields):
+        now = time.time()
+        fields |= {"scheduler": Owner.HTCONDOR, "report": "r", "interval": 60, "templates": ("based",)}
+        stack.client.send(messages.Report(sent_at=now, after=now, **fields))
+
+    report(demand=(Demand(count=1),))
+    stack.settle(lambda: [node.state for node in stack.client.nodes()] == [NodeState.READY])
+    [node] = stack.client.nodes()
+    report(hosts=(HostReport(id="h", name=node.name.upper(), state=HostState.UP),))
+    stack.settle(lambda: stack.client.nodes()[0].label)
+    labelled = [{"Name": "tag:nodetide:host", "Values": [node.name.upper()]}]
+    assert stack.cloud.client("ec2").describe_instances(Filters=labelled)["Reservations"]
+    stack.client.return_machines([node.machine_id])
+    stack.settle(lambda: not stack.client.nodes())
+
+
 def life_cycle(stack):
     def nodes(state):
         return [node for node in stack.backend.store.list(Node) if node.state is state]
@@ -88,6 +105,7 @@ def life_cycle(stack):
 
     stack.client.push_templates(TemplateSet(templates={one.name: one for one in TEMPLATES}))
     scale_out_and_cancel_the_boot(stack)
+    join_and_be_labelled(stack)
     stack.cloud.inject("CreateFleet", status=503, code="RequestLimitExceeded")
     for one in TEMPLATES:
         stack.client.request(one.name, 1)

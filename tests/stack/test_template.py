@@ -100,8 +100,10 @@ def test_what_exists_is_changed_by_one_function_and_only_if_it_has_the_stacks_ta
 
 
 def test_nothing_can_put_the_stacks_tag_on_what_exists():
-    [(_, statement)] = granting("ec2:CreateTags")
-    assert "ec2:CreateAction" in statement["Condition"]["StringEquals"]
+    conditions = {holder: statement["Condition"] for holder, statement in granting("ec2:CreateTags")}
+    assert "ec2:CreateAction" in conditions.pop("create_request")["StringEquals"]
+    only_host = {"ForAllValues:StringEquals": {"aws:TagKeys": ["nodetide:host"]}}
+    assert conditions == {"reconcile_status": OURS | only_host}
 
 
 def test_only_the_named_instance_roles_can_be_passed():

@@ -53,6 +53,7 @@ class Connections:
 
     def of(self, template: Section) -> tuple[str, Connection] | None:
         """None if there is a problem, which has been noted."""
+        name: str | None
         if template.has("provider"):
             name = self._named(template)
         else:
@@ -84,9 +85,7 @@ class Connections:
             section.refuse_unknown()
             connection = Connection(kind=kind, settings=settings)
         if self._found.setdefault(name, connection) != connection:
-            section.problem(
-                f"provider {shown(name)} is defined twice, and differently; give each its own name"
-            )
+            section.problem(f"provider {shown(name)} has two definitions; give each its own name")
         elif connection and (twin := next(n for n, c in self._found.items() if c == connection)) != name:
             section.problem(f"providers {shown(twin)} and {shown(name)} are the same; keep one")
 

@@ -10,6 +10,7 @@ from nodetide.model.history import Historic
 from nodetide.model.node import Node, Tombstone
 from nodetide.model.record import FORMAT
 from nodetide.model.request import Attempt, Request, Return
+from nodetide.model.template import HOUR
 from nodetide.ports import MAX_WRITE
 from nodetide.rules import retention
 from nodetide.workflows import catalog
@@ -40,7 +41,9 @@ def run(ctx: Context) -> int:
                 ctx.check_time()
                 moved += _delete(ctx, chunk, blocked)
         _drop_tombstones(ctx)
-        _tidy(ctx, catalog.providers(current, ctx), attempts)
+        # Only an open attempt can be replayed. What a recent one used will probably be used again.
+        recent = [a for a in attempts if a.open or ctx.now() - a.created_at < HOUR]
+        _tidy(ctx, catalog.providers(current, ctx), recent)
     except OutOfTime:
         log.info("out of time; the next run goes on from here")
     if moved:

@@ -73,9 +73,7 @@ def _check_connections(before: Catalog, templates: TemplateSet) -> None:
     for name, new in templates.connections.items():
         for other, old in before.connections.items():
             if other == name and old.kind != new.kind:
-                raise BadInput(
-                    f'provider "{name}" has been of type {old.kind}; give the new one another name'
-                )
+                raise BadInput(f'provider "{name}" has been of type {old.kind}; use another name')
             if other != name and old == new:
                 raise BadInput(f'provider "{name}" is known to this stack as "{other}"; keep that name')
 
