@@ -1,44 +1,60 @@
 """What every Provider does.
 
-A harness has `provider`, two machine types `small` and `large`, and these methods:
+Each `tests/contract/KIND/harness.py` has `make(request)`, which gives a harness on an empty cloud. A harness
+has `provider`, two machine types `small` and `large`, and these methods:
 `template(types={type: weight}, spot=False)`, `boot()` (completes every change under way),
 `stranger()` (the id of a machine that is not ours), `sell_out(type, left)` and `lose_next_reply()`.
+It may have `unknown_id`. The module's `LACKS` names what the provider has not got:
+
+    spot      a spot market
+    types     several machine types, with weights, in one template
+    stop      stopping and restarting
+    address   addresses
+    tags      any tag but the token
+    labels    writing a host's name back
 """
 
+import importlib
 import json
 import uuid
+from pathlib import Path
 
 import pytest
 
 from nodetide.model.errors import Unavailable
 from nodetide.model.machine import MachineState, Market, Order, Placement, RefusalKind, Refused, Tag
-from tests.contract.ec2.harness import Ec2Harness
-from tests.contract.simulated import SimulatedHarness
 from tests.support.cloud import cloud  # noqa: F401
 
-HARNESSES = [
-    pytest.param(lambda request: Ec2Harness(request.getfixturevalue("cloud")), id="ec2"),
-    pytest.param(lambda request: SimulatedHarness(), id="simulated"),
-]
-UNKNOWN_ID = "i-0123456789abcdef0"
+HARNESSES = {
+    path.parent.name: importlib.import_module(f"tests.contract.{path.parent.name}.harness")
+    for path in sorted(Path(__file__).parent.glob("*/harness.py"))
+}
 
 
-@pytest.fixture(params=HARNESSES)
-def site(request):
-    return request.param(request)
+def pytest_generate_tests(metafunc):
+    """Each provider gets the tests, and the markets, that it has the means for."""
+    needs = {name for mark in metafunc.definition.iter_markers("needs") for name in mark.args}
+    able = [kind for kind, module in HARNESSES.items() if not needs & module.LACKS]
+    if "market" not in metafunc.fixturenames:
+        metafunc.parametrize("kind", able)
+        return
+    pairs = [(kind, market) for kind in able for market in Market]
+    offered = [(k, m) for k, m in pairs if m is Market.ON_DEMAND or "spot" not in HARNESSES[k].LACKS]
+    metafunc.parametrize(("kind", "market"), offered)
 
 
-@pytest.fixture(params=[Market.ON_DEMAND, Market.SPOT])
-def market(request):
-    return request.param
+@pytest.fixture
+def site(request, kind):
+    return HARNESSES[kind].make(request)
 
 
-def prepare(site, units, market=Market.ON_DEMAND, types=None):
+def prepare(site, units, market=Market.ON_DEMAND, types=None, **fields):
     """A launch's token, and its parameters as they come back from the table."""
     template = site.template(types=types or {site.small: 1}, spot=market is Market.SPOT)
     choices = tuple(one for one in site.provider.choices(template, Placement()) if one.market is market)
     token = uuid.uuid4().hex
-    order = Order(token=token, units=units, choices=choices, tags={Tag.TOKEN: token, Tag.REQUEST: "r1"})
+    tags = {Tag.TOKEN: token, Tag.REQUEST: "r1", Tag.TEMPLATE: template.name}
+    order = Order(token=token, units=units, choices=choices, tags=tags, **fields)
     return token, json.loads(json.dumps(site.provider.prepare(template, order)))
 
 
@@ -55,6 +71,17 @@ def states(site, machine_ids):
     return {machine.state for machine in site.provider.describe(machine_ids)}
 
 
+def obtained(site):
+    """The machines that were not refused after all."""
+    site.boot()
+    return [machine for machine in site.provider.list() if not machine.refusal]
+
+
+def unknown_id(site):
+    return getattr(site, "unknown_id", "i-0123456789abcdef0")
+
+
+@pytest.mark.needs("types")
 def test_choices_cover_both_markets_in_the_order_of_the_types(site, market):
     template = site.template(types={site.large: 4, site.small: 1})
     choices = [one for one in site.provider.choices(template, Placement()) if one.market is market]
@@ -68,17 +95,20 @@ def test_preparing_launches_nothing(site, market):
     assert not site.provider.list()
 
 
-def test_launched_machines_come_to_run_with_our_tags_and_an_address(site, market):
-    launched = launch(site, 3, market)
+def test_launched_machines_come_to_run_with_our_tags_and_an_address(site, kind, market):
+    token, parameters = prepare(site, 3, market)
+    launched, lacks = site.provider.launch(parameters), HARNESSES[kind].LACKS
     site.boot()
     listed = site.provider.list()
     assert not launched.refusals
     assert ids(listed) == ids(launched.machines)
-    assert len({machine.address for machine in listed} - {""}) == 3
+    assert len({machine.name if "address" in lacks else machine.address for machine in listed} - {""}) == 3
+    assert all(machine.needs_address == ("address" not in lacks) for machine in listed)
     assert {machine.state for machine in listed} == {MachineState.RUNNING}
     for machine in (*launched.machines, *listed):
         assert (machine.ours, machine.machine_type, machine.market) == (True, site.small, market)
-        assert machine.tags[Tag.REQUEST] == "r1"
+        assert machine.tags[Tag.TOKEN] == token
+        assert "tags" in lacks or machine.tags[Tag.REQUEST] == "r1"
 
 
 def test_the_same_parameters_twice_launch_nothing_more(site, market):
@@ -97,25 +127,31 @@ def test_machines_whose_reply_was_lost_are_found_by_their_token(site, market):
         site.provider.launch(parameters)
     site.boot()
     found = site.provider.find(token)
-    assert len(found) == 2
+    # Where each machine takes a call, the first lost reply may be the end of the launch.
+    assert len(found) == 2 or (found and site.provider.traits.replay_recreates)
     assert ids([*found, *other.machines]) == ids(site.provider.list())
-    assert ids(site.provider.launch(parameters).machines) == ids(found)
+    again = ids(site.provider.launch(parameters).machines)
+    assert len(again) == 2 and set(ids(found)) <= set(again)
 
 
 @pytest.mark.parametrize("left", [0, 2])
 def test_a_short_cloud_gives_what_it_has_and_names_what_ran_out(site, market, left):
     site.sell_out(site.small, left)
     launched = launch(site, 5, market)
-    site.boot()
-    assert len(launched.machines) == len(site.provider.list()) == left
-    refusals = launched.refusals or launch(site, 3, market).refusals  # A short reply need not say why.
+    assert len(obtained(site)) == left
+    assert ids(launched.machines) == ids(site.provider.list())
+    late = [machine.refusal for machine in site.provider.list() if machine.refusal]
+    # A short reply need not say why.
+    refusals = launched.refusals or late or launch(site, 3, market).refusals
     assert {(one.kind, one.machine_type) for one in refusals} == {(RefusalKind.CAPACITY, site.small)}
 
 
+@pytest.mark.needs("types")
 def test_units_are_counted_by_weight_and_rounded_up(site, market):
     assert len(launch(site, 9, market, types={site.large: 4}).machines) == 3
 
 
+@pytest.mark.needs("types")
 def test_the_next_type_fills_what_the_first_cannot(site, market):
     site.sell_out(site.large, 1)
     launched = launch(site, 6, market, types={site.large: 4, site.small: 1})
@@ -123,9 +159,11 @@ def test_the_next_type_fills_what_the_first_cannot(site, market):
 
 
 def test_a_listing_of_several_pages_is_whole(site):
-    launched = [machine for _ in range(3) for machine in launch(site, 70).machines]
+    """A mock's pages hold fewer than 20."""
+    count = min(70, max(7, site.provider.launch_rate.batch))
+    launched = [machine for _ in range(3) for machine in launch(site, count).machines]
     site.boot()
-    assert len(launched) == 210
+    assert len(launched) == 3 * count
     assert ids(site.provider.list()) == ids(site.provider.describe(ids(launched))) == ids(launched)
 
 
@@ -136,33 +174,47 @@ def test_a_strangers_machine_is_described_as_not_ours_and_never_listed(site):
     assert not site.provider.list()
 
 
-def test_terminating_twice_ends_only_those_machines_and_they_still_show(site):
+def test_terminating_twice_ends_only_those_machines(site):
     token, parameters = prepare(site, 3)
     kept, *ended = ids(site.provider.launch(parameters).machines)
     for _ in range(2):
         site.boot()
         site.provider.terminate(ended)
-    assert states(site, ended) == {MachineState.TERMINATED}
+    shown = [] if site.provider.traits.forgets_ended else ended
+    assert states(site, ended) == ({MachineState.TERMINATED} if shown else set())
     assert states(site, [kept]) == {MachineState.RUNNING}
-    assert ids(site.provider.list()) == ids(site.provider.find(token)) == [kept, *ended]
+    assert ids(site.provider.list()) == ids(site.provider.find(token)) == [kept, *shown]
 
 
 def test_an_unknown_id_is_left_out_of_a_description(site):
     known = ids(launch(site, 1).machines)
     site.boot()
-    assert ids(site.provider.describe([UNKNOWN_ID, *known])) == known
+    assert ids(site.provider.describe([unknown_id(site), *known])) == known
     assert not site.provider.describe([])
     assert not site.provider.find(uuid.uuid4().hex)
 
 
-def test_an_unknown_id_is_blamed_for_a_failed_terminate(site):
+def test_an_unknown_id_is_blamed_for_a_failed_terminate_or_else_passed_over(site):
     known = ids(launch(site, 1).machines)
     site.boot()
-    with pytest.raises(Refused) as raised:
-        site.provider.terminate([UNKNOWN_ID, *known])
-    assert raised.value.refusal.kind is RefusalKind.PERMANENT
+    try:
+        site.provider.terminate([unknown_id(site), *known])
+    except Refused as error:
+        assert error.refusal.kind is RefusalKind.PERMANENT
+    else:
+        assert states(site, known) <= {MachineState.TERMINATED}
 
 
+@pytest.mark.needs("labels")
+def test_the_scheduler_s_name_is_written_to_a_machine_s_tags_beside_the_others(site):
+    known = ids(launch(site, 1).machines)
+    site.boot()
+    site.provider.label(known[0], "c-17")
+    [machine] = site.provider.list()
+    assert (machine.tags[Tag.HOST], machine.tags[Tag.REQUEST], machine.ours) == ("c-17", "r1", True)
+
+
+@pytest.mark.needs("stop")
 def test_a_stopped_machine_can_be_started_again(site):
     machines = ids(launch(site, 2).machines)
     site.boot()
@@ -173,6 +225,7 @@ def test_a_stopped_machine_can_be_started_again(site):
     assert states(site, machines) == {MachineState.RUNNING}
 
 
+@pytest.mark.needs("stop")
 def test_a_start_with_no_capacity_is_refused(site):
     machines = ids(launch(site, 1).machines)
     site.boot()

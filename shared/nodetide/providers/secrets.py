@@ -45,8 +45,10 @@ class Secrets:
                 client = aws.client("secretsmanager", region, self._settings.endpoint, attempts=2)
                 text = client.get_secret_value(SecretId=name).get("SecretString")
         elif store == "keyvault":
-            from nodetide.providers.key_vault import read_secret
-
+            try:
+                from nodetide.providers.key_vault import read_secret
+            except ImportError as error:
+                raise Unavailable(f"the secret {place} needs the extra [azure]: {error}") from error
             text = read_secret(name)
         else:
             raise Unavailable("a credential is not a reference")

@@ -7,6 +7,7 @@ from nodetide.model.machine import Market, Order, Placement, Tag
 from nodetide.model.template import Template
 from nodetide.providers.ec2 import Ec2Provider
 
+LACKS = set()
 STACK = "Cluster-A"
 IMAGE = "ami-0abc"
 SMALL, LARGE = "c5.large", "c5.2xlarge"
@@ -98,3 +99,7 @@ class Ec2Harness:
 
 def tags_of(resource):
     return {tag["Key"]: tag["Value"] for tag in resource.get("Tags", [])}
+
+
+def make(request):
+    return Ec2Harness(request.getfixturevalue("cloud"))

@@ -8,6 +8,12 @@ from tests.simulation.cloud import SimCloud
 from tests.simulation.faults import Faults
 from tests.simulation.kernel import Kernel
 
+LACKS = {"labels"}
+
+
+def make(request):
+    return SimulatedHarness()
+
 
 class SimulatedHarness:
     small, large = "small", "large"
