@@ -32,6 +32,11 @@ class JobOracle(Oracle):
         if not self.batch.jobs_on(machine) or self._may_kill(machine):
             return
         node = self.world.store.get(Node, f"ec2/{machine.id}")
+        closed = self.batch.closed.get(machine.id)
+        if node and node.drain and closed and closed.state is not HostState.UP and not closed.jobs:
+            # It was rightly reported closed and empty. Then its daemon started afresh, and forgot the drain.
+            self.tally["jobs requeued by a forgotten drain"] += 1
+            return
         ran_for = self.world.kernel.time - machine.story[-1][0]
         cancelled = node is not None and node.ready_at is None and ran_for <= CANCEL_WINDOW
         require(cancelled and node.reason == "scaled_in", "P3", f"{machine.id} had a job, and was {verb}")

@@ -51,6 +51,7 @@ class Batch:
         self.waiting, self.running = [], []
         self.finished = 0
         self.dead_daemons = set()  # By machine id.
+        self.closed = {}  # By machine id: its host that was drained.
         self.before_change = lambda host, verb: None
 
     def is_working(self, host):
@@ -127,8 +128,10 @@ class Batch:
     def _find(self, report, verb):
         if report.id not in self.table:
             raise Unavailable(f"no host {report.id}")
-        self.before_change(self.table[report.id], verb)
-        return self.table[report.id]
+        self.before_change(host := self.table[report.id], verb)
+        if host.machine and verb == "drained":
+            self.closed[host.machine.id] = host
+        return host
 
     def drain(self, report, why):
         if (host := self._find(report, "drained")).state is HostState.UP:
