@@ -29,7 +29,10 @@ def run(first, count):
     faults, work = Counter(dict.fromkeys(FAULTS, 0)), Counter()
     reasons = Counter({reason.value: 0 for reason in EndReason})
     with multiprocessing.Pool() as pool:
-        for outcome in pool.imap_unordered(simulate, range(first, first + count), chunksize=20):
+        outcomes = pool.imap_unordered(simulate, range(first, first + count), chunksize=20)
+        for done, outcome in enumerate(outcomes, 1):
+            if done % 5000 == 0:
+                print(f"{done:,} done in {time.monotonic() - began:.0f} s", flush=True)
             for total, part in ((faults, outcome.faults), (reasons, outcome.reasons), (work, outcome.work)):
                 total.update(part)
             if outcome.violation:

@@ -1,0 +1,92 @@
+"""What the workflows make of providers that differ from EC2."""
+
+import pytest
+
+from nodetide.model.errors import Unavailable
+from nodetide.model.machine import MachineState, Refusal, RefusalKind, Traits
+from nodetide.model.pool import Cluster
+from nodetide.model.record import changed
+
+
+def show(site, machine, **facts):
+    """From now on, reads of this machine give these facts."""
+    machine.story.append((site.kernel.time, changed(machine.story[-1][1], **facts)))
+
+
+def pending(site):
+    site.cloud.bad_images.add("stock")
+    request = site.scheduler.request(1)
+    site.kernel.run(5)
+    site.cloud.bad_images.clear()
+    return request, site.cloud.machines["i-0001"]
+
+
+def test_a_shortage_that_shows_only_after_the_launch_cools_down_and_is_retried(site):
+    request, machine = pending(site)
+    show(site, machine, refusal=Refusal(kind=RefusalKind.CAPACITY, message="AllocationFailed"))
+    site.wait(4)
+    assert (site.scheduler.handed(request), site.alive()) == (["i-0002"], ["i-0002"])
+    assert site.scheduler.status(request)["status"] == "complete"
+    assert [one.message for one in site.store.get(Cluster, "current").cooldowns.values()] == [
+        "AllocationFailed"
+    ]
+
+
+@pytest.mark.parametrize("failed_nodes", ["replace", "keep"])
+def test_a_launch_that_is_refused_for_good_afterwards_fails_whatever_the_policy(site, failed_nodes):
+    site.define(failed_nodes=failed_nodes)
+    request, machine = pending(site)
+    show(site, machine, refusal=Refusal(kind=RefusalKind.PERMANENT, message="no such image"))
+    site.wait(3)
+    [answer] = site.scheduler.status(request)["machines"]
+    assert (answer["result"], answer["message"], site.alive()) == ("fail", "refused: no such image", [])
+
+
+def test_a_machine_that_is_kept_alive_in_the_cloud_is_ended_only_when_that_is_undone(site):
+    [id] = site.rent(1)
+    show(site, site.cloud.machines[id], keep_alive=True)
+    site.wait(2)
+    returned = site.scheduler.give_back([id])
+    site.wait(20)
+    assert (site.alive(), site.scheduler.status(returned)["status"]) == ([id], "complete")
+    assert site.health.stuck_terminations == 1
+    show(site, site.cloud.machines[id], keep_alive=False)
+    site.wait(3)
+    assert site.alive() == []
+
+
+def test_where_ended_machines_disappear_a_return_does_not_wait_for_settle_time(site):
+    site.cloud.traits = Traits(forgets_ended=True)
+    ended, missing = site.rent(2)
+    site.cloud.on_end = lambda machine, _: setattr(machine, "shown_at", float("inf"))
+    site.cloud.machines[missing].shown_at = float("inf")
+    site.scheduler.give_back([ended])
+    site.wait(2)
+    assert (site.node(ended).state, site.node(missing).state) == ("terminated", "claimed")
+
+
+def test_a_launch_that_could_bring_back_a_deleted_machine_is_not_replayed(site):
+    site.cloud.traits, calls, launch = Traits(replay_recreates=True), [], site.cloud.launch
+
+    def first_machine_only(parameters):
+        calls.append(parameters["token"])
+        if len(calls) > 1:
+            return launch(parameters)
+        launch({**parameters, "order": {**parameters["order"], "units": 1}})
+        raise Unavailable("500")
+
+    site.cloud.launch = first_machine_only
+    request = site.scheduler.request(2)
+    site.wait(12)
+    assert len(calls) == len(set(calls)) == len(site.scheduler.handed(request)) == 2
+
+
+def test_a_machine_that_runs_again_after_it_was_seen_to_end_is_ended_again(site):
+    [id] = site.rent(1)
+    site.scheduler.give_back([id])
+    site.wait(2)
+    site.cloud.enter(site.cloud.machines[id], MachineState.RUNNING)
+    site.wait(2)
+    assert site.node(id).state == "terminated"
+    site.wait(5)
+    assert site.alive() == []
