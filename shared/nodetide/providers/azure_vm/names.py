@@ -1,0 +1,67 @@
+"""Names and ids. A machine's id is `resource-group/name`, in lower case, since Azure varies the case."""
+
+import hashlib
+import re
+from typing import NamedTuple
+from urllib.parse import quote
+
+VMS = "Microsoft.Compute/virtualMachines"
+DISKS = "Microsoft.Compute/disks"
+NICS = "Microsoft.Network/networkInterfaces"
+
+_ID = re.compile(r"([\w.()-]{0,89}[\w()-])/(\w[\w.-]{0,63})")
+_VM = re.compile(rf"/subscriptions/([^/]+)/resourcegroups/([^/]+)/providers/{VMS}/([^/]+)", re.IGNORECASE)
+
+
+class Vm(NamedTuple):
+    group: str
+    name: str
+
+    @property
+    def id(self) -> str:
+        return f"{self.group}/{self.name}"
+
+
+def from_id(id: str) -> Vm | None:
+    match = _ID.fullmatch(id)
+    return Vm(match[1], match[2]) if match and id == id.lower() else None
+
+
+def from_resource_id(resource_id: str, subscription: str) -> Vm | None:
+    """None unless it is a VM of this subscription, and not something under one, such as an extension."""
+    match = _VM.fullmatch(resource_id.lower())
+    return from_id(f"{match[2]}/{match[3]}") if match and match[1] == subscription.lower() else None
+
+
+def path(subscription: str, group: str, kind: str, name: str = "") -> str:
+    collection = f"/subscriptions/{subscription}/resourceGroups/{quote(group, safe='')}/providers/{kind}"
+    return f"{collection}/{quote(name, safe='')}" if name else collection
+
+
+def _digest(text: str, length: int) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:length]
+
+
+def vm_name(stack: str, token: str, number: int) -> str:
+    """It carries the stack's mark, because a disk or NIC that outlives the VM may have no tags."""
+    return f"nt-{_digest(stack, 8)}-{_digest(token, 16)}-{number}"
+
+
+def windows_name(token: str, number: int) -> str:
+    """At most 15 characters."""
+    return f"nt{_digest(token, 10)}-{number}"
+
+
+def disk_name(vm: str) -> str:
+    return f"{vm}-os"
+
+
+def nic_name(vm: str) -> str:
+    return f"{vm}-nic"
+
+
+def made_for(stack: str, part: str) -> str | None:
+    """The VM of this stack that a disk or NIC was made for. Azure may add a suffix to a NIC's name."""
+    pattern = rf"(nt-{_digest(stack, 8)}-[0-9a-f]{{16}}-[0-9]+)-(?:os|nic(?:[-_]?[0-9a-f]+)?)"
+    match = re.fullmatch(pattern, part.lower())
+    return match[1] if match else None
