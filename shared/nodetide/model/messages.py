@@ -131,6 +131,16 @@ class MachineEvent(Envelope, frozen=True, kw_only=True):
     reclaim_at: Time | None = None  # Set by a spot warning.
 
 
+class CallIn(Envelope, frozen=True, kw_only=True):
+    """A caller had this attempt's secret, and says that this machine has booted."""
+
+    queue: ClassVar[QueueName] = "events"
+
+    attempt: Name
+    token: Name
+    machine: Annotated[str, msgspec.Meta(min_length=1, max_length=255)]
+
+
 Message = (
     Launch
     | Continue
@@ -143,6 +153,7 @@ Message = (
     | Report
     | Marker
     | MachineEvent
+    | CallIn
 )
 
 

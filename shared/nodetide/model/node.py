@@ -182,6 +182,8 @@ class Node(Record, frozen=True, kw_only=True):
     pinned: bool = False  # Marked in the cloud as not to be ended. No call is made until that is undone.
     label: str = ""  # What has been written to its tags as the scheduler's name for it.
 
+    awaits_call: bool = False  # It is not ready until it has called in.
+    up_at: float | None = None  # Since when it has run, and lacked only that call.
     ready_at: float | None = None
     claim_by: float | None = None
     claimed_at: float | None = None

@@ -71,3 +71,4 @@ class Watch(Record, frozen=True, kw_only=True):
     marker_back: float = 0.0  # When the newest marker that has come back was sent.
     scheduler_seen: float = 0.0
     has_dns: bool | None = None  # Whether the stack has a private DNS zone; None before the first pass.
+    has_call_in: bool = False  # Whether it had the call-in endpoint at the last pass.

@@ -67,11 +67,13 @@ class Attempt(Record, frozen=True, kw_only=True):
     dns_name: str = ""
     round: int = 0
     slots: tuple[str, ...] = ()  # For its machines, in order.
+    call_in_until: int | None = None  # When its secret expires, if its machines are to call in.
 
     held: Usage = NOTHING  # Reserved for machines that are not recorded yet.
     calls: int = 1
     quiet_since: float | None = None  # The first complete listing after the lease.
     nodes: tuple[str, ...] = ()
+    early_calls: tuple[str, ...] = ()  # Machines that called in before they had a node.
     launched: int = 0  # The units of `nodes`.
     refusals: tuple[Refusal, ...] = ()
     error: str = ""  # Why the outcome is, or was, unknown.

@@ -35,6 +35,7 @@ class WarmPool(Value, frozen=True, kw_only=True):
 class Policy(Value, frozen=True, kw_only=True):
     request_timeout: float = 30 * MINUTE
     boot_timeout: float = 25 * MINUTE
+    call_in: bool = False
     claim_timeout: float = 40 * MINUTE
     settle_time: float = 5 * MINUTE
     failed_nodes: FailedNodes = FailedNodes.TERMINATE

@@ -6,7 +6,7 @@ from nodetide.model.record import changed
 from nodetide.model.request import Attempt, Request
 from nodetide.model.template import Policy
 from nodetide.model.usage import NOTHING, Usage
-from nodetide.rules import pacing
+from nodetide.rules import call_in, pacing
 from nodetide.rules.endings import end
 from nodetide.rules.sightings import Reading, lasted
 
@@ -30,7 +30,7 @@ def replayed(attempt: Attempt, lease_until: float, now: float) -> Attempt:
 
 def settled(attempt: Attempt, now: float) -> Attempt:
     """Close an attempt, and let go of the room that it did not use."""
-    return changed(attempt, held=NOTHING, ended_at=now) if attempt.open else attempt
+    return changed(attempt, held=NOTHING, early_calls=(), ended_at=now) if attempt.open else attempt
 
 
 def unanswered(attempt: Attempt, call: int, error: str, others_until: float, now: float) -> Attempt:
@@ -89,6 +89,7 @@ def enrolled(
         dns_name=attempt.dns_name,
         expires_at=request.expires_at if request else None,
         market=attempt.market,
+        awaits_call=call_in.is_awaited(attempt, machine.id),
     )
     if request is None or not attempt.open or not attempt.held.machines:
         return attempt, end(node, EndReason.SURPLUS, "it appeared after its attempt was settled", policy, now)

@@ -9,6 +9,7 @@ from nodetide.model.node import IN_SERVICE, Doubt, EndReason, Node, NodeState, O
 from nodetide.model.record import changed
 from nodetide.model.template import Policy, StrayNodes
 from nodetide.model.words import span
+from nodetide.rules.boots import lacks_only_call
 from nodetide.rules.endings import end
 
 
@@ -77,7 +78,9 @@ def doubted(node: Node, policy: Policy, scheduler_seen: float, now: float) -> No
     if node.state is NodeState.READY and not node.owner.has_agent:
         overdue = node.doubt is None and node.claim_by is not None and now > node.claim_by
         return changed(node, doubt=Doubt(reason=EndReason.UNCLAIMED, since=now)) if overdue else node
-    if node.state not in IN_SERVICE or node.state is NodeState.BOOTING or node.owner is Owner.API:
+    # One that waits to call in waits for its agent too, and so has no other deadline once that is lost.
+    booting = node.state is NodeState.BOOTING and not (node.owner.has_agent and lacks_only_call(node))
+    if node.state not in IN_SERVICE or booting or node.owner is Owner.API:
         return node
     reason = None
     limit = policy.scheduler_lost_timeout

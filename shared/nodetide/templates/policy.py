@@ -27,6 +27,7 @@ def _or_none(read: Reader[float]) -> Reader[float | None]:
 _POLICY: Keys = {
     "requestTimeout": ("request_timeout", duration),
     "bootTimeout": ("boot_timeout", duration),
+    "callIn": ("call_in", boolean),
     "claimTimeout": ("claim_timeout", duration),
     "settleTime": ("settle_time", duration),
     "failedNodes": (

@@ -14,7 +14,7 @@ from nodetide.model.usage import NOTHING, Usage
 from nodetide.rules import breaker, endings, pacing, pools, requests, tags, warm
 from nodetide.rules.launches import GIVING_WAY, Call, Restart, Scene, Source, Wait
 from nodetide.rules.pools import Caps
-from nodetide.workflows import enrol, ledger
+from nodetide.workflows import call_secrets, enrol, ledger
 from nodetide.workflows.context import Context
 from nodetide.workflows.writing import update
 
@@ -34,6 +34,7 @@ NO_ROLE = Role()
 
 
 def source(ctx: Context, template: Template, placement: Placement) -> Source:
+    call_secrets.check(ctx, template)
     provider = ctx.provider(template.provider)
     return Source(template, provider.choices(template, placement), provider.launch_rate)
 
@@ -119,7 +120,7 @@ def reserve(ctx: Context, request: Request, call: Call, scene: Scene, role: Role
         environment=dict(role.environment),
         placement=role.placement,
     )
-    attempt = changed(attempt, parameters=ctx.provider(template.provider).prepare(template, order))
+    attempt = call_secrets.prepared(ctx, template, attempt, order)
     pool = scene.caps.pool(template.name)
     pool = changed(
         pool,

@@ -11,7 +11,7 @@ from nodetide.model.request import Attempt, Request
 from nodetide.model.template import TemplateSet
 from nodetide.rules import attempts, pools, requests, warm
 from nodetide.rules.launches import Wait
-from nodetide.workflows import enrol, ledger
+from nodetide.workflows import call_secrets, enrol, ledger
 from nodetide.workflows.context import Context
 from nodetide.workflows.writing import retrying
 
@@ -25,7 +25,7 @@ def call(ctx: Context, templates: TemplateSet, attempt: Attempt, others_until: f
         if attempt.restart:
             _start(ctx, templates, attempt, others_until)
             return
-        answer = ctx.provider(attempt.provider).launch(attempt.parameters)
+        answer = call_secrets.launch(ctx, attempt)
     except Unavailable as error:
         why = str(error)
         log.warning("the outcome of %s is unknown: %s", attempt.id, why, extra=extra)

@@ -1,9 +1,11 @@
 """Storing and loading the templates. A push takes effect whole, however many templates it has."""
 
 from nodetide.model.errors import BadInput, Conflict
+from nodetide.model.pool import Watch
 from nodetide.model.record import changed
 from nodetide.model.template import Catalog, StoredTemplate, TemplateSet
 from nodetide.ports import Store
+from nodetide.rules.call_in import no_endpoint
 from nodetide.workflows.context import Context
 from nodetide.workflows.writing import chunks, retrying
 
@@ -35,6 +37,7 @@ def push(store: Store, templates: TemplateSet, token: str, now: float) -> None:
     """Replace all templates. Raises Conflict if somebody else pushes at the same time."""
     before = read(store)
     _check_connections(before, templates)
+    _check_call_in(store, templates)
     number = _number(before.edition) + 1
     edition = f"{number}-{token[:12]}"
     records = [StoredTemplate(id=f"{edition}/{t.name}", template=t) for t in templates.templates.values()]
@@ -76,6 +79,13 @@ def _check_connections(before: Catalog, templates: TemplateSet) -> None:
                 raise BadInput(f'provider "{name}" has been of type {old.kind}; use another name')
             if other != name and old == new:
                 raise BadInput(f'provider "{name}" is known to this stack as "{other}"; keep that name')
+
+
+def _check_call_in(store: Store, templates: TemplateSet) -> None:
+    """Before the first pass nothing is known of the endpoint, and it is the launch that is refused."""
+    asking = [template.name for template in templates.templates.values() if template.policy.call_in]
+    if asking and (watch := store.get(Watch, "current")) and watch.last_pass and not watch.has_call_in:
+        raise BadInput(f"{no_endpoint(asking[0])}; a new endpoint shows after the next pass")
 
 
 def _number(edition: str) -> int:

@@ -29,6 +29,8 @@ class Context:
     deadline: float  # When the host ends this invocation.
     tick: float  # The period of the timers.
     home_providers: tuple[str, ...] = (DEFAULT_PROVIDER,)  # Watched even if the templates are lost.
+    call_in_url: str | None = None
+    call_in_key: Callable[[], str] | None = None  # None with no endpoint. Calling it may raise Unavailable.
 
     def send(self, message: Message, delay: float = 0.0) -> None:
         self.queues[message.queue].send([messages.encode(message)], delay)

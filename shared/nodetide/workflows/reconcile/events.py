@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from nodetide.model.errors import BadInput
-from nodetide.model.messages import Claim, MachineEvent, Marker, Message, Report, Unlisted
+from nodetide.model.messages import CallIn, Claim, MachineEvent, Marker, Message, Report, Unlisted
 from nodetide.model.node import Node, NodeState, node_id
 from nodetide.model.pool import Pool
 from nodetide.model.template import TemplateSet
@@ -12,7 +12,7 @@ from nodetide.rules import brake, sightings
 from nodetide.rules.sightings import Reading
 from nodetide.workflows import catalog, enrol, ledger, progress
 from nodetide.workflows.context import Context
-from nodetide.workflows.reconcile import agents, names, observe, reports
+from nodetide.workflows.reconcile import agents, call_in, names, observe, reports
 from nodetide.workflows.writing import grouped
 
 
@@ -20,18 +20,27 @@ def handle_events(ctx: Context, batch: Sequence[Message]) -> list[Exception | No
     """One result for each message, so that a failure holds back no other."""
     _, templates = catalog.load(ctx.store)
     results = [
-        None if isinstance(message, MachineEvent) else _caught(partial(_take, ctx, templates, message))
+        None
+        if isinstance(message, MachineEvent | CallIn)
+        else _caught(partial(_take, ctx, templates, message))
         for message in batch
     ]
+    calls = [message for message in batch if isinstance(message, CallIn)]
+    untaken = {
+        token: _caught(partial(call_in.take_calls, ctx, templates, alike))
+        for token, alike in grouped(calls, lambda call: call.token).items()
+    }
     events = [message for message in batch if isinstance(message, MachineEvent)]
     failures = {
         provider: _caught(partial(_refresh, ctx, templates, provider, alike))
         for provider, alike in grouped(events, lambda event: event.provider).items()
     }
-    return [
-        failures[message.provider] if isinstance(message, MachineEvent) else result
-        for message, result in zip(batch, results, strict=True)
-    ]
+    for place, message in enumerate(batch):
+        if isinstance(message, CallIn):
+            results[place] = untaken[message.token]
+        elif isinstance(message, MachineEvent):
+            results[place] = failures[message.provider]
+    return results
 
 
 def _caught(step: Callable[[], None]) -> Exception | None:

@@ -156,6 +156,7 @@ class _Pass:
                 for name, seen in self.observations.items()
                 if seen.reading.complete_since is not None
             }
+            watch = changed(watch, has_call_in=ctx.call_in_key is not None)
             return changed(watch, last_pass=now, complete_since=runs, has_dns=ctx.dns is not None)
 
         update(ctx.store, Watch(), remembered)
