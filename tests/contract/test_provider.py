@@ -12,6 +12,7 @@ It may have `unknown_id`. The module's `LACKS` names what the provider has not g
     address   addresses
     tags      any tag but the token
     labels    writing a host's name back
+    environment  a way to give its machines variables
 """
 
 import importlib
@@ -93,6 +94,15 @@ def test_choices_cover_both_markets_in_the_order_of_the_types(site, market):
 def test_preparing_launches_nothing(site, market):
     prepare(site, 2, market)
     assert not site.provider.list()
+
+
+@pytest.mark.needs("environment")
+def test_a_variable_is_in_the_parameters_verbatim_so_that_a_secret_can_take_its_place(site, market):
+    value = f"req-1/000001:{uuid.uuid4().hex}:1700000000:{'x' * 64}"
+    _, parameters = prepare(site, 1, market, environment={"NODETIDE_CALL_IN_SECRET": value})
+    assert value in json.dumps(parameters)
+    swapped = json.loads(json.dumps(parameters).replace(value, value.replace("x", "0")))
+    assert len(site.provider.launch(swapped).machines) == 1
 
 
 def test_launched_machines_come_to_run_with_our_tags_and_an_address(site, kind, market):

@@ -1,6 +1,5 @@
 """Puts variables into user data, so that they reach the machine as text and never as code."""
 
-import base64
 import hashlib
 import re
 import shlex
@@ -110,9 +109,14 @@ def _multipart(*parts: tuple[str, str]) -> str:
         if body.isascii() and "\r" not in body:
             text += f"\n{body}"
         else:  # Only ASCII is sure to pass a MIME parser unchanged.
-            encoded = base64.encodebytes(body.encode(errors="surrogateescape")).decode()
-            text += f"Content-Transfer-Encoding: base64\n\n{encoded}"
+            text += f"Content-Transfer-Encoding: quoted-printable\n\n{_quoted_printable(body)}"
     return f"{text}\n--{boundary}--\n"
+
+
+def _quoted_printable(body: str) -> str:
+    """No line is wrapped, so that the placeholder for a secret can still be found in the result."""
+    raw = body.encode(errors="surrogateescape")
+    return re.sub(rb"[^\n -<>-~]| $", lambda byte: b"=%02X" % byte[0][0], raw, flags=re.MULTILINE).decode()
 
 
 def _digest(text: str) -> str:

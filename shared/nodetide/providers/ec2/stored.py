@@ -1,0 +1,37 @@
+"""User data as an attempt stores it, which is plain text, and as EC2 takes it, which is base64. Pure."""
+
+import base64
+from collections.abc import Callable
+
+from nodetide.model.record import changed
+from nodetide.providers.ec2.lookups import Data
+from nodetide.providers.ec2.parameters import Frozen
+
+
+def as_text(frozen: Frozen) -> Frozen:
+    try:
+        return _decoded(frozen, "utf-8")
+    except UnicodeDecodeError:  # Such as a launch template's compressed script. Any bytes are Latin-1.
+        return _decoded(frozen, "latin-1")
+
+
+def as_base64(frozen: Frozen) -> Frozen:
+    if not (encoding := frozen.text_encoding):
+        return frozen
+    return _rewritten(frozen, "", lambda text: base64.b64encode(text.encode(encoding)).decode())
+
+
+def _decoded(frozen: Frozen, encoding: str) -> Frozen:
+    return _rewritten(frozen, encoding, lambda encoded: base64.b64decode(encoded).decode(encoding))
+
+
+def _rewritten(frozen: Frozen, encoding: str, change: Callable[[str], str]) -> Frozen:
+    def rewrite(data: Data) -> Data:
+        return data | {"UserData": change(data["UserData"])} if "UserData" in data else data
+
+    launch_templates = tuple(
+        one | {"LaunchTemplateData": rewrite(one["LaunchTemplateData"])} for one in frozen.launch_templates
+    )
+    return changed(
+        frozen, call=rewrite(frozen.call), launch_templates=launch_templates, text_encoding=encoding
+    )
