@@ -6,9 +6,10 @@ import sys
 
 import pytest
 
+from nodetide import commands
 from nodetide.model.errors import BadInput, Unavailable
 from nodetide.model.node import Owner
-from nodetide.schedulers import commands, service
+from nodetide.schedulers import service
 from nodetide.settings import Settings
 
 

@@ -8,11 +8,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from urllib.parse import quote
 
+from nodetide.commands import TIMEOUT
 from nodetide.model.agent import Demand, HostReport, HostState
 from nodetide.model.errors import BadInput, Unavailable
 from nodetide.model.node import Node, Owner
 from nodetide.model.template import Template
-from nodetide.schedulers.commands import TIMEOUT
 from nodetide.schedulers.hpcpack import growth, names, nodes, tls
 from nodetide.schedulers.hpcpack.api import Api
 from nodetide.schedulers.hpcpack.nodes import Status

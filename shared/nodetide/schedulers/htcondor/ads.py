@@ -3,8 +3,8 @@
 import json
 from collections.abc import Mapping, Sequence
 
+from nodetide import commands
 from nodetide.model.errors import Unavailable
-from nodetide.schedulers import commands
 
 Ad = Mapping[str, object]  # Names are in lower case, since ClassAds ignore theirs.
 

@@ -5,8 +5,8 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from nodetide import commands
 from nodetide.model.errors import Unavailable
-from nodetide.schedulers import commands
 from nodetide.schedulers.htcondor import ads
 
 # Jobs of the scheduler, grid and local universes take no slot.

@@ -5,11 +5,11 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from nodetide import commands
 from nodetide.model.agent import Demand
 from nodetide.model.errors import Unavailable
 from nodetide.model.record import changed
 from nodetide.model.template import Template
-from nodetide.schedulers import commands
 from nodetide.schedulers.htcondor.ads import record
 from nodetide.schedulers.htcondor.jobs import Jobs, references
 from nodetide.schedulers.htcondor.offers import Offer, offer

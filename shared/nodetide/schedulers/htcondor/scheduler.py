@@ -7,12 +7,12 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
+from nodetide import commands
 from nodetide.model.agent import Demand, HostReport, HostState
 from nodetide.model.errors import Unavailable
 from nodetide.model.node import Node, Owner
 from nodetide.model.record import changed
 from nodetide.model.template import Template
-from nodetide.schedulers import commands
 from nodetide.schedulers.htcondor import ads, jobs, matchmaking, slots
 from nodetide.schedulers.htcondor.slots import Host
 

@@ -3,8 +3,8 @@
 import os
 from collections.abc import Callable, Sequence
 
+from nodetide import commands
 from nodetide.model.errors import BadInput, Unavailable
-from nodetide.schedulers import commands
 from nodetide.schedulers.slurm import hostlist, jobs, nodes
 from nodetide.schedulers.slurm.nodes import MARK, SlurmNode
 from nodetide.workflows.writing import chunks

@@ -1,6 +1,6 @@
 import pytest
 
-from nodetide.schedulers import commands
+from nodetide import commands
 from tests.unit.schedulers.htcondor.support import Replay
 
 
