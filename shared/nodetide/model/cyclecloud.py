@@ -1,0 +1,22 @@
+"""What is stored of a CycleCloud provider and of its templates."""
+
+from typing import Any
+
+from nodetide.model.record import Value
+
+
+class Server(Value, frozen=True, kw_only=True):
+    url: str = ""
+    cluster: str = ""
+    username: str = ""
+    password: str = ""  # A reference.
+    ca: str = ""  # PEM certificates, trusted in place of the system's.
+    server_name: str = ""  # The name in its certificate, if that is not the URL's.
+
+
+class CycleCloudSpec(Value, frozen=True, kw_only=True):
+    node_arrays: tuple[str, ...]
+    types: tuple[str, ...] = ()  # Best first. None means all those of the node arrays.
+    market_stated: bool = False  # If not, the node arrays decide it.
+    placement_group: str = ""
+    configuration: dict[str, Any] = {}  # Added to the node array's.

@@ -1,0 +1,106 @@
+"""Calls to one cluster's REST API, over verified TLS."""
+
+import base64
+import ssl
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cached_property
+from typing import TypeVar
+from urllib.parse import quote
+
+import msgspec
+import urllib3
+
+from nodetide.model.cyclecloud import Server
+from nodetide.model.errors import Unavailable
+
+T = TypeVar("T")
+
+TIMEOUT = urllib3.Timeout(connect=4, read=14)  # A launch is three calls, and a function has a minute.
+LONGEST_MESSAGE = 400
+
+
+class Rejected(Unavailable):
+    """An HTTP error. To a caller that does not know better, it is a failed call like any other."""
+
+    def __init__(self, what: str, status: int, words: str) -> None:
+        super().__init__(f"{what}: HTTP {status}{f': {words}' if words else ''}")
+        self.status = status
+        self.words = words
+
+    @property
+    def is_definite(self) -> bool:
+        """Whether it proves that nothing was done."""
+        return 400 <= self.status < 500 and self.status not in (408, 499)
+
+
+def brief(text: str) -> str:
+    return " ".join(text.split())[:LONGEST_MESSAGE]
+
+
+class Api:
+    def __init__(self, server: Server, secret: Callable[[str], str]) -> None:
+        self.cluster = server.cluster
+        self._server = server
+        self._secret = secret
+
+    @cached_property
+    def _pool(self) -> urllib3.PoolManager:
+        tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        tls.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN  # So that the server's own certificate can be `ca`.
+        if self._server.ca:
+            tls.load_verify_locations(cadata=self._server.ca)
+        else:
+            tls.load_default_certs()
+        return urllib3.PoolManager(ssl_context=tls, server_hostname=self._server.server_name or None)
+
+    def get(self, path: str, shape: type[T]) -> T:
+        try:
+            return self._call("GET", path, None, shape)
+        except Unavailable as error:
+            if not isinstance(error.__cause__, urllib3.exceptions.ProtocolError):
+                raise
+        # A connection that was kept while the function slept may have been dropped.
+        return self._call("GET", path, None, shape)
+
+    def post(self, path: str, body: object, shape: type[T]) -> T:
+        """Never repeated."""
+        return self._call("POST", path, msgspec.json.encode(body), shape)
+
+    def _call(self, method: str, path: str, body: bytes | None, shape: type[T]) -> T:
+        what = f'CycleCloud cluster "{self.cluster}": {method} {path.partition("?")[0]}'
+        password = self._secret(self._server.password).rstrip("\r\n")
+        login = base64.b64encode(f"{self._server.username}:{password}".encode(errors="surrogateescape"))
+        headers = {
+            "Authorization": f"Basic {login.decode()}",
+            "Accept": "application/json",
+            "Accept-Encoding": "gzip",
+            **({"Content-Type": "application/json"} if body else {}),
+        }
+        url = f"{self._server.url}/clusters/{quote(self.cluster, safe='')}/{path}"
+        try:
+            reply = self._pool.request(
+                method, url, body=body, headers=headers, timeout=TIMEOUT, retries=False, redirect=False
+            )
+        except (urllib3.exceptions.HTTPError, OSError) as error:
+            untrusted = "CERTIFICATE_VERIFY_FAILED" in str(error)
+            way_out = "; check the provider's caFile and serverName" if untrusted else ""
+            raise Unavailable(f"{what}: {error}{way_out}") from error
+        if reply.status == 401:
+            login_words = f'it does not accept "{self._server.username}" with {self._server.password}'
+            raise Rejected(what, reply.status, login_words)
+        if reply.status not in (200, 202):
+            raise Rejected(what, reply.status, _words(reply.data))
+        try:
+            return msgspec.json.decode(reply.data, type=shape)
+        except (msgspec.DecodeError, UnicodeError) as error:
+            raise Unavailable(f"{what}: the reply is not CycleCloud's: {error}") from error
+
+
+def _words(body: bytes) -> str:
+    """An error is plain text, or JSON with a Message."""
+    with suppress(msgspec.DecodeError, UnicodeError):
+        error = msgspec.json.decode(body, type=dict[str, object])
+        if isinstance(message := error.get("Message") or error.get("message"), str):
+            return brief(message)
+    return brief(body[:10_000].decode(errors="replace"))

@@ -1,0 +1,144 @@
+"""How CycleCloud is reached: from the provider's keys, else the environment, else azureccprov_config.json."""
+
+import os
+import re
+import ssl
+from collections.abc import Mapping
+from contextlib import suppress
+from functools import cache, partial
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from nodetide.model.cyclecloud import Server
+from nodetide.model.errors import BadInput
+from nodetide.templates import dialects
+from nodetide.templates.documents import decode, read_bytes, read_json
+from nodetide.templates.section import Reader, Section
+from nodetide.templates.values import field, is_absent, word
+
+CONFIG_FILE = "azureccprov_config.json"
+USUAL_PASSWORD = "env:CYCLECLOUD_PASSWORD"
+# Each key's variable, and its place in the config file.
+ELSEWHERE = {
+    "url": ("CYCLECLOUD_URL", "cyclecloud.config.web_server"),
+    "cluster": ("CYCLECLOUD_CLUSTER", "cyclecloud.cluster.name"),
+    "username": ("CYCLECLOUD_USERNAME", "cyclecloud.config.username"),
+    "password": ("CYCLECLOUD_PASSWORD_REF", "cyclecloud.config.password"),
+    "caFile": ("CYCLECLOUD_CA_FILE", ""),
+    "serverName": ("CYCLECLOUD_SERVER_NAME", ""),
+}
+_CERTIFICATE = re.compile(r"-----BEGIN CERTIFICATE-----[A-Za-z0-9+/=\s]++-----END CERTIFICATE-----")
+
+
+def read_connection(section: Section, folder: Path) -> Server:
+    path = folder / CONFIG_FILE
+    config = cache(lambda: section.attempt(partial(_read_config, path)))
+
+    def given(key: str, read: Reader[str]) -> str | None:
+        """None if no place has it. Empty after a problem, which has been noted."""
+        variable, place = ELSEWHERE[key]
+        if section.has(key):
+            return section.require(key, read) or ""
+        if not is_absent(value := os.environ.get(variable)):
+            return section.attempt(partial(read, value, variable)) or ""
+        if place and config() is None:
+            return ""
+        if is_absent(found := (config() or {}).get(key) if place else None):
+            return None
+        if key == "password":
+            with suppress(BadInput):
+                return read(found, place)
+            return None  # It is the password itself.
+        return section.attempt(partial(read, found, f"{path}: {place}")) or ""
+
+    def needed(key: str, read: Reader[str]) -> str:
+        if (found := given(key, read)) is None:
+            variable, place = ELSEWHERE[key]
+            section.problem(f"{section.what(key)} is missing; give it, {variable}, or {place} in {path}")
+        return found or ""
+
+    url, cluster, username = needed("url", _url), needed("cluster", _cluster), needed("username", _username)
+    if (password := given("password", dialects.secret)) is None:
+        unused = f"the password in {path} is never stored, so " if (config() or {}).get("password") else ""
+        section.warn(
+            f"{unused}CycleCloud's password will be read from the variable CYCLECLOUD_PASSWORD; to keep it "
+            f"elsewhere, set {section.what('password')} or CYCLECLOUD_PASSWORD_REF to a reference"
+        )
+    # A path in the file is relative to the file. One in a variable is relative to the shell.
+    ca = given("caFile", partial(_certificates, folder=folder if section.has("caFile") else Path()))
+    return Server(
+        url=url,
+        cluster=cluster,
+        username=username,
+        password=password or USUAL_PASSWORD,
+        ca=ca or "",
+        server_name=given("serverName", word) or "",
+    )
+
+
+def _read_config(path: Path) -> dict[str, object]:
+    """By our keys."""
+    if not os.path.lexists(path):
+        return {}
+    data = read_bytes(path)
+    try:
+        document = read_json(data, CONFIG_FILE)
+    except BadInput as error:  # Its message quotes the line, which may hold the password.
+        line = re.match(rf"{CONFIG_FILE}(: line \d+)", str(error))
+        raise BadInput(f"{path}{line[1] if line else ''}: is not valid JSON") from None
+    if not isinstance(document, Mapping):
+        raise BadInput(f"{path}: expected an object with keys and values")
+    return {key: _at(document, place) for key, (_, place) in ELSEWHERE.items() if place}
+
+
+def _at(value: object, place: str) -> object:
+    if not isinstance(value, Mapping):
+        return None
+    first, _, rest = place.partition(".")
+    if (found := field(value, place)) is not None or not rest:
+        return found
+    return _at(field(value, first), rest)
+
+
+def _url(value: object, what: str) -> str:
+    """The error does not repeat it, since it may have a password in it."""
+    written = value.strip().rstrip("/") if isinstance(value, str) else ""
+    if "@" in written:
+        raise BadInput(f"{what} has a user's name in it; give that as username")
+    with suppress(ValueError):
+        parts = urlsplit(written)
+        plain = written.isprintable() and not set(written) & set(" ?#\\")
+        if parts.scheme == "https" and parts.hostname and parts.port != 0 and plain:
+            return parts.geturl()
+    raise BadInput(f"{what} must be https://HOST or https://HOST:PORT, since every call carries the password")
+
+
+def _cluster(value: object, what: str) -> str:
+    if (name := word(value, what)) in (".", ".."):
+        raise BadInput(f'{what} is "{name}"; expected the name of a cluster')
+    return name
+
+
+def _username(value: object, what: str) -> str:
+    if isinstance(value, str) and ":" in value:
+        raise BadInput(f"{what} has a colon, which HTTP's basic authentication cannot carry")
+    return word(value, what)
+
+
+def _certificates(value: object, what: str, *, folder: Path) -> str:
+    """Only the certificates, so that a private key in the same file is never stored."""
+    path = folder / word(value, what, most=4096)
+    try:
+        data = read_bytes(path)
+        is_der = data.startswith((b"\x30\x81", b"\x30\x82"))
+        found = _CERTIFICATE.findall(ssl.DER_cert_to_PEM_cert(data) if is_der else decode(data, str(path)))
+    except BadInput as error:
+        raise BadInput(f"{what}: {error}") from None
+    pem = "".join(f"{line.strip()}\n" for one in found for line in one.splitlines() if line.strip())
+    if not 0 < len(pem) <= 16_000:
+        raise BadInput(f"{what}: {path} holds {len(found)} certificates; expected the server's, or its CA's")
+    try:
+        ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(cadata=pem)
+    except (OSError, TypeError) as error:
+        raise BadInput(f"{what}: {path} is damaged: {error}") from None
+    return pem
