@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from nodetide.cli import output, shapes, views
+from nodetide.cli import cyclecloud, output, shapes, views
 from nodetide.cli.options import PATH, Command, F, Group, Session, stack_options
 from nodetide.model.template import TemplateSet
 from nodetide.model.words import plural
@@ -119,4 +119,5 @@ def release(session: Session, template: str) -> None:
     session.answer({"released": template, "template": shape}, [f"Released {template}"])
 
 
+templates.add_command(cyclecloud.generate)
 COMMANDS = (templates, release)
