@@ -77,6 +77,7 @@ def load_templates(
         for name, section in sections
         if (provider := connections.of(section))
     }
+    top.raw("message")  # Microsoft's plug-in writes its whole answer to getAvailableTemplates in the file.
     _warn_of_unknown(top, "is ignored")
     top.findings.check()
     if all(template.max_units == 0 for template in templates.values()):
