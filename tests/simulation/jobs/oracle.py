@@ -32,8 +32,8 @@ class JobOracle(Oracle):
         if not self.batch.jobs_on(machine) or self._may_kill(machine):
             return
         node = self.world.store.get(Node, f"ec2/{machine.id}")
-        closed = self.batch.closed.get(machine.id)
-        if node and node.drain and closed and closed.state is not HostState.UP and not closed.jobs:
+        closed = [h for h in self.batch.drained if h.machine is machine and h.state is not HostState.UP]
+        if node and node.drain and not all(host.jobs for host in closed):
             # It was rightly reported closed and empty. Then its daemon started afresh, and forgot the drain.
             self.tally["jobs requeued by a forgotten drain"] += 1
             return

@@ -51,7 +51,7 @@ class Batch:
         self.waiting, self.running = [], []
         self.finished = 0
         self.dead_daemons = set()  # By machine id.
-        self.closed = {}  # By machine id: its host that was drained.
+        self.drained = []  # Hosts, of now or before.
         self.before_change = lambda host, verb: None
 
     def is_working(self, host):
@@ -129,8 +129,8 @@ class Batch:
         if report.id not in self.table:
             raise Unavailable(f"no host {report.id}")
         self.before_change(host := self.table[report.id], verb)
-        if host.machine and verb == "drained":
-            self.closed[host.machine.id] = host
+        if verb == "drained":
+            self.drained.append(host)
         return host
 
     def drain(self, report, why):
