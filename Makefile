@@ -1,6 +1,8 @@
 # Every target sets up what it needs, under .tools/ and .venv/, given Python 3.11 or later.
 PYTHON ?= python3
 SEEDS ?= 1000
+# The extras of pyproject.toml whose packages go into the functions, such as EXTRAS="libcloud azure-vm".
+export EXTRAS ?=
 UV := .tools/uv/bin/uv
 BIN := .venv/bin
 SAM := SAM_CLI_TELEMETRY=0 .tools/sam/bin/sam
@@ -44,10 +46,12 @@ build-CreateRequestFunction: FOLDER = create_request
 build-ReconcileStatusFunction: FOLDER = reconcile_status
 build-TerminateNodesFunction: FOLDER = terminate_nodes
 build-ArchiveHistoryFunction: FOLDER = archive_history
+build-CallInFunction: FOLDER = call_in
+build-CallInFunction: override EXTRAS =
 build-%Function: | $(UV)
 	test -d "$(ARTIFACTS_DIR)"
 	$(UV) export --quiet --frozen --no-dev --no-emit-project --extra functions --prune click --prune rich \
-		--python .tools/uv/bin/python --output-file "$(ARTIFACTS_DIR)/requirements.txt"
+		$(EXTRAS:%=--extra %) --python .tools/uv/bin/python --output-file "$(ARTIFACTS_DIR)/requirements.txt"
 	$(UV) pip install --quiet --no-deps --only-binary :all: --link-mode copy --python .tools/uv/bin/python \
 		--python-version $(LAMBDA_PYTHON) --python-platform $(LAMBDA_PLATFORM) \
 		--target "$(ARTIFACTS_DIR)" --requirements "$(ARTIFACTS_DIR)/requirements.txt"

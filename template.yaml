@@ -39,6 +39,20 @@ Parameters:
     Type: CommaDelimitedList
     Default: ""
     Description: The functions' security groups. Needed with SubnetIds.
+  SecretArns:
+    Type: CommaDelimitedList
+    Default: ""
+    Description: The secrets in Secrets Manager that providers' credentials may refer to. Empty allows none.
+  CallIn:
+    Type: String
+    Default: "false"
+    AllowedValues: ["true", "false"]
+    Description: Whether to make the public endpoint that templates with callIn need.
+  CallInConcurrency:
+    Type: Number
+    Default: 10
+    MinValue: 0
+    Description: The concurrency reserved for that endpoint, which is also its limit. 0 sets none.
   LogRetentionDays:
     Type: Number
     Default: 30
@@ -53,6 +67,9 @@ Conditions:
   HasKey: !Not [!Equals [!Ref KmsKeyArn, ""]]
   HasVolumeKeys: !Not [!Equals [!Join ["", !Ref VolumeKeyArns], ""]]
   InVpc: !Not [!Equals [!Join ["", !Ref SubnetIds], ""]]
+  HasSecrets: !Not [!Equals [!Join ["", !Ref SecretArns], ""]]
+  HasCallIn: !Equals [!Ref CallIn, "true"]
+  LimitsCallIn: !Not [!Equals [!Ref CallInConcurrency, "0"]]
 
 Globals:
   Function:
@@ -66,6 +83,7 @@ Globals:
         NODETIDE_REGION: !Ref AWS::Region
         NODETIDE_ACCOUNT: !Ref AWS::AccountId
         NODETIDE_DNS_ZONE: !Ref DnsZoneId
+        NODETIDE_CALL_IN_KEY: !If [HasCallIn, !Sub "secretsmanager:${CallInKey}", ""] # Two roles can read it.
     VpcConfig: !If
       - InVpc
       - SubnetIds: !Ref SubnetIds
@@ -83,6 +101,9 @@ Resources:
       Timeout: 60
       Role: !GetAtt CreateRequestRole.Arn
       LoggingConfig: {LogGroup: !Ref CreateRequestLogs}
+      Environment:
+        Variables:
+          NODETIDE_CALL_IN_URL: !If [HasCallIn, !GetAtt CallInUrl.FunctionUrl, ""]
       Events:
         Requests:
           Type: SQS
@@ -174,6 +195,59 @@ Resources:
     Type: AWS::Logs::LogGroup
     Properties:
       LogGroupName: !Sub /nodetide/${AWS::StackName}/archive_history
+      RetentionInDays: !Ref LogRetentionDays
+
+  # The call-in endpoint. Anybody can reach it, and it acts only for a caller that has an attempt's secret.
+
+  CallInFunction:
+    Type: AWS::Serverless::Function
+    Condition: HasCallIn
+    Metadata: {BuildMethod: makefile, ContextPath: ., WorkingDirectory: .}
+    Properties:
+      CodeUri: functions/call_in
+      Timeout: 30
+      Role: !GetAtt CallInRole.Arn
+      LoggingConfig: {LogGroup: !Ref CallInLogs}
+      # So that a flood of calls cannot take the concurrency that the other functions need.
+      ReservedConcurrentExecutions: !If [LimitsCallIn, !Ref CallInConcurrency, !Ref AWS::NoValue]
+
+  CallInUrl:
+    Type: AWS::Lambda::Url
+    Condition: HasCallIn
+    Properties:
+      TargetFunctionArn: !Ref CallInFunction
+      AuthType: NONE
+
+  CallInUrlPermission:
+    Type: AWS::Lambda::Permission
+    Condition: HasCallIn
+    Properties:
+      FunctionName: !Ref CallInFunction
+      Action: lambda:InvokeFunctionUrl
+      Principal: "*"
+      FunctionUrlAuthType: NONE
+
+  CallInInvokePermission:
+    Type: AWS::Lambda::Permission
+    Condition: HasCallIn
+    Properties:
+      FunctionName: !Ref CallInFunction
+      Action: lambda:InvokeFunction
+      Principal: "*"
+      InvokedViaFunctionUrl: true
+
+  CallInKey:
+    Type: AWS::SecretsManager::Secret
+    Condition: HasCallIn
+    Properties:
+      Description: nodetide derives the secrets with which machines call in from this key.
+      GenerateSecretString: {PasswordLength: 64, ExcludePunctuation: true}
+
+  CallInLogs:
+    Type: AWS::Logs::LogGroup
+    Condition: HasCallIn
+    Properties:
+      LogGroupName: !Sub /nodetide/${AWS::StackName}/call_in
       RetentionInDays: !Ref LogRetentionDays
 
   # State
@@ -343,6 +417,13 @@ Resources:
                 Effect: Allow
                 Action: [logs:CreateLogStream, logs:PutLogEvents]
                 Resource: !GetAtt CreateRequestLogs.Arn
+              - !If
+                - HasSecrets
+                - Sid: ProviderSecrets
+                  Effect: Allow
+                  Action: secretsmanager:GetSecretValue
+                  Resource: !Ref SecretArns
+                - !Ref AWS::NoValue
               - Sid: Table
                 Effect: Allow
                 Action:
@@ -430,6 +511,13 @@ Resources:
                   StringEquals:
                     iam:AWSServiceName: [spot.amazonaws.com, ec2fleet.amazonaws.com]
               - !If
+                - HasCallIn
+                - Sid: CallInKey
+                  Effect: Allow
+                  Action: secretsmanager:GetSecretValue
+                  Resource: !Ref CallInKey
+                - !Ref AWS::NoValue
+              - !If
                 - HasInstanceRoles
                 - Sid: PassInstanceRoles
                   Effect: Allow
@@ -496,6 +584,13 @@ Resources:
                 Effect: Allow
                 Action: [logs:CreateLogStream, logs:PutLogEvents]
                 Resource: !GetAtt ReconcileStatusLogs.Arn
+              - !If
+                - HasSecrets
+                - Sid: ProviderSecrets
+                  Effect: Allow
+                  Action: secretsmanager:GetSecretValue
+                  Resource: !Ref SecretArns
+                - !Ref AWS::NoValue
               - Sid: Table
                 Effect: Allow
                 Action:
@@ -582,6 +677,13 @@ Resources:
                 Effect: Allow
                 Action: [logs:CreateLogStream, logs:PutLogEvents]
                 Resource: !GetAtt TerminateNodesLogs.Arn
+              - !If
+                - HasSecrets
+                - Sid: ProviderSecrets
+                  Effect: Allow
+                  Action: secretsmanager:GetSecretValue
+                  Resource: !Ref SecretArns
+                - !Ref AWS::NoValue
               - Sid: Table
                 Effect: Allow
                 Action:
@@ -644,6 +746,13 @@ Resources:
                 Effect: Allow
                 Action: [logs:CreateLogStream, logs:PutLogEvents]
                 Resource: !GetAtt ArchiveHistoryLogs.Arn
+              - !If
+                - HasSecrets
+                - Sid: ProviderSecrets
+                  Effect: Allow
+                  Action: secretsmanager:GetSecretValue
+                  Resource: !Ref SecretArns
+                - !Ref AWS::NoValue
               - Sid: Table
                 Effect: Allow
                 Action:
@@ -679,6 +788,47 @@ Resources:
                       kms:ViaService:
                         - !Sub dynamodb.${AWS::Region}.amazonaws.com
                         - !Sub s3.${AWS::Region}.amazonaws.com
+                - !Ref AWS::NoValue
+
+  CallInRole:
+    Type: AWS::IAM::Role
+    Condition: HasCallIn
+    Properties:
+      AssumeRolePolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - {Effect: Allow, Principal: {Service: lambda.amazonaws.com}, Action: "sts:AssumeRole"}
+      PermissionsBoundary: !If [HasBoundary, !Ref PermissionsBoundaryArn, !Ref AWS::NoValue]
+      ManagedPolicyArns: !If
+        - InVpc
+        - [!Sub "arn:${AWS::Partition}:iam::aws:policy/service-role/AWSLambdaVPCAccessExecutionRole"]
+        - !Ref AWS::NoValue
+      Policies:
+        - PolicyName: function
+          PolicyDocument:
+            Version: "2012-10-17"
+            Statement:
+              - Sid: Log
+                Effect: Allow
+                Action: [logs:CreateLogStream, logs:PutLogEvents]
+                Resource: !GetAtt CallInLogs.Arn
+              - Sid: CallInKey
+                Effect: Allow
+                Action: secretsmanager:GetSecretValue
+                Resource: !Ref CallInKey
+              - Sid: Send
+                Effect: Allow
+                Action: sqs:SendMessage
+                Resource: !GetAtt EventsQueue.Arn
+              - !If
+                - HasKey
+                - Sid: Key
+                  Effect: Allow
+                  Action: [kms:Decrypt, kms:GenerateDataKey]
+                  Resource: !Ref KmsKeyArn
+                  Condition:
+                    StringEquals:
+                      kms:ViaService: !Sub sqs.${AWS::Region}.amazonaws.com
                 - !Ref AWS::NoValue
 
   # Policies to attach to your own roles
@@ -1017,6 +1167,22 @@ Resources:
       TreatMissingData: notBreaching
       AlarmActions: [!Ref AlarmTopic]
 
+  CallInErrorsAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Condition: HasCallIn
+    Properties:
+      AlarmDescription: call_in failed, timed out, or could not queue a machine's call.
+      Namespace: AWS/Lambda
+      MetricName: Url5xxCount
+      Dimensions: [{Name: FunctionName, Value: !Ref CallInFunction}]
+      Statistic: Sum
+      Period: 300
+      EvaluationPeriods: 1
+      ComparisonOperator: GreaterThanThreshold
+      Threshold: 0
+      TreatMissingData: notBreaching
+      AlarmActions: [!Ref AlarmTopic]
+
 Outputs:
   SchedulerHostPolicyArn:
     Description: Attach this to the role of the scheduler's host.
@@ -1027,6 +1193,10 @@ Outputs:
   AlarmTopicArn:
     Description: Every alarm is sent here.
     Value: !Ref AlarmTopic
+  CallInUrl:
+    Condition: HasCallIn
+    Description: Machines must be able to reach this.
+    Value: !GetAtt CallInUrl.FunctionUrl
   TableName:
     Value: !Ref Table
   ArchiveBucketName:

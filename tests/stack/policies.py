@@ -6,6 +6,8 @@ EVERYTHING = {
     "PermissionsBoundaryArn": "arn:aws:iam::123456789012:policy/boundary",
     "KmsKeyArn": "arn:aws:kms:eu-west-1:123456789012:key/state",
     "VolumeKeyArns": "arn:aws:kms:eu-west-1:123456789012:key/volumes",
+    "SecretArns": "arn:aws:secretsmanager:eu-west-1:123456789012:secret:site-AbCdEf",
+    "CallIn": "true",
     "SubnetIds": "subnet-1",
     "SecurityGroupIds": "sg-1",
 }

@@ -119,10 +119,62 @@ def test_the_schedulers_host_only_reads_the_table_and_sends_to_queues():
 
 def test_the_optional_parameters_reach_every_resource_that_they_should():
     roles, key = FULL.resources("AWS::IAM::Role").values(), EVERYTHING["KmsKeyArn"]
-    assert [role["PermissionsBoundary"] for role in roles] == [EVERYTHING["PermissionsBoundaryArn"]] * 4
+    assert [role["PermissionsBoundary"] for role in roles] == [EVERYTHING["PermissionsBoundaryArn"]] * 5
     assert [queue["KmsMasterKeyId"] for queue in FULL.resources("AWS::SQS::Queue").values()] == [key] * 6
     assert {holder for holder, s in granting("kms:Decrypt") if s["Resource"] == key} == set(POLICIES)
     assert all(function.variables["NODETIDE_DNS_ZONE"] == "Z1" for function in FULL.functions())
+
+
+def readers_of(secret, policies=POLICIES):
+    reading = [
+        (who, s) for who, held in policies.items() for s in held if "secretsmanager" in str(s["Action"])
+    ]
+    return {who for who, statement in reading if secret in (None, *listed(statement["Resource"]))}
+
+
+def test_only_the_four_functions_read_providers_secrets_and_only_those_that_are_named():
+    assert readers_of(EVERYTHING["SecretArns"]) == {function.name for function in PLAIN.functions()}
+    assert readers_of(None, statements(PLAIN)) == set()
+
+
+def test_nothing_of_the_call_in_endpoint_exists_unless_it_is_turned_on():
+    for kind in {resource["Type"] for resource in document()["Resources"].values()}:
+        assert "CallIn" not in str(PLAIN.resources(kind))
+    assert not PLAIN.resources("AWS::Lambda::Url") and not PLAIN.resources("AWS::Lambda::Permission")
+    assert {function.variables["NODETIDE_CALL_IN_KEY"] for function in PLAIN.functions()} == {""}
+
+
+def test_the_public_can_reach_only_call_in_and_only_by_its_url():
+    [url] = FULL.resources("AWS::Lambda::Url").values()
+    grants = FULL.resources("AWS::Lambda::Permission").values()
+    assert {url["TargetFunctionArn"], *(one["FunctionName"] for one in grants)} == {
+        FULL.name("CallInFunction")
+    }
+    assert {one["Action"] for one in grants} == {"lambda:InvokeFunctionUrl", "lambda:InvokeFunction"}
+    assert all(one.get("FunctionUrlAuthType") == "NONE" or one["InvokedViaFunctionUrl"] for one in grants)
+    assert FULL.function("create_request").variables["NODETIDE_CALL_IN_URL"] == FULL.name("CallInUrl")
+
+
+def test_call_in_can_only_read_its_key_and_send_to_the_events_queue():
+    on = statements(Blueprint("s", "eu-west-1", ACCOUNT, {"CallIn": "true"}))
+    assert [(s["Action"], s["Resource"]) for s in on["call_in"] if s["Sid"] != "Log"] == [
+        ("secretsmanager:GetSecretValue", FULL.name("CallInKey")),
+        ("sqs:SendMessage", f"arn:aws:sqs:eu-west-1:{ACCOUNT}:s-events"),
+    ]
+    assert readers_of(FULL.name("CallInKey")) == {"create_request", "call_in"}
+
+
+@pytest.mark.parametrize(("given", "reserved"), [({}, 10), ({"CallInConcurrency": "0"}, None)])
+def test_call_in_cannot_take_the_concurrency_of_the_other_functions(given, reserved):
+    blueprint = Blueprint("s", "eu-west-1", ACCOUNT, {"CallIn": "true", **given})
+    function = blueprint.resources("AWS::Serverless::Function")["CallInFunction"]
+    assert function.get("ReservedConcurrentExecutions") == reserved
+
+
+def test_the_makefile_builds_every_function_from_its_folder():
+    makefile = (project_root() / "Makefile").read_text()
+    for function in FULL.functions():
+        assert f"build-{function.logical_id}: FOLDER = {function.name}\n" in makefile
 
 
 def test_a_function_is_found_by_its_folder_or_its_logical_id():

@@ -160,7 +160,7 @@ class Blueprint:
 
 def _function(logical_id: str, shared: dict[str, Any], own: dict[str, Any]) -> Function:
     properties = shared | own
-    events = properties["Events"].values()
+    events = properties.get("Events", {}).values()
     return Function(
         logical_id=logical_id,
         folder=project_root() / properties["CodeUri"],

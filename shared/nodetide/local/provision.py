@@ -1,6 +1,7 @@
 """Creates the template's resources in an emulator, keeping those that are there."""
 
 import json
+import secrets
 from collections.abc import Callable
 from typing import Any
 
@@ -14,6 +15,7 @@ def provision(blueprint: Blueprint, client: Clients) -> None:
     _queues(blueprint, client("sqs"))
     _buckets(blueprint, client("s3"))
     _rules(blueprint, client("events"))
+    _keys(blueprint, client)
 
 
 def private_zone(domain: str, region: str, client: Clients) -> str:
@@ -57,6 +59,15 @@ def _buckets(blueprint: Blueprint, s3: Any) -> None:
     for bucket in blueprint.resources("AWS::S3::Bucket").values():
         if bucket["BucketName"] not in existing:
             s3.create_bucket(Bucket=bucket["BucketName"])
+
+
+def _keys(blueprint: Blueprint, client: Clients) -> None:
+    for logical_id in blueprint.resources("AWS::SecretsManager::Secret"):
+        manager, name = client("secretsmanager"), blueprint.name(logical_id)
+        try:
+            manager.describe_secret(SecretId=name)
+        except manager.exceptions.ResourceNotFoundException:
+            manager.create_secret(Name=name, SecretString=secrets.token_hex(32))
 
 
 def _rules(blueprint: Blueprint, events: Any) -> None:

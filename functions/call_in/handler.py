@@ -1,0 +1,13 @@
+"""Takes the calls of machines that have booted."""
+
+from aws_lambda_powertools.utilities.typing import LambdaContext
+
+from nodetide.hosting.events import Json
+from nodetide.hosting.function_url import request_of, response_of
+from nodetide.hosting.invocation import invocation
+from nodetide.workflows import call_in
+
+
+def handler(event: Json, context: LambdaContext) -> Json:
+    with invocation(context) as ctx:
+        return response_of(call_in.answer(ctx, *request_of(event)))
