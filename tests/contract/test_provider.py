@@ -242,9 +242,14 @@ def test_a_start_with_no_capacity_is_refused(site):
     site.provider.stop(machines)
     site.boot()
     site.sell_out(site.small, 0)
-    with pytest.raises(Refused) as raised:
+    try:
         site.provider.start(machines)
-    assert raised.value.refusal.kind is RefusalKind.CAPACITY
+    except Refused as error:
+        refusal = error.refusal
+    else:  # It may be accepted first.
+        site.boot()
+        refusal = site.provider.describe(machines)[0].refusal
+    assert refusal.kind is RefusalKind.CAPACITY
     assert states(site, machines) == {MachineState.STOPPED}
 
 
