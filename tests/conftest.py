@@ -2,9 +2,10 @@
 
 import os
 
-for name in [name for name in os.environ if name.startswith(("AWS_", "NODETIDE_"))]:
+for name in [name for name in os.environ if name.startswith(("AWS_", "AZURE_", "NODETIDE_"))]:
     del os.environ[name]
 os.environ.update(
+    AZURE_TOKEN_CREDENTIALS="EnvironmentCredential",  # A client that asks Azure's default chain fails here.
     AWS_ACCESS_KEY_ID="testing",
     AWS_SECRET_ACCESS_KEY="testing",
     AWS_DEFAULT_REGION="us-east-1",

@@ -21,6 +21,13 @@ _SHAPES = {
     "profile": (r"[^\x00-\x1f]+", "the name of an AWS profile"),
     "account": (r"[0-9]{12}", "an AWS account's 12 digits, as text"),
     "dns_zone": (r"[A-Z0-9]{1,32}", "the id of a Route 53 hosted zone"),
+    "backend": (r"aws|azure", "aws or azure"),
+    "storage_account": (r"[a-z0-9]{3,24}", "a storage account's name: 3 to 24 lower-case letters or digits"),
+    "storage_suffix": (r"[a-z0-9-]+(\.[a-z0-9-]+)+", "a domain, such as core.usgovcloudapi.net"),
+    "azurite": (
+        r"https?://[\w.-]+:([1-9][0-9]{0,3}|[1-5][0-9]{4}|6[0-4][0-9]{3})/?",
+        "the URL of Azurite's blob port, such as http://127.0.0.1:10000",
+    ),
 }
 
 
@@ -33,10 +40,24 @@ class Settings:
     account: str | None = None  # Saves the call that would look it up.
     dns_zone: str | None = None  # For the functions only, as is `tick`.
     tick: float = 60.0
+    backend: str = "aws"  # On Azure, the settings for AWS serve only the providers and secrets there.
+    storage_account: str | None = None
+    storage_suffix: str = "core.windows.net"
+    azurite: str | None = None  # Its blob port. The next two are its queue and table ports.
 
     def __post_init__(self) -> None:
         if problems := [why for f in fields(self) if (why := _problem(f.name, getattr(self, f.name)))]:
             raise BadInput(*problems)
+        if self.backend == "aws" and (self.storage_account or self.azurite):
+            given = "storage_account" if self.storage_account else "azurite"
+            raise BadInput(f"{given} is set, but backend is aws; set backend to azure, or leave {given} out")
+        if self.backend == "azure" and bool(self.storage_account) == bool(self.azurite):
+            raise BadInput(
+                "backend is azure, which needs either storage_account or azurite, and not both; "
+                "give --storage-account, or set NODETIDE_STORAGE_ACCOUNT"
+            )
+        if self.backend == "azure" and "--" in f"{self.stack}-":
+            raise BadInput(f"stack is {self.stack!r}; on Azure a letter or digit must follow each dash")
 
     @classmethod
     def load(
@@ -46,12 +67,15 @@ class Settings:
         region: str | None = None,
         endpoint: str | None = None,
         profile: str | None = None,
+        backend: str | None = None,
+        storage_account: str | None = None,
         config: Path | None = None,
         environ: Mapping[str, str] = os.environ,
     ) -> "Settings":
         """Each setting comes from its argument, else its NODETIDE_* variable, else the config file."""
         path = config or _find_config(environ)
         flags = {"stack": stack, "region": region, "endpoint": endpoint, "profile": profile}
+        flags |= {"backend": backend, "storage_account": storage_account}
         weakest_first = [
             *(("region", environ.get(name), f"{name}: ") for name in ("AWS_DEFAULT_REGION", "AWS_REGION")),
             *((name, value, f"{path}: ") for name, value in (_read_config(path) if path else {}).items()),

@@ -29,6 +29,10 @@ class Backend:
 
 def backend(settings: Settings, *, patient: bool = True) -> Backend:
     """Makes no call and no SDK client. An impatient backend gives up on a call within seconds."""
+    return _azure(settings, patient) if settings.backend == "azure" else _aws(settings, patient)
+
+
+def _aws(settings: Settings, patient: bool) -> Backend:
     from nodetide.backends.aws.archive import S3Archive
     from nodetide.backends.aws.queue import SqsQueue
     from nodetide.backends.aws.session import Aws
@@ -39,6 +43,23 @@ def backend(settings: Settings, *, patient: bool = True) -> Backend:
         store=DynamoStore(aws),
         queues={name: SqsQueue(aws, name) for name in get_args(QueueName)},
         archive=S3Archive(aws),
+    )
+
+
+def _azure(settings: Settings, patient: bool) -> Backend:
+    try:
+        from nodetide.backends.azure.account import Account
+    except ImportError as error:
+        raise Unavailable(f"a stack on Azure needs the extra [azure]: {error}") from error
+    from nodetide.backends.azure.archive import BlobArchive
+    from nodetide.backends.azure.queue import StorageQueue
+    from nodetide.backends.azure.store import TableStore
+
+    account = Account(settings, patient=patient)
+    return Backend(
+        store=TableStore(account),
+        queues={name: StorageQueue(account, name) for name in get_args(QueueName)},
+        archive=BlobArchive(account),
     )
 
 
@@ -58,6 +79,7 @@ def context(settings: Settings, deadline: float) -> "Context":
         token=lambda: os.urandom(16).hex(),
         deadline=deadline,
         tick=settings.tick,
+        home_providers=(DEFAULT_PROVIDER,) if settings.backend == "aws" else (),
     )
 
 

@@ -69,7 +69,7 @@ def memory():
     )
 
 
-IMPLEMENTATIONS = [aws, memory]
+IMPLEMENTATIONS = [aws, memory]  # Azure's needs Azurite, and is in tests/real/azure.
 
 
 @pytest.fixture(params=IMPLEMENTATIONS, ids=lambda make: make.__name__)

@@ -80,7 +80,7 @@ class Duration(click.ParamType):  # type: ignore[type-arg]
 
 def _remember(context: click.Context, parameter: click.Parameter, value: object) -> None:
     if value == "":  # An unset shell variable must not quietly select the default stack.
-        raise BadInput(f"--{parameter.name} is empty")
+        raise BadInput(f"{parameter.opts[0]} is empty")
     if value is not None:
         context.obj.flags[parameter.name] = value
 
@@ -98,6 +98,8 @@ def stack_options(command: F) -> F:
     """These are accepted at every level, so they may come before or after a subcommand."""
     for name, metavar, text in (
         ("config", "FILE", "The config file [NODETIDE_CONFIG]."),
+        ("storage-account", "NAME", "On Azure, the stack's storage [NODETIDE_STORAGE_ACCOUNT]."),
+        ("backend", "NAME", "Where the stack runs: aws or azure [NODETIDE_BACKEND]."),
         ("profile", "NAME", "The AWS profile [NODETIDE_PROFILE]."),
         ("endpoint", "URL", "An emulator, in place of AWS [NODETIDE_ENDPOINT]."),
         ("region", "NAME", "The stack's region [NODETIDE_REGION]."),
