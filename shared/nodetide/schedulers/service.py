@@ -20,7 +20,8 @@ log = logging.getLogger(__name__)
 @contextmanager
 def only_agent(settings: Settings, owner: Owner) -> Iterator[None]:
     """Hold a name in Linux's abstract socket namespace. It needs no file, and ends with this process."""
-    place = hashlib.sha256(f"{settings.endpoint} {settings.region}".encode()).hexdigest()[:16]
+    where = settings.storage_account or settings.azurite or f"{settings.endpoint} {settings.region}"
+    place = hashlib.sha256(where.encode()).hexdigest()[:16]
     with socket.socket(socket.AF_UNIX) as lock:
         try:
             lock.bind(f"\0nodetide-{owner}-{settings.stack}-{place}")

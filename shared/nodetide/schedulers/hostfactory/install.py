@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from nodetide.backends.aws.session import Aws
+from nodetide.backends.azure import identity
 from nodetide.model.errors import BadInput, NodetideError, Unavailable
 from nodetide.schedulers.hostfactory import files, registration
 from nodetide.schedulers.hostfactory.calls import CALLS
@@ -96,6 +96,8 @@ def carried(environ: Mapping[str, str], settings: Settings) -> tuple[dict[str, s
     found |= {
         name: os.path.abspath(os.path.expanduser(environ[name])) for name in _PATHS if environ.get(name)
     }
+    if settings.backend == "azure":
+        return identity.carried(environ, found)
     if settings.profile or found.keys() & {"AWS_PROFILE", "AWS_DEFAULT_PROFILE"}:
         # The scheduler's user has another home, in which this profile may not exist.
         for name, file in (("AWS_CONFIG_FILE", "config"), ("AWS_SHARED_CREDENTIALS_FILE", "credentials")):
@@ -113,8 +115,10 @@ def carried(environ: Mapping[str, str], settings: Settings) -> tuple[dict[str, s
 
 def _completed(settings: Settings) -> Settings:
     """With the account and region, so that no call has to look them up."""
-    if settings.account and settings.region:
+    if settings.backend != "aws" or (settings.account and settings.region):
         return settings
+    from nodetide.backends.aws.session import Aws
+
     aws = Aws(settings, patient=False)
     with aws.trying_to("find the stack's queues"):
         return dataclasses.replace(settings, account=aws.account(), region=aws.client("sqs").meta.region_name)
@@ -171,7 +175,7 @@ def _extra_paths() -> list[str]:
     """The folders outside the interpreter's own from which this process took nodetide or its libraries."""
     named = [*os.environ.get("PYTHONPATH", "").split(os.pathsep), site.getusersitepackages()]
     folders = [os.path.abspath(folder) for folder in named if folder]
-    packages = ("nodetide", "botocore", "pynamodb", "msgspec", "urllib3", "jmespath", "dateutil")
+    packages = ("nodetide", "botocore", "pynamodb", "msgspec", "urllib3", "jmespath", "dateutil", "azure")
     return [f for f in folders if f in sys.path and any(os.path.isdir(os.path.join(f, p)) for p in packages)]
 
 
