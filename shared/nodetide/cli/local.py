@@ -22,14 +22,22 @@ if TYPE_CHECKING:
 
 _FOR_FUNCTIONS = ("aws_lambda_powertools", "boto3")
 _FOR_THE_CLOUD = ("moto", "flask", "flask_cors")
+_FOR_AZURE = ("azure.functions", "azure.data.tables", "azure.storage.queue", "azure.storage.blob")
 
 
-def _require(*modules: str) -> None:
-    if missing := [module for module in modules if find_spec(module) is None]:
+def _require(*modules: str, extra: str = "local") -> None:
+    if missing := [module for module in modules if not _installed(module)]:
         raise NodetideError(
-            f"this command needs the extra [local], and {missing[0]} is not installed; "
-            'in a clone, run: pip install ".[local]"'
+            f"this command needs the extra [{extra}], and {missing[0]} is not installed; "
+            f'in a clone, run: pip install ".[{extra}]"'
         )
+
+
+def _installed(module: str) -> bool:
+    try:
+        return find_spec(module) is not None
+    except ModuleNotFoundError:  # Of a package above it.
+        return False
 
 
 @click.group(cls=Group)
@@ -49,6 +57,8 @@ def local() -> None:
 @click.option("--templates", "file", type=PATH, metavar="FILE", help="Push these templates.")
 @click.option("--tick", type=Duration(), default="2", metavar="SECONDS", help="Every timer's period (2).")
 @click.option("--aws-endpoint", metavar="URL", help="Use this emulator, and keep what is in it.")
+@click.option("--backend", type=click.Choice(["aws", "azure"]), help="The host to play (aws).")
+@click.option("--azurite", metavar="URL", help="Use this Azurite's blob port, and keep what is in it.")
 @click.option("--dns-zone", metavar="NAME", help="Name applications' members in this private domain.")
 @click.option("--quiet", is_flag=True, help="Leave the functions' log in DIR/log only.")
 @templates.file_options
@@ -61,6 +71,8 @@ def up(
     file: Path | None,
     tick: float,
     aws_endpoint: str | None,
+    backend: str | None,
+    azurite: str | None,
     dns_zone: str | None,
     quiet: bool,
     **file_options: Any,
@@ -75,24 +87,38 @@ def up(
       nodetide local up --templates awsprov_templates.json
       nodetide local up --dir /tmp/tide --tick 1 --dns-zone hpc.internal
       nodetide local up --aws-endpoint http://127.0.0.1:5000
+      nodetide local up --backend azure
     """
+    backend = backend or session.flags.pop("backend", "aws")
     if session.flags:
-        flag = next(iter(session.flags))
+        flag = next(iter(session.flags)).replace("_", "-")
         raise BadInput(f"--{flag} does not apply to a new local stack; for an emulator, give --aws-endpoint")
     _require(*_FOR_FUNCTIONS, *(() if aws_endpoint else _FOR_THE_CLOUD))
+    if backend == "azure":
+        _require(*_FOR_AZURE, extra="azure")
     found = templates.load(file, **file_options)[0] if file else None
     domain = None if dns_zone is None else _domain(dns_zone)
     from nodetide.local.stack import LocalStack
 
     output.note("Starting the local stack...")
     with LocalStack(
-        directory, templates=found, tick=tick, aws_endpoint=aws_endpoint, dns_zone=domain, verbose=not quiet
+        directory,
+        templates=found,
+        tick=tick,
+        aws_endpoint=aws_endpoint,
+        dns_zone=domain,
+        verbose=not quiet,
+        backend=backend,
+        azurite=azurite,
     ) as stack:
         paths = {name: str(stack.directory / name) for name in ("env", "hostfactory", "log")}
+        settings = stack.settings
         session.answer(
-            {"stack": stack.settings.stack, "endpoint": stack.settings.endpoint, **paths},
+            {"stack": settings.stack, "endpoint": settings.endpoint, "azurite": settings.azurite, **paths},
             [
-                Styled(f"The stack is up at {stack.settings.endpoint}. Ctrl-C stops it.", "green"),
+                Styled(
+                    f"The stack is up at {settings.azurite or settings.endpoint}. Ctrl-C stops it.", "green"
+                ),
                 f"  In another shell:    . {shlex.quote(paths['env'])}",
                 f"  HostFactory scripts: {paths['hostfactory']}",
                 f"  Log:                 {paths['log']}",

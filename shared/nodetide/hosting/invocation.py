@@ -5,29 +5,20 @@ import logging
 import os
 import sys
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
 
 from aws_lambda_powertools import Logger
 from aws_lambda_powertools.metrics import EphemeralMetrics, MetricUnit
 from aws_lambda_powertools.utilities.typing import LambdaContext
 
 from nodetide import wiring
+from nodetide.hosting.host import Host
 from nodetide.settings import Settings
 from nodetide.workflows.context import Context
 
 NAMESPACE = "nodetide"
-
-
-@dataclass(frozen=True, kw_only=True)
-class Host:
-    """What Lambda gives a whole process. The local runner, with four functions in one, sets it per call."""
-
-    environ: Mapping[str, str]
-    write: Callable[[str, logging.LogRecord | None], None]  # A line of JSON, and its record if it is a log.
-    adapt: Callable[[Context], Context] = lambda ctx: ctx
 
 
 def _print(line: str, _: logging.LogRecord | None) -> None:

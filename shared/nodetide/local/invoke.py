@@ -6,6 +6,7 @@ from nodetide.local.blueprint import Blueprint
 from nodetide.local.deployment import STACK, Deployment
 from nodetide.local.runtime import Log, Runtime
 from nodetide.local.sandbox import patched_environ, sandbox
+from nodetide.model.errors import BadInput
 from nodetide.settings import Settings
 
 
@@ -17,6 +18,8 @@ def invoke(function: str, event: object, settings: Settings | None) -> object:
     log = Log(sys.stderr)
     # The settings supply the stack, region and account that are left blank here.
     chosen = Blueprint(STACK, region="", account="").function(function)
+    if settings is not None and settings.backend != "aws":
+        raise BadInput("invoke runs Lambda's handlers, and this stack is on Azure; use `func start`")
     if settings is not None:
         with patched_environ(_profile(settings)):
             return Runtime(settings=settings, log=log).call(chosen, event)

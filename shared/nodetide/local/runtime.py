@@ -13,12 +13,11 @@ from functools import cache
 from pathlib import Path
 from typing import Any, TextIO
 
-from nodetide.hosting.invocation import HOST, Host
+from nodetide.hosting.host import Host, extras
+from nodetide.hosting.invocation import HOST
 from nodetide.local.blueprint import Function
 from nodetide.settings import Settings
 from nodetide.workflows.context import Context
-
-_STANDARD_FIELDS = {*vars(logging.makeLogRecord({})), "message", "asctime"}
 
 
 class Log:
@@ -37,7 +36,7 @@ class Log:
 
 
 def readable(record: logging.LogRecord) -> str:
-    extra = {k: v for k, v in vars(record).items() if k not in _STANDARD_FIELDS and v not in (None, "")}
+    extra = extras(record)
     function = extra.pop("function_name", "runner")
     extra.pop("function_request_id", None)
     level = f"{record.levelname.lower()}: " if record.levelno > logging.INFO else ""

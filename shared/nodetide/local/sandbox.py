@@ -6,6 +6,8 @@ from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from urllib.parse import urlsplit
 
+from nodetide.settings import Settings
+
 REGION = "us-east-1"
 
 _KEPT = ("AWS_CA_BUNDLE", "AWS_ENDPOINT_URL")  # Neither names an account.
@@ -16,10 +18,16 @@ _users = 0
 _undo = ExitStack()
 
 
-def dummy_credentials(endpoint: str | None = None) -> dict[str, str]:
+def client_environment(settings: Settings) -> dict[str, str]:
+    """All that a client's process needs. An empty value undoes one that its shell has."""
+    unset = {f"NODETIDE_{name}": "" for name in ("PROFILE", "BACKEND", "STORAGE_ACCOUNT", "AZURITE")}
+    return {**unset, **settings.environment(), **dummy_credentials(settings.endpoint, settings.azurite)}
+
+
+def dummy_credentials(*endpoints: str | None) -> dict[str, str]:
     """These win over any profile or instance role, and keep a proxy out of the emulator's way."""
     direct = (os.environ.get("no_proxy") or os.environ.get("NO_PROXY") or "").split(",")
-    direct += ["127.0.0.1", "localhost", urlsplit(endpoint or "").hostname or ""]
+    direct += ["127.0.0.1", "localhost", *(urlsplit(url or "").hostname or "" for url in endpoints)]
     no_proxy = ",".join(dict.fromkeys(filter(None, direct)))
     return {
         "AWS_ACCESS_KEY_ID": "local",

@@ -12,30 +12,33 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from nodetide.client import Client
-from nodetide.local.blueprint import Function
 from nodetide.local.cloud import EmbeddedCloud
 from nodetide.local.deployment import STACK, Deployment, Emulator, ExternalEmulator
-from nodetide.local.poller import Poller
 from nodetide.local.runtime import Log
-from nodetide.local.sandbox import sandbox
+from nodetide.local.sandbox import REGION, sandbox
 from nodetide.local.serial import SerialStore
 from nodetide.model.errors import BadInput, NodetideError
 from nodetide.model.template import TemplateSet
 from nodetide.schedulers.hostfactory.install import write_scripts
 from nodetide.settings import Settings
 
+if TYPE_CHECKING:
+    from nodetide.local.azure.deployment import AzureDeployment
+
 
 class LocalStack:
     """A context manager. Inside it, this process has dummy AWS credentials in place of its own.
 
-    `dns_zone` is a domain, for which a private zone is made.
+    `dns_zone` is a domain, for which a private zone is made. With the backend "azure", the function app
+    runs on `azurite`, or on an Azurite of its own, and the emulated AWS serves only EC2 templates.
     """
 
     settings: Settings
     environment: dict[str, str]
+    _deployment: "Deployment | AzureDeployment"
 
     def __init__(
         self,
@@ -47,8 +50,16 @@ class LocalStack:
         boot_seconds: float = 1.0,
         dns_zone: str | None = None,
         verbose: bool = False,
+        backend: str = "aws",
+        azurite: str | None = None,
     ) -> None:
-        Settings(stack=STACK, endpoint=aws_endpoint, tick=tick)  # Refuse bad input before starting anything.
+        # Refuse bad input before starting anything.
+        stand_in = "http://127.0.0.1:10000" if backend == "azure" else None
+        Settings(stack=STACK, endpoint=aws_endpoint, tick=tick, backend=backend, azurite=azurite or stand_in)
+        if backend == "azure" and dns_zone:
+            raise BadInput("a stack on Azure has no DNS zone; leave --dns-zone out")
+        self._backend = backend
+        self._azurite = azurite
         self.directory = directory.absolute()
         self.cloud: EmbeddedCloud | None = None
         self._templates = templates
@@ -80,7 +91,7 @@ class LocalStack:
 
     def client(self, service: str) -> Any:
         """A botocore client for the emulator."""
-        return self._deployment.client(service)
+        return self._emulator.client(service)
 
     def wait(self) -> None:
         """Block the main thread until SIGINT, SIGTERM or SIGHUP."""
@@ -94,16 +105,27 @@ class LocalStack:
         file = cleanup.enter_context((self.directory / "log").open("a", encoding="utf-8", errors="replace"))
         self._log = Log(file, verbose=self._verbose)
         cleanup.enter_context(sandbox(self._endpoint))
-        emulator: Emulator
         if self._endpoint is None:
-            emulator = self.cloud = cleanup.enter_context(EmbeddedCloud(boot_seconds=self._boot_seconds))
-        else:
-            emulator = ExternalEmulator(self._endpoint)
-        self._deployment = Deployment(emulator, self._log, tick=self._tick, dns_zone=self._dns_zone)
-        if self.cloud is None:
-            self._deployment.runtime.adapt = lambda ctx: replace(ctx, store=SerialStore(ctx.store))
+            self.cloud = cleanup.enter_context(EmbeddedCloud(boot_seconds=self._boot_seconds))
+        self._emulator: Emulator = self.cloud or ExternalEmulator(str(self._endpoint))
+        self._deployment = self._on_azure(cleanup) if self._backend == "azure" else self._on_aws()
         self.settings = self._deployment.settings
         self.environment = self._deployment.environment
+
+    def _on_aws(self) -> Deployment:
+        deployment = Deployment(self._emulator, self._log, tick=self._tick, dns_zone=self._dns_zone)
+        if self.cloud is None:
+            deployment.runtime.adapt = lambda ctx: replace(ctx, store=SerialStore(ctx.store))
+        return deployment
+
+    def _on_azure(self, cleanup: ExitStack) -> "AzureDeployment":
+        from nodetide.local.azure.azurite import running_azurite
+        from nodetide.local.azure.deployment import AzureDeployment
+
+        url = self._azurite or cleanup.enter_context(running_azurite(self.directory / "azurite.log"))
+        cleanup.enter_context(sandbox(url))
+        on_aws = Settings(stack=STACK, region=REGION, endpoint=self._emulator.endpoint, tick=self._tick)
+        return AzureDeployment(replace(on_aws, backend="azure", azurite=url), self._log)
 
     @contextmanager
     def _triggers(self) -> Iterator[None]:
@@ -119,7 +141,7 @@ class LocalStack:
             for thread in threads:
                 thread.join()
 
-    def _poll(self, poller: Poller) -> None:
+    def _poll(self, poller: Any) -> None:
         while not self._stopping.is_set():
             try:
                 poller.poll(wait=1)
@@ -127,7 +149,7 @@ class LocalStack:
                 self._warn(f"cannot poll the queue {poller.source.name}: {error}")
                 self._stopping.wait(1)
 
-    def _repeat(self, function: Function) -> None:
+    def _repeat(self, function: Any) -> None:
         pause = self._tick
         while not self._stopping.wait(pause):
             started = time.monotonic()
@@ -135,7 +157,7 @@ class LocalStack:
             # A pass that outlasts its tick still leaves the emulator some time for the others.
             pause = max(self._tick - (time.monotonic() - started), self._tick / 4)
 
-    def _fire(self, function: Function) -> None:
+    def _fire(self, function: Any) -> None:
         with suppress(Exception):  # The handler has logged it, and the next tick is the retry.
             self._deployment.fire(function)
 

@@ -1,0 +1,54 @@
+"""The four functions on Azure. A function there has one trigger, so two of them appear twice."""
+
+import azure.functions as func
+from msgspec.structs import asdict
+
+from nodetide.hosting.azure.invocation import invocation, publish
+from nodetide.hosting.azure.messages import dead_letter_counts, deliver, singly
+from nodetide.workflows import archive, create, reconcile, terminate
+
+STORAGE = "NodetideStorage"  # The app settings that start with this name the queues' account.
+EACH_MINUTE = "0 * * * * *"
+EACH_HOUR = "0 0 * * * *"
+
+app = func.FunctionApp()
+
+
+@app.queue_trigger(arg_name="message", queue_name="%NODETIDE_STACK%-requests", connection=STORAGE)
+def create_request(message: func.QueueMessage, context: func.Context) -> None:
+    with invocation(context, timeout=60) as running:
+        deliver(running, message, create.handle)
+
+
+@app.queue_trigger(arg_name="message", queue_name="%NODETIDE_STACK%-events", connection=STORAGE)
+def reconcile_status(message: func.QueueMessage, context: func.Context) -> None:
+    """Event Grid delivers to this queue too."""
+    with invocation(context, timeout=120) as running:
+        deliver(running, message, singly(reconcile.handle_events))
+
+
+@app.timer_trigger(arg_name="timer", schedule=EACH_MINUTE, use_monitor=False)
+def reconcile_status_timer(timer: func.TimerRequest, context: func.Context) -> None:
+    with invocation(context, timeout=120) as (_, ctx):
+        publish(ctx, "health", asdict(reconcile.run_pass(ctx)))
+        for scheduler, template, gauges in reconcile.gauges(ctx):
+            publish(ctx, "gauges", asdict(gauges), scheduler=scheduler, template=template)
+
+
+@app.queue_trigger(arg_name="message", queue_name="%NODETIDE_STACK%-terminations", connection=STORAGE)
+def terminate_nodes(message: func.QueueMessage, context: func.Context) -> None:
+    with invocation(context, timeout=60) as running:
+        deliver(running, message, terminate.handle)
+
+
+@app.timer_trigger(arg_name="timer", schedule=EACH_MINUTE, use_monitor=False)
+def terminate_nodes_timer(timer: func.TimerRequest, context: func.Context) -> None:
+    with invocation(context, timeout=60) as running:
+        terminate.sweep(running.ctx)
+        publish(running.ctx, "dead_letters", dead_letter_counts(running))
+
+
+@app.timer_trigger(arg_name="timer", schedule=EACH_HOUR)
+def archive_history(timer: func.TimerRequest, context: func.Context) -> None:
+    with invocation(context, timeout=300) as (_, ctx):
+        archive.run(ctx)
