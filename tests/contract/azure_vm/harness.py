@@ -1,0 +1,79 @@
+"""The azure_vm provider, through the real SDK, on the mock of Azure Resource Manager."""
+
+import json
+import uuid
+
+from nodetide.model.errors import Unavailable
+from nodetide.model.machine import Market, Order, Placement, Tag
+from nodetide.ports import Setup
+from nodetide.templates.reader import load_templates
+from tests.contract.azure_vm.cloud import GROUP, LARGE, SMALL
+from tests.contract.azure_vm.server import ArmServer, connection, template
+
+LACKS = set()
+STACK = "Cluster-A"
+
+
+class AzureHarness:
+    small, large = SMALL, LARGE
+    unknown_id = f"{GROUP.lower()}/nobody"
+
+    def __init__(self, request, tls=None):
+        self.time = 1_800_000_000.0
+        self.folder = request.getfixturevalue("tmp_path")
+        self.secrets = {}
+        self.arm = ArmServer(now=lambda: self.time, tls=tls).__enter__()
+        request.addfinalizer(self.arm.__exit__)
+        self.cloud = self.arm.cloud
+        self.provider = self.connect()
+        self.boot, self.lose_next_reply = self.arm.boot, self.arm.lose_next_reply
+        self.sell_out = self.cloud.sell_out
+
+    def template(self, types=None, spot=False, **keys):
+        sizes = {"vmType": None, "vmTypes": types} if types else {}
+        return self.load(priceType="spot" if spot else "ondemand", **sizes | keys).templates["vm"]
+
+    def stranger(self):
+        return self.launch(provider=self.connect("another")).machines[0].id
+
+    # The contract needs no more than the above.
+
+    def load(self, settings=None, **keys):
+        path = self.folder / "templates.json"
+        azure = connection(self.arm.endpoint) | (settings or {})
+        path.write_text(json.dumps({"providers": {"azure": azure}, "templates": [template(**keys)]}))
+        return load_templates(path).templates
+
+    def connect(self, stack=STACK, **settings):
+        from nodetide.providers.azure_vm.provider import AzureVmProvider  # The SDK is slow to import.
+
+        read = self.load(settings).connections["azure"].settings
+        setup = Setup(stack=stack, name="azure", settings=read, secret=self._secret, templates=list)
+        return AzureVmProvider(setup, now=lambda: self.time)
+
+    def _secret(self, reference):
+        if reference not in self.secrets:
+            raise Unavailable(f"the secret {reference} is not set")
+        return self.secrets[reference]
+
+    def prepare(self, units=1, *, provider=None, order=None, **keys):
+        provider, made, token = provider or self.provider, self.template(**keys), uuid.uuid4().hex
+        market = Market.ON_DEMAND if made.on_demand_share else Market.SPOT
+        offered = provider.choices(made, (order or {}).get("placement", Placement()))
+        choices = tuple(one for one in offered if one.market is market)
+        fields = {"token": token, "units": units, "choices": choices, "tags": {Tag.TOKEN: token}}
+        return provider.prepare(made, Order(**fields | (order or {})))
+
+    def launch(self, units=1, *, provider=None, **keys):
+        return (provider or self.provider).launch(self.prepare(units, provider=provider, **keys))
+
+    def running(self, units=1, **keys):
+        """The mock's own VMs."""
+        launched = self.launch(units, **keys)
+        assert not launched.refusals
+        self.boot()
+        return [self.cloud.vm(machine.id) for machine in launched.machines]
+
+
+def make(request):
+    return AzureHarness(request)
