@@ -16,7 +16,7 @@ class Server(Value, frozen=True, kw_only=True):
 
 class CycleCloudSpec(Value, frozen=True, kw_only=True):
     node_arrays: tuple[str, ...]
-    types: tuple[str, ...] = ()  # Best first. None means all those of the node arrays.
+    types: tuple[str, ...] = ()  # Best first. Empty means all those of the node arrays.
     market_stated: bool = False  # If not, the node arrays decide it.
     placement_group: str = ""
     configuration: dict[str, Any] = {}  # Added to the node array's.

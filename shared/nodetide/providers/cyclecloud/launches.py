@@ -70,6 +70,6 @@ def shortage(array: str, machine_type: str, why: str) -> Refusal:
 
 
 def kind_of(words: str, status: int = 409) -> RefusalKind:
-    if status in (401, 403, 429):  # A password that was just rotated is soon picked up.
+    if status in (401, 429):  # A password that was just rotated is soon picked up.
         return RefusalKind.TRANSIENT
     return RefusalKind.CAPACITY if _SHORTAGE.search(words) else RefusalKind.PERMANENT

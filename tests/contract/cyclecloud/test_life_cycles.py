@@ -1,0 +1,193 @@
+"""HostFactory's calls and the real workflows, on a virtual clock, with the provider on its mock."""
+
+from dataclasses import replace
+
+import pytest
+
+from nodetide.client import Client
+from nodetide.model.node import EndReason, NodeState, Owner
+from nodetide.schedulers.hostfactory.calls import CALLS
+from tests.contract.cyclecloud.harness import make
+from tests.simulation.kernel import Killed
+from tests.simulation.world import World
+
+POLICY = {"settleTime": "1m", "keepFailedFor": "10m"}
+WORDS = "Software configuration failed"
+
+
+class Grid(World):
+    def __init__(self, request):
+        super().__init__(rates={})
+        self.site = make(request, boot_seconds=100, now=self.kernel.now)
+        self.cluster, self.run = self.site.cluster, self.kernel.run
+        self.stranger = self.cluster.add()
+        self.scheduler = Client(
+            owner=Owner.HOSTFACTORY, backend=self.direct, now=self.kernel.now, token=self.token
+        )
+        providers = {"cyclecloud": self.site.provider, "ec2": self.provider}
+        self.host.adapt = lambda ctx: replace(ctx, provider=providers.__getitem__)
+
+    def offer(self, *templates, **policy):
+        self.push(self.site.load(*templates, policy=POLICY | policy))
+
+    def ask(self, count, name="execute"):
+        """Returns once CycleCloud has been called."""
+        asked = {"template": {"templateId": name, "machineCount": count}}
+        request_id = CALLS["requestMachines"](self.scheduler, asked)["requestId"]
+        self.run(5)
+        return request_id
+
+    def outcome(self, request_id):
+        for _ in range(30):
+            self.run(30)
+            asked = {"requests": [{"requestId": request_id}]}
+            [answer] = CALLS["getRequestStatus"](self.scheduler, asked)["requests"]
+            if answer["status"] != "running":
+                return answer
+        raise AssertionError(f"it never ended: {answer}")
+
+    def give_back(self, machines):
+        return self.outcome(
+            CALLS["requestReturnMachines"](self.scheduler, {"machines": machines})["requestId"]
+        )
+
+    @property
+    def ours(self):
+        return [id for id in self.cluster.alive() if id != self.stranger]
+
+    def node(self, machine_id):
+        return next(node for node in self.admin.nodes(ended=True) if node.machine_id == machine_id)
+
+
+@pytest.fixture
+def grid(request):
+    with Grid(request) as made:
+        made.offer()
+        yield made
+    assert made.stranger not in {id for _, id in made.cluster.named}
+
+
+def results(answer):
+    return answer["status"], sorted(machine["result"] for machine in answer["machines"])
+
+
+def test_machines_are_requested_handed_out_and_returned(grid):
+    asked_at = grid.kernel.time
+    answer = grid.outcome(grid.ask(2))
+    assert results(answer) == ("complete", ["succeed"] * 2)
+    for machine in answer["machines"]:
+        record = grid.cluster.nodes[machine["machineId"]]
+        assert (machine["name"], machine["privateIpAddress"]) == (record["Hostname"], record["PrivateIp"])
+        assert 0 <= machine["launchtime"] - asked_at < 5
+    assert results(grid.give_back(answer["machines"])) == ("complete", ["succeed"] * 2)
+    assert list(grid.cluster.nodes) == [grid.stranger]
+    assert grid.admin.templates()[0].used.units == 0
+
+
+@pytest.mark.parametrize("polled", [True, False])
+def test_a_kill_just_after_the_launch_neither_doubles_nor_leaks_it(grid, polled):
+    provider = grid.site.provider
+
+    def launch_and_die(parameters):
+        del provider.launch
+        provider.launch(parameters)
+        raise Killed
+
+    grid.offer(claimTimeout="3m")
+    provider.launch = launch_and_die
+    request_id = grid.ask(3)
+    assert (len(grid.ours), grid.admin.nodes()) == (3, [])
+    if polled:
+        assert results(grid.outcome(request_id)) == ("complete", ["succeed"] * 3)
+    grid.run(600)
+    assert (len(grid.ours), len(grid.cluster.created)) == (3 if polled else 0, 1 + 3)
+
+
+@pytest.mark.parametrize(
+    ("policy", "expected", "kept"),
+    [
+        ("terminate", ("complete_with_error", ["fail", "succeed"]), False),
+        ("replace", ("complete", ["succeed", "succeed"]), False),
+        ("keep", ("complete_with_error", ["fail", "succeed"]), True),
+    ],
+)
+def test_a_failed_node_follows_the_policy(grid, policy, expected, kept):
+    grid.offer(failedNodes=policy)
+    request_id = grid.ask(2)
+    grid.cluster.fail(broken := grid.ours[0], "Failed", WORDS)
+    answer = grid.outcome(request_id)
+    assert results(answer) == expected
+    assert all(WORDS in one["message"] for one in answer["machines"] if one["result"] == "fail")
+    grid.run(120)
+    assert (grid.node(broken).detail, broken in grid.ours) == (WORDS, kept)
+    if kept:
+        grid.run(600)
+        assert broken not in grid.ours
+
+
+@pytest.mark.parametrize("policy", ["terminate", "replace", "keep"])
+def test_an_unavailable_node_is_reported_as_failed_whatever_the_policy(grid, policy):
+    grid.offer(failedNodes=policy)
+    request_id = grid.ask(1)
+    grid.cluster.fail(grid.ours[0], "Unavailable", WORDS)
+    answer = grid.outcome(request_id)
+    grid.run(60)
+    assert results(answer) == ("complete_with_error", ["fail"])
+    assert WORDS in answer["machines"][0]["message"]
+    assert (grid.ours, len(grid.cluster.created)) == ([], 1 + 1)
+
+
+def test_a_returned_machine_lives_until_its_keep_alive_is_cleared(grid):
+    machines = grid.outcome(grid.ask(1))["machines"]
+    [record] = (grid.cluster.nodes[id] for id in grid.ours)
+    record["KeepAlive"] = True
+    assert results(grid.give_back(machines)) == ("complete", ["succeed"])
+    grid.run(300)
+    assert (grid.cluster.named, grid.admin.templates()[0].used.units) == ([], 1)
+    record["KeepAlive"] = False
+    grid.run(300)
+    assert (grid.ours, grid.node(record["NodeId"]).state) == ([], NodeState.TERMINATED)
+
+
+def test_a_termination_that_failed_in_cyclecloud_is_asked_for_again(grid):
+    grid.outcome(grid.ask(1))
+    [id] = grid.ours
+    grid.admin.return_machines([id])
+    grid.run(70)
+    grid.cluster.fail(id, "Failed", "Could not delete the VM")
+    grid.run(420)
+    assert (id in grid.cluster.nodes, grid.node(id).reason) == (False, EndReason.RETURNED)
+
+
+def test_an_outage_of_cyclecloud_ends_nothing(grid):
+    grid.outcome(grid.ask(1))
+    grid.site.server.instead["GET nodes"] = lambda call: call.reply(503)
+    grid.run(600)
+    assert [node.state for node in grid.admin.nodes()] == [NodeState.CLAIMED]
+
+
+def test_a_spot_node_array_with_no_quota_does_not_hold_back_the_regular_one(grid):
+    grid.offer({"templateId": "spot"}, {"templateId": "execute"})
+    grid.cluster.quota[True] = 0
+    starved = grid.ask(1, "spot")
+    grid.ask(1)
+    assert [grid.cluster.nodes[id]["Template"] for id in grid.ours] == ["execute"]
+    assert 'node array "spot" is short' in grid.admin.status(starved).message
+
+
+def test_spot_falls_back_to_the_template_s_regular_node_array(grid):
+    grid.offer({"nodeArray": "spot, execute", "priceType": "spot"}, fallback={"onDemandAfter": "1m"})
+    grid.cluster.quota[True] = 2
+    answer = grid.outcome(grid.ask(2))
+    assert [grid.cluster.nodes[id]["Template"] for id in grid.ours] == ["spot", "execute"]
+    assert [machine["priceType"] for machine in answer["machines"]] == ["spot", "ondemand"]
+
+
+def test_a_warm_pool_deallocates_a_node_and_starts_it_again(grid):
+    grid.offer(warmPool={"maxCount": 1})
+    [first] = grid.outcome(grid.ask(1))["machines"]
+    grid.run(10)  # Its claim is still in the queue.
+    grid.give_back([first])
+    assert grid.cluster.nodes[first["machineId"]]["Status"] == "Deallocated"
+    [second] = grid.outcome(grid.ask(1))["machines"]
+    assert (second["machineId"], second["result"]) == (first["machineId"], "succeed")
