@@ -1,11 +1,14 @@
 """The four functions on Azure. A function there has one trigger, so two of them appear twice."""
 
+import os
+
 import azure.functions as func
 from msgspec.structs import asdict
 
 from nodetide.hosting.azure.invocation import invocation, publish
 from nodetide.hosting.azure.messages import dead_letter_counts, deliver, singly
 from nodetide.workflows import archive, create, reconcile, terminate
+from nodetide.workflows.call_in import answer
 
 STORAGE = "NodetideStorage"  # The app settings that start with this name the queues' account.
 EACH_MINUTE = "0 * * * * *"
@@ -52,3 +55,13 @@ def terminate_nodes_timer(timer: func.TimerRequest, context: func.Context) -> No
 def archive_history(timer: func.TimerRequest, context: func.Context) -> None:
     with invocation(context, timeout=300) as (_, ctx):
         archive.run(ctx)
+
+
+# Without this setting the app has no HTTP trigger at all. With it, an attempt's secret is the authentication.
+if os.environ.get("NODETIDE_CALL_IN_KEY"):
+
+    @app.route(route="call-in", trigger_arg_name="request", auth_level=func.AuthLevel.ANONYMOUS)
+    def call_in(request: func.HttpRequest, context: func.Context) -> func.HttpResponse:
+        with invocation(context, timeout=120) as (_, ctx):
+            reply = answer(ctx, request.method, request.get_body())
+            return func.HttpResponse(reply.text, status_code=reply.status.value, headers=reply.headers)

@@ -20,6 +20,8 @@ _SHAPES = {
     "endpoint": (r"https?://[^\s/]+\S*", "a URL that starts with http:// or https://"),
     "profile": (r"[^\x00-\x1f]+", "the name of an AWS profile"),
     "account": (r"[0-9]{12}", "an AWS account's 12 digits, as text"),
+    "call_in_url": (r"https?://[A-Za-z0-9_.:/-]+", "a URL with no query, such as https://example.com/call"),
+    "call_in_key": (r"(env|secretsmanager|keyvault):\S+", "env:NAME, secretsmanager:ID or keyvault:URL"),
     "dns_zone": (r"[A-Z0-9]{1,32}", "the id of a Route 53 hosted zone"),
     "backend": (r"aws|azure", "aws or azure"),
     "storage_account": (r"[a-z0-9]{3,24}", "a storage account's name: 3 to 24 lower-case letters or digits"),
@@ -40,6 +42,8 @@ class Settings:
     account: str | None = None  # Saves the call that would look it up.
     dns_zone: str | None = None  # For the functions only, as is `tick`.
     tick: float = 60.0
+    call_in_url: str | None = None  # These two are for the functions too. The key is a reference.
+    call_in_key: str | None = None
     backend: str = "aws"  # On Azure, the settings for AWS serve only the providers and secrets there.
     storage_account: str | None = None
     storage_suffix: str = "core.windows.net"
@@ -119,7 +123,8 @@ def _problem(name: str, value: Any) -> str:
     else:
         pattern, expected = _SHAPES[name]
         fits = value is None or (isinstance(value, str) and re.fullmatch(pattern, value) is not None)
-    return "" if fits else f"{name} is {value!r}; expected {expected}"
+    shown = "not a reference" if name == "call_in_key" else repr(value)  # It may be the key itself.
+    return "" if fits else f"{name} is {shown}; expected {expected}"
 
 
 def _variable(name: str) -> str:

@@ -79,6 +79,8 @@ def context(settings: Settings, deadline: float) -> "Context":
         token=lambda: os.urandom(16).hex(),
         deadline=deadline,
         tick=settings.tick,
+        call_in_url=settings.call_in_url,
+        call_in_key=_call_in_key(settings),
         home_providers=(DEFAULT_PROVIDER,) if settings.backend == "aws" else (),
     )
 
@@ -86,6 +88,16 @@ def context(settings: Settings, deadline: float) -> "Context":
 @lru_cache(maxsize=4)
 def _kept_warm(settings: Settings) -> tuple[Backend, Dns | None]:
     return backend(settings), _dns(settings)
+
+
+@lru_cache(maxsize=4)
+def _call_in_key(settings: Settings) -> Callable[[], str] | None:
+    if (reference := settings.call_in_key) is None:
+        return None
+    from nodetide.providers.secrets import Secrets
+
+    secrets = Secrets(settings)
+    return lambda: secrets.value(reference)
 
 
 def _providers(settings: Settings, store: Store) -> Callable[[str], Provider]:

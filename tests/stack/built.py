@@ -151,7 +151,7 @@ def main():
     base, build = interpreter_and_build()
     python = runtime_client(base)
     with sandbox(), EmbeddedCloud(boot_seconds=0) as cloud, ExitStack() as processes:
-        deployment = Deployment(cloud, Log(sys.stderr))
+        deployment = Deployment(cloud, Log(sys.stderr), call_in_url="http://127.0.0.1:9/")
         calls = {}
         for function in deployment.functions:
             variables = deployment.runtime.variables(function) | deployment.environment

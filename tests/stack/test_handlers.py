@@ -14,6 +14,7 @@ from nodetide.model.node import Node, NodeState, Owner
 from nodetide.model.request import Request
 from tests.stack.samples import SAMPLES, TEMPLATES, batch, sample
 from tests.support.cloud import cloud as cloud
+from tests.support.stack import SteppedStack
 from tests.support.stack import stack as stack
 
 
@@ -26,17 +27,18 @@ def failed(answer):
     return [failure["itemIdentifier"] for failure in answer["batchItemFailures"]]
 
 
-def test_every_trigger_has_a_sample_and_every_sample_succeeds(stack):
-    covered = set()
+def test_every_trigger_has_a_sample_and_every_sample_succeeds(cloud):
+    stack, covered = SteppedStack(cloud, call_in_url="http://127.0.0.1:9/"), set()
     for path in SAMPLES:
         event = json.loads(path.read_text())
         assert not stack.invoke(path.parent.name, event).get("batchItemFailures"), stack.log()
         source = event["Records"][0]["eventSourceARN"].rpartition("-")[2] if "Records" in event else "timer"
-        covered.add((path.parent.name, source))
+        covered.add((path.parent.name, "url" if "requestContext" in event else source))
     functions = stack.deployment.functions
     assert covered == {
         *((f.name, source.name.rpartition("-")[2]) for f in functions for source in f.queues),
         *((f.name, "timer") for f in functions if f.has_timer),
+        ("call_in", "url"),
     }
 
 

@@ -1,10 +1,13 @@
 """Each role's actions, held against the calls that its function makes over one broad life cycle."""
 
+import base64
 import os
+import re
 import time
 from collections import Counter, defaultdict
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
+from urllib.parse import urlencode
 
 import pytest
 
@@ -18,12 +21,13 @@ from nodetide.model.node import Node, NodeState, Owner
 from nodetide.model.template import DAY, HOUR, Policy, TemplateSet, WarmPool
 from nodetide.providers.ec2 import Ec2Provider, provider
 from nodetide.providers.route53 import Route53Dns
+from nodetide.providers.secrets import Secrets
 from tests.stack.policies import EVERYTHING, actions, listed, statements
 from tests.stack.samples import template
 from tests.support.cloud import shared_cloud
 from tests.support.stack import SteppedStack
 
-FUNCTIONS = ["create_request", "reconcile_status", "terminate_nodes", "archive_history"]
+FUNCTIONS = ["create_request", "reconcile_status", "terminate_nodes", "archive_history", "call_in"]
 GRANTED = statements(Blueprint("s", "eu-west-1", "123456789012", EVERYTHING))
 
 # Where the action that a call needs is not named after it.
@@ -40,6 +44,7 @@ UNSEEN = {
     "Consume": "Lambda polls the queue with the function's role",
     "Table": "these are forms of one read and one write, and the store picks among them",
     "Key": "DynamoDB, SQS and S3 use the key for the caller",
+    "ProviderSecrets": "only a provider whose settings refer to a secret reads one",
     "VolumeKeys": "EC2 uses the keys for the caller",
     "TagOnlyOnCreate": "EC2 checks it when a call creates something with tags",
     "PassInstanceRoles": "EC2 checks it when a launch names an instance profile",
@@ -51,6 +56,7 @@ TEMPLATES = [
     template("warm", policy=Policy(warm_pool=WarmPool(max_count=1))),
     template("fleet", {"types": ("c5.large", "m5.large")}, on_demand_share=0.0),
     template("reserved", {"capacity_reservations": ("cr-0123456789abcdef0",)}),
+    template("calling", policy=Policy(call_in=True)),
     template("based", {"launch_template_id": "lt-0123456789abcdef0"}),
 ]
 
@@ -95,6 +101,16 @@ def join_and_be_labelled(stack):
     stack.settle(lambda: not stack.client.nodes())
 
 
+def call_in(stack):
+    stack.settle(lambda: any(node.up_at for node in stack.client.nodes()))
+    [node] = [node for node in stack.client.nodes() if node.up_at]
+    ec2 = stack.cloud.client("ec2")
+    stored = ec2.describe_instance_attribute(InstanceId=node.machine_id, Attribute="userData")["UserData"]
+    secret = re.search("SECRET='(.*)'", base64.b64decode(stored["Value"]).decode())[1]
+    form = urlencode({"secret": secret, "machine": node.machine_id})
+    assert stack.deployment.take_call("POST", form.encode()).status == 202
+
+
 def life_cycle(stack):
     def nodes(state):
         return [node for node in stack.backend.store.list(Node) if node.state is state]
@@ -116,7 +132,8 @@ def life_cycle(stack):
     stack.deliver()
     stack.ahead = 120  # The throttled launch is due again, and the timer is the first to see that.
     stack.tick()
-    stack.settle(lambda: len(nodes(NodeState.CLAIMED)) == 5 and nodes(NodeState.READY))
+    call_in(stack)
+    stack.settle(lambda: len(nodes(NodeState.CLAIMED)) == 6 and nodes(NodeState.READY))
     stack.tick()
 
     stack.client.return_machines([n.machine_id for n in nodes(NodeState.CLAIMED) if n.template == "warm"])
@@ -146,7 +163,7 @@ def lived():
     cloud = shared_cloud()
     cloud.reset()
     cloud.boot_seconds = 0
-    stack = SteppedStack(cloud, dns_zone="hpc.internal")
+    stack = SteppedStack(cloud, dns_zone="hpc.internal", call_in_url="http://127.0.0.1:9/")
     stack.sent = defaultdict(set)
 
     @cache
@@ -154,7 +171,8 @@ def lived():
         """As on Lambda, where no function is spared a call by what another has looked up."""
         ec2 = Ec2Provider(stack.settings.stack, endpoint=cloud.endpoint)
         dns = Route53Dns(stack.settings.stack, stack.settings.dns_zone, endpoint=cloud.endpoint)
-        return {"provider": lambda _: ec2, "dns": dns}
+        key = partial(Secrets(stack.settings).value, stack.settings.call_in_key)
+        return {"provider": lambda _: ec2, "dns": dns, "call_in_key": key}
 
     def adapt(ctx):
         function = _RUNNING.get().function_name

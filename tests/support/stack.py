@@ -20,11 +20,13 @@ MAX_ROUNDS = 200
 
 
 class SteppedStack:
-    def __init__(self, cloud, *, tick=60.0, dns_zone=None):
+    def __init__(self, cloud, *, tick=60.0, dns_zone=None, call_in_url=None):
         self.cloud = cloud
         self._output = io.StringIO()
         name = f"t{uuid.uuid4().hex[:12]}"  # Warm providers are kept by name, and remember the last cloud.
-        self.deployment = Deployment(cloud, Log(self._output), stack=name, tick=tick, dns_zone=dns_zone)
+        self.deployment = Deployment(
+            cloud, Log(self._output), stack=name, tick=tick, dns_zone=dns_zone, call_in_url=call_in_url
+        )
         self.settings = self.deployment.settings
         self.environment = self.deployment.environment
         self.backend = wiring.backend(self.settings)

@@ -60,6 +60,7 @@ def local() -> None:
 @click.option("--backend", type=click.Choice(["aws", "azure"]), help="The host to play (aws).")
 @click.option("--azurite", metavar="URL", help="Use this Azurite's blob port, and keep what is in it.")
 @click.option("--dns-zone", metavar="NAME", help="Name applications' members in this private domain.")
+@click.option("--call-in", is_flag=True, help="Serve the endpoint that callIn needs, on loopback.")
 @click.option("--quiet", is_flag=True, help="Leave the functions' log in DIR/log only.")
 @templates.file_options
 @json_option
@@ -74,6 +75,7 @@ def up(
     backend: str | None,
     azurite: str | None,
     dns_zone: str | None,
+    call_in: bool,
     quiet: bool,
     **file_options: Any,
 ) -> None:
@@ -110,6 +112,7 @@ def up(
         verbose=not quiet,
         backend=backend,
         azurite=azurite,
+        call_in=call_in,
     ) as stack:
         paths = {name: str(stack.directory / name) for name in ("env", "hostfactory", "log")}
         settings = stack.settings
@@ -122,6 +125,7 @@ def up(
                 f"  In another shell:    . {shlex.quote(paths['env'])}",
                 f"  HostFactory scripts: {paths['hostfactory']}",
                 f"  Log:                 {paths['log']}",
+                *([f"  Machines call in at: {settings.call_in_url}"] if call_in else []),
             ],
         )
         stack.wait()
@@ -273,8 +277,8 @@ def demo(session: Session, chosen: tuple[str, ...]) -> None:
 def invoke(session: Session, function: str, file: Path) -> None:
     """Run one function on one event, with no Docker.
 
-    FUNCTION is create_request, reconcile_status, terminate_nodes or archive_history. It prints what the
-    handler returns, and exits 1 if a message of the event failed. With a stack named, it acts on that
+    FUNCTION is create_request, reconcile_status, terminate_nodes, archive_history or call_in. It prints what
+    the handler returns, and exits 1 if a message of the event failed. With a stack named, it acts on that
     stack; with none, on a new local one that is then thrown away.
 
     \b

@@ -68,18 +68,12 @@ class _Handler(BaseHTTPRequestHandler):
         """A request's line is not logged: somebody may put a secret in its query."""
 
 
-def function_url(call: Callable[[object], Any]) -> Serve:
-    """Serve with a Lambda handler, as a Function URL does."""
-
-    def serve(method: str, body: bytes) -> Response:
-        event = {
-            "version": "2.0",
-            "rawPath": "/",
-            "requestContext": {"http": {"method": method, "path": "/"}},
-            "body": base64.b64encode(body).decode(),
-            "isBase64Encoded": True,
-        }
-        answer = call(event)
-        return Response(answer["statusCode"], answer["headers"], answer["body"].encode())
-
-    return serve
+def url_event(method: str, body: bytes) -> Mapping[str, Any]:
+    """A request as a Lambda Function URL passes it on."""
+    return {
+        "version": "2.0",
+        "rawPath": "/",
+        "requestContext": {"http": {"method": method, "path": "/"}},
+        "body": base64.b64encode(body).decode(),
+        "isBase64Encoded": True,
+    }

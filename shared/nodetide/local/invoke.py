@@ -1,6 +1,7 @@
 """One function, one event, and no container."""
 
 import sys
+from dataclasses import replace
 
 from nodetide.local.blueprint import Blueprint
 from nodetide.local.deployment import STACK, Deployment
@@ -16,8 +17,8 @@ def invoke(function: str, event: object, settings: Settings | None) -> object:
     `function` is a folder's name in functions/, or a logical id in template.yaml.
     """
     log = Log(sys.stderr)
-    # The settings supply the stack, region and account that are left blank here.
-    chosen = Blueprint(STACK, region="", account="").function(function)
+    # The settings supply every variable.
+    chosen = replace(Blueprint(STACK, "", "", {"CallIn": "true"}).function(function), variables={})
     if settings is not None and settings.backend != "aws":
         raise BadInput("invoke runs Lambda's handlers, and this stack is on Azure; use `func start`")
     if settings is not None:
@@ -27,7 +28,8 @@ def invoke(function: str, event: object, settings: Settings | None) -> object:
     from nodetide.local.cloud import EmbeddedCloud
 
     with sandbox(), EmbeddedCloud() as cloud:
-        return Deployment(cloud, log).runtime.call(chosen, event)
+        unserved = "http://127.0.0.1:9/" if chosen.name == "call_in" else None
+        return Deployment(cloud, log, call_in_url=unserved).runtime.call(chosen, event)
 
 
 def _profile(settings: Settings) -> dict[str, str | None]:

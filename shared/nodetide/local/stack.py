@@ -3,6 +3,7 @@
 import fcntl
 import json
 import logging
+import secrets
 import shlex
 import signal
 import threading
@@ -17,8 +18,9 @@ from typing import TYPE_CHECKING, Any, Self
 from nodetide.client import Client
 from nodetide.local.cloud import EmbeddedCloud
 from nodetide.local.deployment import STACK, Deployment, Emulator, ExternalEmulator
+from nodetide.local.endpoint import Endpoint
 from nodetide.local.runtime import Log
-from nodetide.local.sandbox import REGION, sandbox
+from nodetide.local.sandbox import REGION, patched_environ, sandbox
 from nodetide.local.serial import SerialStore
 from nodetide.model.errors import BadInput, NodetideError
 from nodetide.model.template import TemplateSet
@@ -27,6 +29,8 @@ from nodetide.settings import Settings
 
 if TYPE_CHECKING:
     from nodetide.local.azure.deployment import AzureDeployment
+
+_CALL_IN_KEY = "NODETIDE_LOCAL_CALL_IN_KEY"
 
 
 class LocalStack:
@@ -52,6 +56,7 @@ class LocalStack:
         verbose: bool = False,
         backend: str = "aws",
         azurite: str | None = None,
+        call_in: bool = False,
     ) -> None:
         # Refuse bad input before starting anything.
         stand_in = "http://127.0.0.1:10000" if backend == "azure" else None
@@ -60,6 +65,7 @@ class LocalStack:
             raise BadInput("a stack on Azure has no DNS zone; leave --dns-zone out")
         self._backend = backend
         self._azurite = azurite
+        self._call_in = call_in
         self.directory = directory.absolute()
         self.cloud: EmbeddedCloud | None = None
         self._templates = templates
@@ -76,6 +82,9 @@ class LocalStack:
             cleanup.enter_context(_signals_interrupt())
             self._deploy(cleanup)
             if self._templates is not None:
+                if any(template.policy.call_in for template in self._templates.templates.values()):
+                    for function in self._deployment.timers:  # A pass tells the push of the endpoint.
+                        self._fire(function)
                 Client(self.settings).push_templates(self._templates)
             # The first pass is slow, and would eat into the first request's time.
             for function in self._deployment.timers:
@@ -108,12 +117,18 @@ class LocalStack:
         if self._endpoint is None:
             self.cloud = cleanup.enter_context(EmbeddedCloud(boot_seconds=self._boot_seconds))
         self._emulator: Emulator = self.cloud or ExternalEmulator(str(self._endpoint))
+        endpoint = cleanup.enter_context(Endpoint()) if self._call_in else None
+        self._call_in_url = endpoint.url if endpoint else None
         self._deployment = self._on_azure(cleanup) if self._backend == "azure" else self._on_aws()
+        if endpoint:
+            cleanup.enter_context(endpoint.serving(self._deployment.take_call))
         self.settings = self._deployment.settings
         self.environment = self._deployment.environment
 
     def _on_aws(self) -> Deployment:
-        deployment = Deployment(self._emulator, self._log, tick=self._tick, dns_zone=self._dns_zone)
+        deployment = Deployment(
+            self._emulator, self._log, tick=self._tick, dns_zone=self._dns_zone, call_in_url=self._call_in_url
+        )
         if self.cloud is None:
             deployment.runtime.adapt = lambda ctx: replace(ctx, store=SerialStore(ctx.store))
         return deployment
@@ -125,6 +140,9 @@ class LocalStack:
         url = self._azurite or cleanup.enter_context(running_azurite(self.directory / "azurite.log"))
         cleanup.enter_context(sandbox(url))
         on_aws = Settings(stack=STACK, region=REGION, endpoint=self._emulator.endpoint, tick=self._tick)
+        if self._call_in_url:  # There is no emulator of Key Vault.
+            cleanup.enter_context(patched_environ({_CALL_IN_KEY: secrets.token_hex(32)}))
+            on_aws = replace(on_aws, call_in_url=self._call_in_url, call_in_key=f"env:{_CALL_IN_KEY}")
         return AzureDeployment(replace(on_aws, backend="azure", azurite=url), self._log)
 
     @contextmanager
