@@ -90,3 +90,12 @@ def test_a_machine_that_runs_again_after_it_was_seen_to_end_is_ended_again(site)
     assert site.node(id).state == "terminated"
     site.wait(5)
     assert site.alive() == []
+
+
+def test_a_launch_time_that_the_cloud_learns_late_is_the_one_recorded(site):
+    _, machine = pending(site)
+    site.wait(3)
+    machine.launched_at = site.kernel.time
+    site.cloud.enter(machine, MachineState.RUNNING)
+    site.wait(1)
+    assert site.node(machine.id).launched_at == machine.launched_at

@@ -88,7 +88,7 @@ def enrolled(
         member=attempt.member,
         dns_name=attempt.dns_name,
         expires_at=request.expires_at if request else None,
-        market=attempt.market,
+        market=machine.market or attempt.market,
         awaits_call=call_in.is_awaited(attempt, machine.id),
     )
     if request is None or not attempt.open or not attempt.held.machines:

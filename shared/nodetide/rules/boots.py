@@ -20,6 +20,8 @@ def advanced(node: Node, machine: Machine, seen_at: float, policy: Policy, now: 
     """For a booting node that has the facts of this sighting."""
     reachable = node.address or (node.name and not machine.needs_address)
     if machine.state is MachineState.RUNNING and reachable:
+        if node.restarted_at is None and machine.launched_at:  # Some clouds know it only by now.
+            node = changed(node, launched_at=machine.launched_at)
         if not (node.awaits_call and policy.call_in):
             return ready(node, policy, now)
         if node.up_at is None:
