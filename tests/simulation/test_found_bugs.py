@@ -8,6 +8,7 @@ from nodetide.model.machine import MachineState
 from nodetide.model.template import Policy, Template, TemplateSet, WarmPool
 from tests.agents.site import Site
 from tests.simulation.jobs.schedulers import Approving, SelfJoining
+from tests.simulation.jobs.slurm import PowerSaving
 from tests.simulation.world import World
 from tests.situations.support import Scheduler
 
@@ -159,3 +160,14 @@ def test_after_a_lost_table_a_restarted_machine_is_not_ended_for_its_first_reque
         world.admin.cancel(first)
         world.kernel.run(1200)
         assert world.cloud.machines[node.machine_id].alive
+
+
+def test_a_cluster_with_only_multi_node_jobs_can_close_an_open_breaker():
+    with Site(PowerSaving) as site:
+        site.define(boot_timeout=120, breaker_cooldown=120)
+        site.cloud.bad_images.add(None)
+        site.submit(1, minutes=1, machines=3)
+        site.wait_until(lambda: site.admin.templates()[0].breaker)
+        site.cloud.bad_images.clear()
+        site.wait(20)
+        assert site.batch.finished == 1

@@ -29,7 +29,9 @@ def without_patience(step: Step, request: Request, attempts: Sequence[Attempt], 
     if not isinstance(step, Wait) or step.paced:
         return step
     if breaker.is_open(scene.caps.pool(template.name).breaker, template):
-        return Halt(step.why)
+        # To give up now would end the probe before it could close the breaker.
+        probing = request.together and attempts and attempts[-1].probe and attempts[-1].launched
+        return step if probing else Halt(step.why)
     sold_out = attempts and any(refusal.kind in cooldowns.SHORTAGES for refusal in attempts[-1].refusals)
     may_fall_back = scene.now < fallback_at(request, template, scene.now)
     return Halt(step.why) if sold_out and not may_fall_back else step
