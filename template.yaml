@@ -83,7 +83,6 @@ Globals:
         NODETIDE_REGION: !Ref AWS::Region
         NODETIDE_ACCOUNT: !Ref AWS::AccountId
         NODETIDE_DNS_ZONE: !Ref DnsZoneId
-        NODETIDE_CALL_IN_KEY: !If [HasCallIn, !Sub "secretsmanager:${CallInKey}", ""] # Two roles can read it.
     VpcConfig: !If
       - InVpc
       - SubnetIds: !Ref SubnetIds
@@ -104,6 +103,7 @@ Resources:
       Environment:
         Variables:
           NODETIDE_CALL_IN_URL: !If [HasCallIn, !GetAtt CallInUrl.FunctionUrl, ""]
+          NODETIDE_CALL_IN_KEY: !If [HasCallIn, !Sub "secretsmanager:${CallInKey}", ""]
       Events:
         Requests:
           Type: SQS
@@ -121,6 +121,9 @@ Resources:
       Timeout: 120
       Role: !GetAtt ReconcileStatusRole.Arn
       LoggingConfig: {LogGroup: !Ref ReconcileStatusLogs}
+      Environment:
+        Variables: # It cannot read the key. A pass only notes that there is one, for a push to check.
+          NODETIDE_CALL_IN_KEY: !If [HasCallIn, !Sub "secretsmanager:${CallInKey}", ""]
       EventInvokeConfig: {MaximumRetryAttempts: 0, MaximumEventAgeInSeconds: 60} # The next tick is the retry.
       Events:
         Events:
@@ -208,6 +211,9 @@ Resources:
       Timeout: 30
       Role: !GetAtt CallInRole.Arn
       LoggingConfig: {LogGroup: !Ref CallInLogs}
+      Environment:
+        Variables:
+          NODETIDE_CALL_IN_KEY: !Sub secretsmanager:${CallInKey}
       # So that a flood of calls cannot take the concurrency that the other functions need.
       ReservedConcurrentExecutions: !If [LimitsCallIn, !Ref CallInConcurrency, !Ref AWS::NoValue]
 

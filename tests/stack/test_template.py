@@ -141,7 +141,7 @@ def test_nothing_of_the_call_in_endpoint_exists_unless_it_is_turned_on():
     for kind in {resource["Type"] for resource in document()["Resources"].values()}:
         assert "CallIn" not in str(PLAIN.resources(kind))
     assert not PLAIN.resources("AWS::Lambda::Url") and not PLAIN.resources("AWS::Lambda::Permission")
-    assert {function.variables["NODETIDE_CALL_IN_KEY"] for function in PLAIN.functions()} == {""}
+    assert not any(function.variables.get("NODETIDE_CALL_IN_KEY") for function in PLAIN.functions())
 
 
 def test_the_public_can_reach_only_call_in_and_only_by_its_url():
@@ -162,6 +162,8 @@ def test_call_in_can_only_read_its_key_and_send_to_the_events_queue():
         ("sqs:SendMessage", f"arn:aws:sqs:eu-west-1:{ACCOUNT}:s-events"),
     ]
     assert readers_of(FULL.name("CallInKey")) == {"create_request", "call_in"}
+    for name in ("create_request", "reconcile_status", "call_in"):
+        assert FULL.function(name).variables["NODETIDE_CALL_IN_KEY"] == "secretsmanager:s-CallInKey"
 
 
 @pytest.mark.parametrize(("given", "reserved"), [({}, 10), ({"CallInConcurrency": "0"}, None)])
