@@ -123,7 +123,9 @@ def test_a_draining_machine_is_brought_back_before_another_is_launched(cluster):
         job.finish()  # Both machines are now half full, so one is enough.
     (drained,) = site.until(lambda: [m for m in site.started if is_draining(pool, m)], "one is drained")
 
-    more = [pool.submit(), pool.submit()]
+    more = [pool.submit()]
+    machine_of(site, more[0])  # One at a time: a job that is just starting may be counted twice.
+    more.append(pool.submit())
     assert drained in {machine_of(site, job) for job in more}
     back = next(step for step in site.node(drained.id).transitions if step.why == "a job needs it")
     assert sum(node.launched_at < back.at for node in site.client.nodes(ended=True)) == 2
