@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from nodetide.model.errors import BadInput, Unavailable
 from nodetide.schedulers import commands
 from nodetide.schedulers.slurm import hostlist, jobs, nodes
-from nodetide.schedulers.slurm.nodes import MARK, SlurmNode
+from nodetide.schedulers.slurm.nodes import MARK, NO_ADDRESS, SlurmNode
 from nodetide.workflows.writing import chunks
 
 Run = Callable[[Sequence[str]], str]
@@ -54,7 +54,7 @@ class Controller:
 
     def clear_addresses(self, names: Sequence[str]) -> None:
         for chunk in chunks(names, NAMES_A_COMMAND):
-            self.update(chunk, nodeaddr=",".join(chunk), nodehostname=",".join(chunk))
+            self.update(chunk, nodeaddr=",".join([NO_ADDRESS] * len(chunk)), nodehostname=",".join(chunk))
 
     def fail(self, names: Sequence[str], why: str) -> None:
         """Requeue their jobs and power them down. They stay down until they are restored."""

@@ -9,6 +9,9 @@ from nodetide.model.errors import Unavailable
 
 FEATURE = "nodetide-"  # With a template's name after it, the feature that makes a node name ours.
 MARK = "nodetide:"  # Every reason that we give starts with this.
+# The address of a node that has none. A connection to it fails at once, and sends nothing. Slurm's own, the
+# node's name, does not resolve, and Debian's 22.05 then stalls for ten seconds at each message to that node.
+NO_ADDRESS = "255.255.255.255"
 
 _NO_NODES = "No nodes in the system"
 _OWN_REASONS = (MARK, "ResumeTimeout reached", "Not responding")  # Ours, and Slurm's for a missing machine.
@@ -22,7 +25,7 @@ _PENDING = {"POWER_DOWN", "POWER_UP", "REBOOT_REQUESTED", "REBOOT_ISSUED"}
 class SlurmNode(NamedTuple):
     name: str
     flags: frozenset[str] = frozenset()  # The base state is one of them. Empty if the node is not understood.
-    address: str = ""  # Empty while it is the node's name, as it is until somebody sets it.
+    address: str = ""  # Empty unless somebody has set one.
     cores: int = 0
     allocated: int = 0
     template: str = ""
@@ -91,7 +94,7 @@ def _node(name: str, record: str) -> SlurmNode:
     return SlurmNode(
         name=name,
         flags=frozenset(state.split("+")),
-        address="" if address == name else address,
+        address="" if address in (name, NO_ADDRESS) else address,
         cores=int(cpus[2]),
         allocated=int(cpus[1]),
         template=_template(field("AvailableFeatures").split(",")),

@@ -45,9 +45,9 @@ def resume(
 ) -> Outcome:
     """Ask for a machine for each name. `jobs` gives the names that each job waits for."""
     due, skipped, problems = _checked(slurm, names, HostState.STARTING)
-    # A machine finds its name by its address, and an earlier machine's address may be given to it.
+    # A machine finds its name by its address, which may have been an earlier machine's. See NO_ADDRESS too.
     with contextlib.suppress(Unavailable):
-        slurm.clear_addresses([node.name for node in due if node.address])
+        slurm.clear_addresses([node.name for node in due])
     sent: list[str] = []
     requests: list[str] = []
     client, outage = None, None
@@ -82,7 +82,7 @@ def _checked(
     ours = [node for node in listed if node.template]
     problems = []
     if missing := [name for name in names if name not in nodes]:
-        problems.append(f"Slurm does not list {_some(missing)}; before 23.02 it needs PrivateData=cloud")
+        problems.append(f"Slurm does not list {_some(missing)}; 22.05 needs PrivateData=cloud")
     if foreign := [node.name for node in listed if not node.template]:
         problems.append(f"no template is named for {_some(foreign)}; expected one feature {FEATURE}TEMPLATE")
     skipped = [node.name for node in ours if node.state is not state]

@@ -84,12 +84,18 @@ def test_restoring_touches_only_our_own_nodes_and_marks(captured, slurm):
         slurm.restore(name)
     assert captured.updates == [
         "nodename=slow-1 state=resume",
-        "nodename=small-8 nodeaddr=small-8 nodehostname=small-8",  # It stays down until it has powered down.
+        "nodename=small-8 nodeaddr=255.255.255.255 nodehostname=small-8",  # Still powering down.
         "nodename=small-12 state=resume",
-        "nodename=small-13 nodeaddr=small-13 nodehostname=small-13",
+        "nodename=small-13 nodeaddr=255.255.255.255 nodehostname=small-13",
     ]
     # No command at all for rack-1, which is not ours, small-11, which is an administrator's, or the rest.
     assert len(captured.commands) == 2 * len(captured.updates)
+
+
+def test_an_address_that_has_been_cleared_is_not_cleared_again(captured, slurm):
+    captured.change("small-13", NodeAddr="255.255.255.255")
+    slurm.restore(seen := host(slurm, "small-13"))
+    assert (seen.address, captured.updates) == ("", [])
 
 
 def test_a_node_that_slurm_found_dead_before_we_did_is_restored(captured, slurm):
