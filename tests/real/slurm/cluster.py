@@ -1,0 +1,220 @@
+"""A real slurmctld, set up by `nodetide slurm config`, and a real slurmd for each machine that runs.
+
+A machine has its own host name, /run and processes, and listens on its own loopback address. So the generated
+node lines and the boot script are used as they are, and ending a machine ends its jobs too.
+"""
+
+import os
+import re
+import socket
+import subprocess
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from pathlib import Path
+
+from nodetide.schedulers.slurm.nodes import NO_ADDRESS
+from tests.real.support import PATIENCE, Site
+
+BOOT_SCRIPT = Path(__file__).parents[3] / "infra/slurm/nodetide-slurmd"
+AT_REST = ({"idle", "powered_down"}, {"idle", "powered_down", "not_responding"})
+
+# ResumeTimeout and SlurmdTimeout outlast PATIENCE, so whatever a test sees in time is our doing.
+SLURM_CONF = """\
+ClusterName=test
+SlurmctldHost=head
+SlurmUser=root
+AuthType=auth/munge
+AuthInfo=socket={dir}/munge.socket,cred_expire=10
+StateSaveLocation={dir}/state
+SlurmctldPidFile=/run/slurmctld.pid
+SlurmdSpoolDir=/run/spool
+SlurmdPidFile=/run/slurmd.pid
+MailProg=/bin/true
+MpiDefault=none
+ProctrackType=proctrack/linuxproc
+TaskPlugin=task/none
+SelectType=select/cons_tres
+SelectTypeParameters=CR_Core
+SlurmdParameters=config_overrides
+DebugFlags=NO_CONF_HASH
+SlurmctldParameters=power_save_interval=1
+SchedulerParameters=batch_sched_delay=0,sched_interval=1
+MessageTimeout=30
+SlurmdTimeout=600
+MinJobAge=3600
+KillWait=1
+{site_settings}
+"""
+
+# Slurm 24.11 takes a node's address from the connection by which it registers. On loopback, a connection
+# comes from the address that it goes to, so each machine finds the controller at its own address.
+# -b: the machine has not really booted since it was asked for, which Slurm checks.
+BOOT = """
+mount -t tmpfs tmpfs /run && mkdir /run/spool && hostname "$1" || exit
+ip address replace "$NODETIDE_ADDRESSES/32" dev lo || exit
+printf '127.0.0.1 localhost\\n%s %s head\\n' "$NODETIDE_ADDRESSES" "$1" >/run/hosts
+mount --bind /run/hosts /etc/hosts && "$2" -b
+"""
+
+
+class Cluster:
+    """A context manager. The agent runs as long as it does."""
+
+    def __init__(self, directory, templates, resume_timeouts):
+        self.directory = directory
+        self._resume_timeouts = resume_timeouts
+        self.site = Site(directory, templates, start=self._boot, stop=self._halt, logs=["*.out", "power.log"])
+        self.until = self.site.until
+        self._variables = {"SLURM_CONF": str(directory / "slurm.conf")}
+        self._machines = {}
+
+    def __enter__(self):
+        assert socket.gethostname() == "head" and os.getppid() == 1, "start these with tests/real/slurm/run"
+        with ExitStack() as cleanup:
+            cleanup.enter_context(self.site)
+            self._configure()
+            cleanup.enter_context(self._munge())
+            cleanup.enter_context(self._daemon("slurmctld", "slurmctld", "-D", "-c"))
+            self.until(lambda: self._call("scontrol", "ping").returncode == 0, "slurmctld answers")
+            cleanup.enter_context(self.site.agent("slurm", env=self._variables))
+            self._cleanup = cleanup.pop_all()
+        return self
+
+    def __exit__(self, *_):
+        self._cleanup.close()
+
+    def _configure(self):
+        options = ["--dir", self.directory, "--log", self.directory / "power.log", "--suspend-timeout", "3s"]
+        done = self.site.nodetide("slurm", "config", *options)
+        assert done.returncode == 0, done.stderr
+        settings = [line.strip() for line in done.stdout.splitlines() if line.startswith(" ")]
+        text = SLURM_CONF.format(dir=self.directory, site_settings="\n".join(settings))
+        (self.directory / "slurm.conf").write_text(text)
+        # Only slurmd may bind to its own address: srun is called back at another.
+        (self.directory / "slurmd.conf").write_text(f"{text}CommunicationParameters=NoInAddrAny\n")
+        (self.directory / "state").mkdir()
+        conf = self.directory / "nodetide.conf"
+        for partition, seconds in self._resume_timeouts.items():  # As generated, ours would come first.
+            key = rf"(?m)^(PartitionName={partition} .*ResumeTimeout=)\d+"
+            conf.write_text(re.sub(key, rf"\g<1>{seconds}", conf.read_text()))
+        if not self.run("slurmd", "-V").split()[1].startswith("22."):
+            (self.directory / "cgroup.conf").write_text("CgroupPlugin=disabled\n")
+
+    @contextmanager
+    def _munge(self):
+        (self.directory / "munge.key").write_bytes(os.urandom(128))
+        files = {"socket": "socket", "key-file": "key", "pid-file": "pid", "seed-file": "seed"}
+        options = [f"--{option}={self.directory}/munge.{suffix}" for option, suffix in files.items()]
+        with self._daemon("munged", "munged", "--foreground", "--force", *options):
+            self.until((self.directory / "munge.socket").exists, "munged listens")
+            yield
+
+    @contextmanager
+    def _daemon(self, name, *command, **variables):
+        environment = {"PATH": os.environ["PATH"], **self._variables, **variables}
+        with (self.directory / f"{name}.out").open("a") as log:
+            process = subprocess.Popen(
+                command, env=environment, cwd="/", stdin=subprocess.DEVNULL, stdout=log, stderr=log
+            )
+        try:
+            yield
+        finally:
+            process.kill()
+            process.wait()
+
+    def _boot(self, machine):
+        command = ["unshare", "--mount", "--uts", "--pid", "--mount-proc", "--kill-child"]
+        command += ["sh", "-c", BOOT, "boot", machine.id, BOOT_SCRIPT]
+        running = self._machines[machine.id] = ExitStack()
+        variables = {"NODETIDE_ADDRESSES": machine.address, "NODETIDE_POLL": "0.5"}
+        variables["SLURM_CONF"] = str(self.directory / "slurmd.conf")
+        running.enter_context(self._daemon(machine.id, *command, **variables))
+
+    def _halt(self, machine):
+        self._machines.pop(machine.id).close()
+
+    def _call(self, *command):
+        environment = os.environ | self._variables
+        return subprocess.run(command, env=environment, capture_output=True, text=True, timeout=PATIENCE)
+
+    def run(self, *command):
+        done = self._call(*command)
+        assert done.returncode == 0, f"{command}: {done.stdout}{done.stderr}"
+        return done.stdout.strip()
+
+    def log(self, name):
+        return (self.directory / name).read_text()
+
+    def marks(self, node):
+        """The reasons that we have given this node, some of which it shows only for a moment."""
+        return re.findall(f"node {node} reason set to: nodetide: (.*)", self.log("slurmctld.out"))
+
+    def update(self, nodes, *settings):
+        self.run("scontrol", "update", f"nodename={nodes}", *settings)
+
+    def show(self, node, field):
+        """As sinfo has it, which the code under test does not use."""
+        return self.run("sinfo", "--noheader", "--Node", f"--nodes={node}", f"--Format={field}:")
+
+    def flags(self, node):
+        return set(self.show(node, "StateComplete").split("+")) - {"cloud"}
+
+    def until_flags(self, node, *flags):
+        self.until(lambda: self.flags(node), f"{node} is {'+'.join(flags)}", set(flags).issubset)
+
+    def until_at_rest(self, *nodes):
+        """Wait until these are powered down and fit for their next machines, and the cloud is empty."""
+        for node in nodes:
+            self.until(partial(self.flags, node), f"{node} is off and in service", AT_REST.__contains__)
+            has_none = (node, NO_ADDRESS).__contains__
+            self.until(partial(self.show, node, "NodeAddr"), f"{node} has no address", has_none)
+        self.site.until_empty()
+
+    def power_up(self, *nodes):
+        """Ahead of a job: one that is given a node which is still booting starts up to 30 seconds late."""
+        self.update(",".join(nodes), "state=power_up")
+        for node in nodes:
+            self.until(partial(self.flags, node), f"{node} is up", {"idle"}.__eq__)
+
+    def machine_of(self, node):
+        address = self.show(node, "NodeAddr")
+        return next(machine.id for machine in self.site.started if machine.address == address)
+
+    def submit(self, partition, *options, wait=False):
+        """The job prints the machine of each of its nodes. With `wait`, it then runs until `release`."""
+        script = 'SLURM_CONF="$PWD/slurm.conf" srun hostname || exit'
+        script += '; until [ -e "release-$SLURM_JOB_ID" ]; do sleep 0.5; done' * wait
+        files = [
+            f"--chdir={self.directory}",
+            "--output=job-%j.txt",
+            "--error=job-%j.out",
+            "--open-mode=append",
+        ]
+        return self.run(
+            "sbatch", "--parsable", f"--partition={partition}", *files, *options, "--wrap", script
+        )
+
+    def release(self, job):
+        (self.directory / f"release-{job}").touch()
+
+    def ran_on(self, job):
+        file = self.directory / f"job-{job}.txt"
+        return file.read_text().split() if file.exists() else []
+
+    def job(self, job, field="State"):
+        return self.run("squeue", "--noheader", "--states=all", f"--jobs={job}", f"--Format={field}:")
+
+    def until_job(self, job, state):
+        self.until(lambda: self.job(job), f"job {job} is {state}", state.__eq__)
+
+    def until_requeued(self, job, times=1):
+        self.until(lambda: int(self.job(job, "RestartCnt")), f"job {job} is requeued", times.__le__)
+
+    @contextmanager
+    def programs_run(self, text):
+        """Have the power-saving programs run this first."""
+        (file := self.directory / "nodetide.env").write_text(text)
+        try:
+            yield
+        finally:
+            file.unlink()
