@@ -1,6 +1,7 @@
 """What a person reads. Each view is made from the shape that --json prints, so the two cannot disagree."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 
 from nodetide.cli.output import Line, Styled, table
 from nodetide.cli.shapes import Json
@@ -41,7 +42,7 @@ def status(item: Json) -> Iterator[Line]:
     }
     yield from table((), ([Styled(name, "bold"), value] for name, value in facts.items() if value))
     for rows, view in (
-        (application.get("members"), _members),
+        (application.get("members"), partial(_members, over=item["ended_at"] is not None)),
         (item["nodes"], nodes),
         (item["rejected"], _rejected),
     ):
@@ -50,14 +51,14 @@ def status(item: Json) -> Iterator[Line]:
             yield from view(rows)
 
 
-def _members(items: Sequence[Json]) -> Iterator[Line]:
+def _members(items: Sequence[Json], over: bool) -> Iterator[Line]:
     return table(
         ("member", "essential", "state", "machine", "address", "dns name", "endpoints"),
         (
             (
                 item["name"],
                 "yes" if item["essential"] else "no",
-                _state(item["state"] or "waiting"),
+                _state(item["state"] or ("" if over else "waiting")),
                 item["machine_id"],
                 item["address"],
                 item["dns_name"],
