@@ -29,7 +29,7 @@ def test_values_are_read_as_people_write_them(tmp_path):
         {"location": "West Europe"},
         vmType=None,
         vmTypes=f"{LARGE}:4, {SMALL}",
-        zones="1, 2",
+        zones=[1.0, " 2"],
         priceType="Heterogeneous",
         percentOnDemand="25",
         maxSpotPrice=-1,
@@ -48,7 +48,7 @@ def test_values_are_read_as_people_write_them(tmp_path):
 @pytest.mark.parametrize(
     ("settings", "keys", "words"),
     [
-        ({"subscriptionId": None}, {}, "subscriptionId is missing"),
+        ({"subscriptionId": None}, {}, "subscriptionId is missing; expected an id"),
         ({"resourceGroup": "a/b"}, {}, "the name of a resource group"),
         ({"endpoint": "http://arm.example"}, {}, "endpoint must be https://HOST"),
         ({"endpoint": f"https://me:{HIDDEN}@arm.example"}, {}, "no user or path"),
