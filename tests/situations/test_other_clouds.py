@@ -99,3 +99,17 @@ def test_a_launch_time_that_the_cloud_learns_late_is_the_one_recorded(site):
     site.cloud.enter(machine, MachineState.RUNNING)
     site.wait(1)
     assert site.node(machine.id).launched_at == machine.launched_at
+
+
+def test_an_evicted_machine_that_is_only_stopped_is_ended_at_once(site):
+    [id] = site.rent(1)
+    show(site, site.cloud.machines[id], state=MachineState.STOPPED, reclaimed=True)
+    site.wait(2)
+    assert (site.node(id).reason, site.alive()) == ("spot_reclaimed", [])
+
+
+def test_a_machine_that_breaks_while_it_boots_fails_at_settle_time(site):
+    _, machine = pending(site)
+    show(site, machine, state=MachineState.FAILED, detail="no disk")
+    site.wait(8)
+    assert (site.node(machine.id).reason, site.node(machine.id).detail) == ("unhealthy", "no disk")
