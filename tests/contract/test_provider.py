@@ -12,6 +12,7 @@ It may have `unknown_id`. The module's `LACKS` names what the provider has not g
     address   addresses
     tags      any tag but the token
     labels    writing a host's name back
+    prompt    word of a shortage in time to try the next type, or when it starts a machine
     environment  a way to give its machines variables
 """
 
@@ -149,8 +150,10 @@ def test_a_short_cloud_gives_what_it_has_and_names_what_ran_out(site, market, le
     site.sell_out(site.small, left)
     launched = launch(site, 5, market)
     assert len(obtained(site)) == left
-    assert ids(launched.machines) == ids(site.provider.list())
-    late = [machine.refusal for machine in site.provider.list() if machine.refusal]
+    # One that was refused after all may show only when it is asked for by id.
+    failed = [machine for machine in site.provider.describe(ids(launched.machines)) if machine.refusal]
+    assert ids(launched.machines) == sorted({*ids(site.provider.list()), *ids(failed)})
+    late = [machine.refusal for machine in failed]
     # A short reply need not say why.
     refusals = launched.refusals or late or launch(site, 3, market).refusals
     assert {(one.kind, one.machine_type) for one in refusals} == {(RefusalKind.CAPACITY, site.small)}
@@ -161,7 +164,7 @@ def test_units_are_counted_by_weight_and_rounded_up(site, market):
     assert len(launch(site, 9, market, types={site.large: 4}).machines) == 3
 
 
-@pytest.mark.needs("types")
+@pytest.mark.needs("types", "prompt")
 def test_the_next_type_fills_what_the_first_cannot(site, market):
     site.sell_out(site.large, 1)
     launched = launch(site, 6, market, types={site.large: 4, site.small: 1})
@@ -235,7 +238,7 @@ def test_a_stopped_machine_can_be_started_again(site):
     assert states(site, machines) == {MachineState.RUNNING}
 
 
-@pytest.mark.needs("stop")
+@pytest.mark.needs("stop", "prompt")
 def test_a_start_with_no_capacity_is_refused(site):
     machines = ids(launch(site, 1).machines)
     site.boot()
