@@ -21,7 +21,9 @@ def pending(site):
     return request, site.cloud.machines["i-0001"]
 
 
-def test_a_shortage_that_shows_only_after_the_launch_cools_down_and_is_retried(site):
+def test_a_shortage_that_shows_only_after_the_launch_cools_that_type_down_and_is_retried(site):
+    small = changed(site.templates.templates["small"], spec={"image": "stock", "types": ["small", "large"]})
+    site.push(changed(site.templates, templates={"small": small}))
     request, machine = pending(site)
     show(site, machine, refusal=Refusal(kind=RefusalKind.CAPACITY, message="AllocationFailed"))
     site.wait(4)

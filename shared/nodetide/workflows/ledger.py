@@ -58,8 +58,9 @@ def _cool_down(ctx: Context, refused: Sequence[Node]) -> None:
 
     def learned(cluster: Cluster) -> Cluster:
         for node in refused:
-            if attempt := attempts.get(node.attempt):
-                cluster = cooldowns.learned(cluster, changed(attempt, refusals=(node.refusal,)), ctx.now())
+            if node.refusal and (attempt := attempts.get(node.attempt)):
+                refusal = changed(node.refusal, machine_type=node.refusal.machine_type or node.machine_type)
+                cluster = cooldowns.learned(cluster, changed(attempt, refusals=(refusal,)), ctx.now())
         return cluster
 
     update(ctx.store, Cluster(), learned)
