@@ -9,8 +9,13 @@ SAM := SAM_CLI_TELEMETRY=0 .tools/sam/bin/sam
 # What the functions are built for. These agree with Runtime and Architectures in template.yaml.
 LAMBDA_PYTHON ?= 3.13
 LAMBDA_PLATFORM ?= x86_64-manylinux_2_28
+# The same for Azure, where infra/azure/app.bicep names the runtime.
+AZURE_PYTHON ?= 3.12
+AZURE_PLATFORM ?= x86_64-manylinux_2_28
+AZURE_ZIP ?= dist/nodetide-azure.zip
 
-.PHONY: demo test test-slurm test-htcondor lint simulate clean sam-validate sam-build sam-invoke
+.PHONY: demo test test-slurm test-htcondor test-azure lint simulate clean
+.PHONY: sam-validate sam-build sam-invoke azure-package
 
 demo: .venv/.synced
 	$(BIN)/nodetide demo
@@ -18,8 +23,8 @@ demo: .venv/.synced
 test: .venv/.synced
 	$(BIN)/pytest -q -n auto --dist worksteal
 
-# These install a scheduler, so they need root or sudo. CASE picks tests by name.
-test-slurm test-htcondor: test-%: .venv/.synced
+# These install a scheduler, which needs root or sudo, or an emulator. CASE picks tests by name.
+test-slurm test-htcondor test-azure: test-%: .venv/.synced
 	tests/real/$*/run $(if $(CASE),-k $(CASE))
 
 lint: .venv/.synced .tools/cfn-lint/bin/cfn-lint
@@ -56,8 +61,29 @@ build-%Function: | $(UV)
 		--python-version $(LAMBDA_PYTHON) --python-platform $(LAMBDA_PLATFORM) \
 		--target "$(ARTIFACTS_DIR)" --requirements "$(ARTIFACTS_DIR)/requirements.txt"
 	cp -R functions/$(FOLDER)/handler.py shared/nodetide "$(ARTIFACTS_DIR)"
-	cd "$(ARTIFACTS_DIR)" && rm -rf bin requirements.txt nodetide/cli nodetide/local nodetide/schedulers
+	cd "$(ARTIFACTS_DIR)" && rm -rf bin requirements.txt nodetide/cli nodetide/local nodetide/schedulers \
+		nodetide/backends/azure nodetide/hosting/azure
 	find "$(ARTIFACTS_DIR)" -name __pycache__ -prune -exec rm -r {} +
+
+# Here EXTRAS may also name ec2, which adds botocore, for EC2 and Secrets Manager.
+azure-package: APP = $(AZURE_ZIP).d
+azure-package: SITE = $(APP)/.python_packages/lib/site-packages
+azure-package: | $(UV)
+	rm -rf "$(APP)" "$(AZURE_ZIP)" && mkdir -p "$(SITE)"
+	$(UV) export --quiet --frozen --no-dev --no-emit-project --extra azure --prune click --prune rich \
+		--prune pynamodb $(if $(filter ec2,$(EXTRAS)),,--prune botocore) \
+		$(patsubst %,--extra %,$(filter-out ec2,$(EXTRAS))) \
+		--python .tools/uv/bin/python --output-file "$(SITE)/requirements.txt"
+	$(UV) pip install --quiet --no-deps --only-binary :all: --link-mode copy --python .tools/uv/bin/python \
+		--python-version $(AZURE_PYTHON) --python-platform $(AZURE_PLATFORM) \
+		--target "$(SITE)" --requirements "$(SITE)/requirements.txt"
+	cp functions/azure/function_app.py functions/azure/host.json "$(APP)"
+	cp -R shared/nodetide "$(SITE)"
+	cd "$(SITE)" && rm -rf bin requirements.txt nodetide/cli nodetide/local nodetide/schedulers nodetide/backends/aws
+	find "$(APP)" -name __pycache__ -prune -exec rm -r {} +
+	.tools/uv/bin/python -c 'import shutil, sys; shutil.move(shutil.make_archive(sys.argv[1], "zip", sys.argv[1]), sys.argv[2])' \
+		"$(APP)" "$(AZURE_ZIP)"
+	rm -rf "$(APP)"
 
 clean:
 	rm -rf .venv .tools .aws-sam dist

@@ -1,0 +1,183 @@
+metadata description = 'One nodetide stack: the function app, its state, its roles and its alerts.'
+
+@description('Lower-case letters and digits, a letter first, with single dashes between them.')
+@minLength(1)
+@maxLength(32)
+param stack string = 'nodetide'
+
+param location string = resourceGroup().location
+
+@description('Object ids of the identities on the scheduler\'s hosts. They can send commands and read the table.')
+param schedulerHostIds string[] = []
+
+@description('Object ids of the users or groups who push templates and operate the stack.')
+param administratorIds string[] = []
+
+@description('Resource groups in which azure_vm providers launch. The functions can delete any VM in them.')
+param machineGroups string[] = []
+
+@description('Other resource groups that hold subnets, images or identities which templates name.')
+param sharedGroups string[] = []
+
+@description('Have Event Grid report changes to the VMs in machineGroups, so that they are seen before the next pass.')
+param machineEvents bool = false
+
+@description('Resource ids of the key vaults whose secrets the functions may read. They must use Azure RBAC.')
+param keyVaultIds string[] = []
+
+@description('A subnet delegated to Microsoft.App/environments, from which the functions reach private providers.')
+param subnetId string = ''
+
+@description('More app settings, such as those that `env:` references name.')
+@secure()
+param appSettings object = {}
+
+@description('32 or more random characters, the same at each deployment. It turns on the public endpoint that callIn needs.')
+@secure()
+param callInKey string = ''
+
+param alertEmail string = ''
+
+@minValue(30)
+@maxValue(730)
+param logRetentionDays int = 30
+
+@description('For each function. Where Azure allows less than 40, 2 is enough.')
+@minValue(1)
+@maxValue(1000)
+param maximumInstances int = 40
+
+var unique = uniqueString(resourceGroup().id, stack)
+var shortName = take(replace(stack, '-', ''), 10)
+
+resource identity 'Microsoft.ManagedIdentity/userAssignedIdentities@2023-01-31' = {
+  name: '${stack}-functions'
+  location: location
+}
+
+module state 'state.bicep' = {
+  name: '${stack}-state'
+  params: { stack: stack, location: location, name: '${shortName}s${unique}' }
+}
+
+module functionsAccess 'access.bicep' = {
+  name: '${stack}-access-functions'
+  params: { state: state.outputs.names, holder: 'functions', principalId: identity.properties.principalId }
+}
+
+module schedulerAccess 'access.bicep' = [
+  for id in schedulerHostIds: {
+    name: '${stack}-scheduler-${uniqueString(id)}'
+    params: { state: state.outputs.names, holder: 'scheduler', principalId: id }
+  }
+]
+
+// An id that is in both lists gets one of its roles twice, which must not happen at the same time.
+module administratorAccess 'access.bicep' = [
+  for id in administratorIds: {
+    name: '${stack}-admin-${uniqueString(id)}'
+    params: { state: state.outputs.names, holder: 'administrator', principalId: id }
+    dependsOn: [schedulerAccess]
+  }
+]
+
+module monitoring 'monitoring.bicep' = {
+  name: '${stack}-monitoring'
+  params: {
+    stack: stack
+    location: location
+    alertEmail: alertEmail
+    retentionDays: logRetentionDays
+    principalId: identity.properties.principalId
+  }
+}
+
+module callIn 'call-in.bicep' = if (!empty(callInKey)) {
+  name: '${stack}-call-in'
+  params: {
+    name: '${shortName}k${unique}'
+    location: location
+    principalId: identity.properties.principalId
+    key: callInKey
+  }
+}
+
+module app 'app.bicep' = {
+  name: '${stack}-app'
+  params: {
+    stack: stack
+    location: location
+    name: '${stack}-${unique}'
+    hostStorageName: '${shortName}h${unique}'
+    stateStorageName: state.outputs.names.account
+    identityName: identity.name
+    insightsName: monitoring.outputs.insightsName
+    subnetId: subnetId
+    maximumInstances: maximumInstances
+    callInReference: empty(callInKey) ? '' : callIn.outputs.reference
+    moreSettings: appSettings
+  }
+  dependsOn: [functionsAccess]
+}
+
+module computeRoles 'compute-roles.bicep' = if (!empty(machineGroups)) {
+  name: '${stack}-${unique}-roles'
+  scope: subscription()
+  params: { label: '${stack}-${unique}', principalId: identity.properties.principalId }
+}
+
+module computeAccess 'compute-access.bicep' = [
+  for group in (empty(machineGroups) ? [] : union(machineGroups, sharedGroups)): {
+    name: '${stack}-${unique}-compute'
+    scope: resourceGroup(group)
+    params: {
+      principalId: identity.properties.principalId
+      roles: concat(
+        [computeRoles.outputs.user],
+        contains(machineGroups, group) ? [computeRoles.outputs.launcher] : []
+      )
+    }
+  }
+]
+
+// Event Grid checks that it may send as the subscription is made, so the role comes in between.
+module topics 'event-topic.bicep' = [
+  for group in machineGroups: if (machineEvents) {
+    name: '${stack}-${unique}-topic'
+    scope: resourceGroup(group)
+    params: { name: '${stack}-machines' }
+  }
+]
+
+module topicAccess 'access.bicep' = [
+  for (group, n) in machineGroups: if (machineEvents) {
+    name: '${stack}-topic-${uniqueString(group)}'
+    params: {
+      state: state.outputs.names
+      holder: 'eventGrid'
+      principalId: machineEvents ? topics[n].outputs.principalId : ''
+    }
+  }
+]
+
+module subscriptions 'event-subscription.bicep' = [
+  for group in machineGroups: if (machineEvents) {
+    name: '${stack}-${unique}-events'
+    scope: resourceGroup(group)
+    params: { topicName: '${stack}-machines', storageId: state.outputs.id, queueName: '${stack}-events' }
+    dependsOn: [topicAccess]
+  }
+]
+
+module vaultAccess 'vault-access.bicep' = [
+  for id in keyVaultIds: {
+    name: '${stack}-vault-${uniqueString(id, unique)}'
+    scope: resourceGroup(split(id, '/')[2], split(id, '/')[4])
+    params: { vaultName: last(split(id, '/')), principalId: identity.properties.principalId }
+  }
+]
+
+output storageAccount string = state.outputs.names.account
+output functionApp string = app.outputs.name
+output functionsPrincipalId string = identity.properties.principalId
+output actionGroupId string = monitoring.outputs.actionGroupId

@@ -1,0 +1,92 @@
+"""infra/azure/, as far as it can be judged with no subscription."""
+
+import json
+import re
+import subprocess
+from pathlib import Path
+from typing import get_args
+
+import pytest
+
+from nodetide.backends.azure import names
+from nodetide.model.health import Health
+from nodetide.model.messages import QueueName
+
+ROOT = Path(__file__).parents[3]
+FOLDER = ROOT / "infra/azure"
+
+
+def bicep(*arguments):
+    done = subprocess.run(["bicep", *arguments], capture_output=True, text=True, timeout=600)
+    assert (done.returncode, done.stderr) == (0, "")
+    return done.stdout
+
+
+@pytest.fixture(scope="module")
+def modules():
+    """The ARM template of each module, by its symbolic name."""
+    built = json.loads(bicep("build", FOLDER / "main.bicep", "--stdout"))
+    return {
+        name: resource["properties"]["template"]
+        for name, resource in built["resources"].items()
+        if resource["type"] == "Microsoft.Resources/deployments"
+    }
+
+
+def resources(template, kind):
+    listed = template["resources"]
+    return [r for r in (listed.values() if isinstance(listed, dict) else listed) if r["type"] == kind]
+
+
+def test_every_file_is_used_and_lints_with_no_warning():
+    assert bicep("lint", FOLDER / "main.bicep") == ""
+    used = set(re.findall(r"module \w+ '(.+)'", (FOLDER / "main.bicep").read_text()))
+    assert used | {"main.bicep"} == {file.name for file in FOLDER.glob("*.bicep")}
+
+
+def test_the_names_are_those_that_the_backend_uses():
+    source = (FOLDER / "state.bicep").read_text()
+    wanted = [names.queue("${stack}", role) for role in get_args(QueueName)]
+    wanted += [names.archive("${stack}"), names.large_messages("${stack}")]
+    wanted += [names.table("${stack}").replace("stack", "replace(stack, '-', '')")]
+    wanted += [names.poison_queue("", "x").replace("-x", "${live}")]
+    assert [name for name in wanted if f"'{name}'" not in source] == []
+
+
+def test_the_app_has_the_settings_and_the_python_that_its_package_needs(modules):
+    [settings] = resources(modules["app"], "Microsoft.Web/sites/config")
+    for name in ("NODETIDE_STACK", "NODETIDE_BACKEND", "NODETIDE_STORAGE_ACCOUNT", "AZURE_CLIENT_ID"):
+        assert f"'{name}'" in settings["properties"]
+    [connection] = re.findall(r'STORAGE = "(\w+)"', (ROOT / "functions/azure/function_app.py").read_text())
+    assert f"'{connection}__queueServiceUri'" in settings["properties"]
+    [app] = resources(modules["app"], "Microsoft.Web/sites")
+    version = app["properties"]["functionAppConfig"]["runtime"]["version"]
+    assert f"AZURE_PYTHON ?= {version}\n" in (ROOT / "Makefile").read_text()
+
+
+def test_no_storage_account_takes_a_key(modules):
+    accounts = [
+        r for name in ("state", "app") for r in resources(modules[name], "Microsoft.Storage/storageAccounts")
+    ]
+    assert [account["properties"]["allowSharedKeyAccess"] for account in accounts] == [False, False]
+
+
+def test_the_schedulers_host_can_only_read_the_table_and_send(modules):
+    rights = re.search(r"scheduler: \{(.*?)\}", (FOLDER / "access.bicep").read_text(), re.DOTALL)[1]
+    assert dict(line.strip().split(": ") for line in rights.strip().splitlines()) == {
+        "table": "[tableReader]",
+        "allQueues": "[]",
+        "sendsTo": "state.queues",
+        "archive": "[]",
+        "messages": "[state.blobWriter]",
+    }
+    [writer] = resources(modules["state"], "Microsoft.Authorization/roleDefinitions")
+    assert writer["properties"]["permissions"] == [
+        {"dataActions": ["Microsoft.Storage/storageAccounts/blobServices/containers/blobs/write"]}
+    ]
+
+
+def test_every_finding_of_a_pass_has_an_alert(modules):
+    variables = modules["monitoring"]["variables"]
+    assert {*variables["findings"], "failures"} == set(Health.__struct_fields__)
+    assert "line.failures" in variables["alerts"]
