@@ -110,14 +110,15 @@ def _job(row: str) -> Job:
         submitted_at=whole(submitted) or None,
         # For a job that waits it is a guess, and for one that has finished it is when it did.
         ends_at=whole(end) or None if state in ("RUNNING", "TIMEOUT") and _seconds(limit) else None,
-        exit_code=_exit_code(whole(status)) or int(state in _FAILED) if phase is Phase.FINISHED else None,
+        exit_code=_exit_code(status) or int(state in _FAILED) if phase is Phase.FINISHED else None,
     )
 
 
-def _exit_code(wait_status: int) -> int:
-    """As a shell gives it."""
-    signal = wait_status & 0x7F
-    return 128 + signal if signal else wait_status >> 8 & 0xFF
+def _exit_code(status: str) -> int:
+    """As a shell gives it. Slurm 22.05 prints a wait status, and 24.11 CODE:SIGNAL."""
+    first, colon, second = status.partition(":")
+    code, signal = (whole(first), whole(second)) if colon else (whole(first) >> 8 & 0xFF, whole(first) & 0x7F)
+    return 128 + signal if signal else code
 
 
 def _seconds(limit: str) -> int:
