@@ -5,10 +5,11 @@ import multiprocessing
 import sys
 import time
 from collections import Counter
+from functools import partial
 
 from nodetide.model.node import EndReason
 from tests.simulation.faults import FAULTS
-from tests.simulation.seeds import simulate
+from tests.simulation.seeds import CLOUDS, simulate
 
 
 def print_table(title, counts):
@@ -17,19 +18,21 @@ def print_table(title, counts):
         print(f"  {name:<38}{count:>12,}")
 
 
-def replay(seed, lines=None):
-    outcome = simulate(seed, tracing=True)
+def replay(seed, cloud, lines=None):
+    outcome = simulate(seed, tracing=True, cloud=cloud)
     print("\n".join(outcome.trace[-lines:] if lines else outcome.trace))
     print(f"\nseed {seed}: {outcome.violation or 'no violation'}")
     return int(outcome.violation is not None)
 
 
-def run(first, count):
+def run(first, count, cloud):
     began, failures = time.monotonic(), {}
     faults, work = Counter(dict.fromkeys(FAULTS, 0)), Counter()
     reasons = Counter({reason.value: 0 for reason in EndReason})
     with multiprocessing.Pool() as pool:
-        outcomes = pool.imap_unordered(simulate, range(first, first + count), chunksize=20)
+        outcomes = pool.imap_unordered(
+            partial(simulate, cloud=cloud), range(first, first + count), chunksize=20
+        )
         for done, outcome in enumerate(outcomes, 1):
             if done % 5000 == 0:
                 print(f"{done:,} done in {time.monotonic() - began:.0f} s", flush=True)
@@ -42,8 +45,10 @@ def run(first, count):
     print_table("Faults that struck", faults)
     print_table("Why machines ended", reasons)
     if failures:
-        print(f"\nThe end of seed {min(failures)}; for all of it: make simulate SEED={min(failures)}")
-        replay(min(failures), lines=60)
+        print(
+            f"\nThe end of seed {min(failures)}; for all of it: make simulate SEED={min(failures)} CLOUD={cloud}"
+        )
+        replay(min(failures), cloud, lines=60)
     seconds = time.monotonic() - began
     print(f"\n{count:,} seeds from {first}, {len(failures)} with a violation, in {seconds:.0f} s")
     return int(bool(failures))
@@ -54,5 +59,8 @@ if __name__ == "__main__":
     parser.add_argument("--seeds", type=int, default=1000, help="how many to run")
     parser.add_argument("--first", type=int, default=0)
     parser.add_argument("--seed", type=int, help="replay this one, and print its trace")
+    parser.add_argument("--cloud", choices=CLOUDS, default="tokens", help="what makes a launch repeatable")
     options = parser.parse_args()
-    sys.exit(run(options.first, options.seeds) if options.seed is None else replay(options.seed))
+    if options.seed is not None:
+        sys.exit(replay(options.seed, options.cloud))
+    sys.exit(run(options.first, options.seeds, options.cloud))

@@ -49,6 +49,7 @@ class Real:
     protected: bool = False
     alias: str = ""  # Its host name, if somebody has changed that.
     boots: int = 0
+    refused: bool = False  # After its launch was accepted.
 
     @property
     def name(self):
@@ -74,6 +75,7 @@ class SimCloud:
         self.on_event = lambda machine, reclaim_at=None: None
         self.on_launch = lambda machines: None
         self.on_end = lambda machine, verb: None
+        self.is_recorded = lambda machine: True
         self._answers = {}
         self._numbers = itertools.count(1)
 
@@ -125,7 +127,7 @@ class SimCloud:
                 units += choice.weight
             else:
                 offered.remove(choice)
-                refusals.append(_sold_out(choice))
+                refusals.append(sold_out(choice))
         return made, tuple(refusals)
 
     def _take(self, choice):
@@ -294,7 +296,7 @@ class SimCloud:
                 )
                 < 1
             ):
-                raise Refused(_sold_out(machine.choice))
+                raise Refused(sold_out(machine.choice))
         for machine in stopped:
             self._boot(machine)
 
@@ -312,7 +314,7 @@ _BLANKS = (
 )
 
 
-def _sold_out(choice):
+def sold_out(choice):
     message = f"InsufficientInstanceCapacity: no {choice.machine_type} in {choice.zone}"
     return Refusal(
         kind=RefusalKind.CAPACITY, message=message, machine_type=choice.machine_type, zone=choice.zone

@@ -86,7 +86,7 @@ class Oracle:
             return
         tags = machines[0].tags
         ask, member = self.asks[tags[Tag.REQUEST]], tags.get(Tag.MEMBER)
-        made = [m for m in self._of(ask) if not m.late and m.tags.get(Tag.MEMBER) == member]
+        made = [m for m in self._of(ask) if not (m.late or m.refused) and m.tags.get(Tag.MEMBER) == member]
         if ask.is_application:
             # An earlier machine of the member's may be failing, or giving way, before the cloud is told.
             sound = [m for m in made if m.alive and not self._may_have_failed(m) and not self._yields(ask, m)]

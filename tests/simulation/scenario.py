@@ -17,7 +17,7 @@ from nodetide.model.template import (
     TemplateSet,
     WarmPool,
 )
-from tests.simulation.cloud import VCPUS, ZONES
+from tests.simulation.cloud import VCPUS, ZONES, SimCloud
 from tests.simulation.host import ARCHIVE_EVERY, TICK, TIMEOUTS
 from tests.simulation.kernel import EPOCH, Violation
 from tests.simulation.oracle import Oracle, require
@@ -72,8 +72,8 @@ def draw_templates(rng, roomy):
 
 
 class Scenario(World):
-    def __init__(self, seed, rates=None, tracing=False):
-        super().__init__(seed, rates, tracing, has_dns=seed % 3 == 0)
+    def __init__(self, seed, rates=None, tracing=False, cloud=SimCloud):
+        super().__init__(seed, rates, tracing, has_dns=seed % 3 == 0, cloud=cloud)
         self.calm = not self.faults.rates  # With no faults, every request must get all that it asked for.
         self.busy = True
         self.push(self._draw_templates())

@@ -5,9 +5,13 @@ from typing import NamedTuple
 
 from nodetide.model.node import Node
 from nodetide.model.request import Request
+from tests.simulation.cloud import SimCloud
 from tests.simulation.jobs.scenario import JobScenario
 from tests.simulation.kernel import Violation
+from tests.simulation.named_cloud import NamedCloud
 from tests.simulation.scenario import Scenario
+
+CLOUDS = {"tokens": SimCloud, "names": NamedCloud}
 
 
 class Outcome(NamedTuple):
@@ -23,8 +27,8 @@ def has_agent(seed):
     return seed % 4 == 3
 
 
-def simulate(seed, rates=None, tracing=False, sabotage=lambda world: None):
-    with (JobScenario if has_agent(seed) else Scenario)(seed, rates, tracing) as world:
+def simulate(seed, rates=None, tracing=False, sabotage=lambda world: None, cloud="tokens"):
+    with (JobScenario if has_agent(seed) else Scenario)(seed, rates, tracing, CLOUDS[cloud]) as world:
         sabotage(world)
         try:
             world.play()

@@ -5,6 +5,7 @@ import random
 
 from nodetide.client import Client
 from nodetide.model import messages
+from nodetide.model.node import Node
 from nodetide.model.template import TemplateSet
 from nodetide.wiring import Backend
 from tests.simulation.cloud import SimCloud
@@ -22,15 +23,16 @@ class _Bugs(logging.Handler):
 class World:
     """Use it as a context manager. With `rates={}` nothing goes wrong unless a test makes it."""
 
-    def __init__(self, seed=0, rates=None, tracing=False, has_dns=False):
+    def __init__(self, seed=0, rates=None, tracing=False, has_dns=False, cloud=SimCloud):
         self.rng = random.Random(seed)
         self.kernel = Kernel(tracing)
         self.faults = Faults(self.rng, self.kernel, rates)
         self.templates = TemplateSet()
 
         # The ports themselves, for the judge and the operator.
-        self.cloud = SimCloud(self.kernel, self.faults)
+        self.cloud = cloud(self.kernel, self.faults)
         self.store, self.archive = MemoryStore(self.rng), MemoryArchive()
+        self.cloud.is_recorded = lambda machine: self.store.get(Node, f"ec2/{machine.id}") is not None
         self.queues = {name: SimQueue(name, self) for name in ("requests", "events", "terminations")}
         self.dns = MemoryDns() if has_dns else None
         self.direct = Backend(store=self.store, queues=self.queues, archive=self.archive)

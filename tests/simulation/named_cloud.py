@@ -1,0 +1,49 @@
+"""A cloud like Azure's or OpenStack's: no client tokens, no trace of what has ended, and late refusals."""
+
+from nodetide.model.machine import Launched, MachineState, Traits
+from nodetide.model.record import changed
+from tests.simulation.cloud import SimCloud, sold_out
+
+
+class NamedCloud(SimCloud):
+    traits = Traits(forgets_ended=True, replay_recreates=True)
+
+    def launch(self, parameters):
+        made, refusals = self._answers.get(parameters["token"], (None, ()))
+        if made is None:
+            return super().launch(parameters)
+        for machine in made:
+            if machine.state is MachineState.TERMINATED:  # Its name is free, so it is made again.
+                self.faults.count("deleted machine made again")
+                self._boot(machine)
+                self.on_launch([machine])
+        return Launched(machines=tuple(machine.story[-1][1] for machine in made), refusals=refusals)
+
+    def _boot(self, machine, broken=False):
+        # The chance is that of a partial launch, which is how this cloud would otherwise be short.
+        machine.refused = machine.ours and not machine.boots and self.faults.strikes("partial launch")
+        super()._boot(machine, broken or machine.refused)
+        if machine.refused:
+            self.faults.count("launch refused late")
+            self.kernel.after(self.rng.uniform(5, 60), lambda: self._refuse(machine))
+
+    def _refuse(self, machine):
+        if machine.state is MachineState.PENDING:
+            shown = changed(machine.story[-1][1], state=MachineState.FAILED, refusal=sold_out(machine.choice))
+            machine.story.append((self.kernel.time, shown))
+
+    def enter(self, machine, state):
+        # One that has come and gone with no record cannot be known of, any more than one that is hidden.
+        machine.late |= state is MachineState.TERMINATED and not self.is_recorded(machine)
+        super().enter(machine, state)
+
+    def _read(self, machines):
+        return [shown for shown in super()._read(machines) if shown.state is not MachineState.TERMINATED]
+
+    def describe(self, ids):
+        """Never behind."""
+        known = (self.machines[id] for id in ids if id in self.machines)
+        return [machine.story[-1][1] for machine in known if machine.state is not MachineState.TERMINATED]
+
+    def _named(self, ids):
+        return [self.machines[id] for id in ids]
