@@ -1,6 +1,7 @@
 # Every target sets up what it needs, under .tools/ and .venv/, given Python 3.11 or later.
 PYTHON ?= python3
 SEEDS ?= 1000
+CLOUD ?= tokens
 # The extras of pyproject.toml whose packages go into the functions, such as EXTRAS="libcloud azure-vm".
 export EXTRAS ?=
 UV := .tools/uv/bin/uv
@@ -35,7 +36,7 @@ lint: .venv/.synced .tools/cfn-lint/bin/cfn-lint
 	.tools/cfn-lint/bin/cfn-lint template.yaml
 
 simulate: .venv/.synced
-	$(BIN)/python -m tests.simulation --seeds $(SEEDS) $(if $(SEED),--seed $(SEED))
+	$(BIN)/python -m tests.simulation --seeds $(SEEDS) --cloud $(CLOUD) $(if $(SEED),--seed $(SEED))
 
 sam-validate: .tools/sam/bin/sam
 	$(SAM) validate --lint --region us-east-1

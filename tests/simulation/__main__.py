@@ -45,10 +45,9 @@ def run(first, count, cloud):
     print_table("Faults that struck", faults)
     print_table("Why machines ended", reasons)
     if failures:
-        print(
-            f"\nThe end of seed {min(failures)}; for all of it: make simulate SEED={min(failures)} CLOUD={cloud}"
-        )
-        replay(min(failures), cloud, lines=60)
+        seed = min(failures)
+        print(f"\nThe end of seed {seed}; for all of it: make simulate SEED={seed} CLOUD={cloud}")
+        replay(seed, cloud, lines=60)
     seconds = time.monotonic() - began
     print(f"\n{count:,} seeds from {first}, {len(failures)} with a violation, in {seconds:.0f} s")
     return int(bool(failures))

@@ -21,6 +21,12 @@ def test_no_seed_breaks_a_promise(first):
     assert work["seeds with no fault"] > 0
 
 
+def test_no_seed_breaks_a_promise_on_a_cloud_that_has_no_tokens():
+    outcomes = [simulate(seed, cloud="names") for seed in range(60)]
+    assert {outcome.seed: outcome.violation for outcome in outcomes if outcome.violation} == {}
+    assert sum(outcome.reasons["refused"] for outcome in outcomes) > 10
+
+
 def test_a_seed_replays_exactly_in_another_process():
     def digest(seed, hashing):
         command = [sys.executable, "-m", "tests.simulation", "--seed", str(seed)]
