@@ -46,6 +46,7 @@ class Oracle:
         self.working = {}  # By machine id, the ask of each machine that somebody relies on.
         self.handed_out = set()
         self.returned = set()
+        self.strays = set()  # Left running, where ending them could have been a wrongful kill.
         self.excused = set()  # Machines that a limit set by the user, or an operator, allows to end.
         self.table_lost = False
         self.tally = Counter()
@@ -200,7 +201,7 @@ class Oracle:
             if machine.id in self.world.scheduler.strays_to_end():
                 return "the scheduler's lists leave it out"
             return "its request is over" if over else ""
-        if self.world.is_known_only_to_us(node):
+        if machine.id in self.strays or self.world.is_known_only_to_us(node):
             return ""
         return "it was returned" if machine.id in self.returned else "nobody has claimed it"
 

@@ -171,3 +171,18 @@ def test_a_cluster_with_only_multi_node_jobs_can_close_an_open_breaker():
         site.cloud.bad_images.clear()
         site.wait(20)
         assert site.batch.finished == 1
+
+
+def test_a_read_from_before_a_restart_does_not_call_a_working_machine_stopped():
+    with World(rates={}) as world:
+        world.push(only(Template(name="t", policy=Policy(warm_pool=WarmPool(max_count=1)))))
+        world.admin.request("t", 1)
+        world.kernel.run(120)
+        world.admin.return_machines(["i-0001"])
+        world.kernel.run(120)
+        stopped = world.cloud.list()
+        request = world.admin.request("t", 1)
+        world.kernel.run(60)
+        world.cloud.list = lambda: stopped
+        world.kernel.run(65)
+        assert world.admin.status(request).counts.active == 1

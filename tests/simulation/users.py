@@ -15,6 +15,10 @@ SCRIPT_TIMEOUT = 45
 class _Client(Client):
     """Remembers which boot of each machine it last read of, which a script's answer does not say."""
 
+    def send(self, *batch):
+        super().send(*batch)
+        self.last_sent = batch[-1]
+
     def statuses(self, request_ids):
         found = super().statuses(request_ids)
         self.refs = {node.machine_id: node.ref for status in found for node in status.nodes}
@@ -177,7 +181,17 @@ class Scheduler(User):
         self.named |= set(self.returning)
         self.repeats()
         if self.call("requestReturnMachines", {"machines": hosts}):
+            self._note_mistaken_names()
             self.returned()
+
+    def _note_mistaken_names(self):
+        """A name goes to a dead machine that, as far as the table knows, the scheduler still owes."""
+        machines = self.world.cloud.machines
+        taken = [machines[ref.id.partition("/")[2]] for ref in self.client.last_sent.nodes]
+        for machine in (machines[id] for id in self.returning):
+            if machine not in taken and any(dead.name == machine.name and not dead.alive for dead in taken):
+                self.oracle.strays.add(machine.id)
+                self.oracle.tally["returns that took a dead namesake"] += 1
 
 
 class Person(User):

@@ -29,6 +29,10 @@ class JobOracle(Oracle):
 
     def _ended(self, machine, verb):
         super()._ended(machine, verb)
+        for job in self.batch.jobs_on(machine):
+            job.kills += 1
+            if job.kills > 3:  # Its owner learns that it does not fit in the limits that they set.
+                job.seconds = 20
         if not self.batch.jobs_on(machine) or self._may_kill(machine):
             return
         node = self.world.store.get(Node, f"ec2/{machine.id}")

@@ -18,6 +18,7 @@ class Job:
     seconds: float
     machines: int = 1
     ends_at: float = 0.0
+    kills: int = 0
     hosts: list = field(default_factory=list)
 
 
