@@ -57,8 +57,6 @@ def _is_lost(item: Known) -> bool:
 
 def _is_alone(item: Known, host: Host, directory: Directory) -> bool:
     """Whether the scheduler can be told this name. It would close a working host that now bears it."""
-    if host.machine_id:
-        return True  # The scheduler itself has tied the name to this machine.
     return not any(
         isinstance(other, Node)
         and other.id != item.id

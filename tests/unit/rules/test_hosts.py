@@ -5,6 +5,7 @@ import pytest
 from nodetide.model.errors import BadInput
 from nodetide.model.machine import MachineState
 from nodetide.model.node import EndReason, Owner, Tombstone
+from nodetide.model.record import changed
 from nodetide.rules.host_lists import Findings, compare
 from nodetide.rules.hosts import Directory, Host
 from tests.unit.rules.records import NAME, NOW, booting, claimed, ending, gone, ready
@@ -98,3 +99,29 @@ def test_a_lost_host_is_not_reported_by_a_name_that_a_working_one_now_bears():
     known = gone(claimed()), claimed("i-2")
     assert lost([Host(NAME)], *known) == lost([], *known) == []
     assert lost([Host(NAME, "i-1")], *known) == [("i-1", NAME)]
+
+
+def at_two_sites(first, second):
+    """Each site numbers its own jobs."""
+    return changed(first, id="east/101", name="east-101"), changed(second, id="west/101", name="west-101")
+
+
+@pytest.mark.parametrize("site", ["east", "west"])
+def test_the_name_tells_apart_two_providers_machines_of_one_id(site):
+    directory = Directory(at_two_sites(claimed(), claimed()))
+    assert directory.resolve(Host(f"{site}-101", "101")).id == f"{site}/101"
+
+
+@pytest.mark.parametrize("other", [claimed(), booting()])
+@pytest.mark.parametrize("host", [Host("101"), Host(machine_id="101"), Host("north-101", "101")])
+def test_an_id_that_two_live_machines_have_returns_neither(host, other):
+    with pytest.raises(BadInput, match="the id fits east-101 and west-101; give the host name"):
+        meant(host, *at_two_sites(claimed(), other))
+
+
+def test_a_list_with_one_id_twice_holds_both_machines_and_loses_only_the_dead_one():
+    hosts = [Host("east-101", "101"), Host("west-101", "101")]
+    assert compare(hosts, at_two_sites(claimed(), claimed())) == Findings([], [], {})
+    one_dead = at_two_sites(claimed(), gone(claimed()))
+    assert lost(hosts, *one_dead) == [("101", "west-101")]
+    assert lost(hosts[:1], *one_dead) == lost([Host(machine_id="101")], *one_dead) == []
