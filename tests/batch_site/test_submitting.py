@@ -101,3 +101,11 @@ def test_without_paramiko_the_extra_is_named(monkeypatch):
     monkeypatch.delitem(sys.modules, "nodetide.providers.batch_site.ssh", raising=False)
     with pytest.raises(BadInput, match=r"needs the extra \[batch-site\]"):
         over_ssh(22, "")
+
+
+def test_a_site_that_cannot_be_read_refuses_a_cancellation_so_that_it_is_not_asked_again_by_halves(site):
+    [id] = site.queued()
+    (site.folder / "bin" / "showq").unlink()
+    with pytest.raises(Refused) as raised:
+        connect(site.store).terminate([id])
+    assert (raised.value.refusal.kind, site.moab.alive()) == ("transient", [id])

@@ -1,11 +1,14 @@
 """What the workflows make of providers that differ from EC2."""
 
+from dataclasses import replace
+
 import pytest
 
 from nodetide.model.errors import Unavailable
-from nodetide.model.machine import MachineState, Refusal, RefusalKind, Traits
+from nodetide.model.machine import MachineState, Refusal, RefusalKind, Tag, Traits
 from nodetide.model.pool import Cluster
 from nodetide.model.record import changed
+from tests.simulation.cloud import SimCloud
 
 
 def show(site, machine, **facts):
@@ -115,3 +118,55 @@ def test_a_machine_that_breaks_while_it_boots_fails_at_settle_time(site):
     show(site, machine, state=MachineState.FAILED, detail="no disk")
     site.wait(8)
     assert (site.node(machine.id).reason, site.node(machine.id).detail) == ("unhealthy", "no disk")
+
+
+def test_a_machine_whose_only_tag_is_its_token_joins_its_request_from_a_listing(site):
+    launch = site.cloud.launch
+
+    def unanswered(parameters):
+        order = {**parameters["order"], "tags": {Tag.TOKEN.value: parameters["token"]}}
+        launch({**parameters, "order": order})
+        raise Unavailable("500")
+
+    site.cloud.launch, site.cloud.find, site.cloud.on_event = unanswered, lambda _: [], lambda _: None
+    request = site.scheduler.request(2)
+    site.wait(4)
+    assert site.scheduler.handed(request) == site.alive() == ["i-0001", "i-0002"]
+    assert (site.node("i-0001").template, site.scheduler.status(request)["status"]) == ("small", "complete")
+
+
+def test_a_launch_with_no_token_is_not_replayed_while_its_caller_may_be_at_work(site):
+    site.cloud.traits, calls, launch = Traits(replay_recreates=True), [], site.cloud.launch
+
+    def slowly(parameters):
+        calls.append(parameters["token"])
+        site.kernel.sleep(40)
+        return launch(parameters)
+
+    site.cloud.launch = slowly
+    request = site.scheduler.request(1)
+    site.kernel.run(30)
+    site.queues["requests"].put(site.queues["requests"].sent[0])  # It is delivered twice.
+    site.wait(4)
+    assert len(calls) == len(site.scheduler.handed(request)) == 1
+
+
+def test_a_provider_whose_calls_hang_does_not_keep_another_s_machines_from_ending(site):
+    far, small = SimCloud(site.kernel, site.faults), site.templates.templates["small"]
+    clouds = {"ec2": site.cloud, "far": far}
+    site.host.adapt = lambda ctx: replace(ctx, provider=clouds.__getitem__)
+    templates = {"small": small, "far": changed(small, name="far", provider="far")}
+    site.push(changed(site.templates, templates=templates))
+    site.admin.request("far", 2, ttl=300)
+    site.admin.request("small", 1, ttl=420)
+    site.wait(3)
+
+    def hang(ids):
+        site.kernel.sleep(20)
+        raise Unavailable("no answer in time")
+
+    far.terminate = hang
+    site.queues["terminations"].held_until = float("inf")  # The timer alone must do it.
+    assert site.alive() == ["i-0001"]
+    site.wait(10)
+    assert site.alive() == []

@@ -154,6 +154,7 @@ class Traits(Value, frozen=True, kw_only=True):
 
     # An ended machine disappears, and a read by id is never behind. So one that we ended is gone at once.
     forgets_ended: bool = False
-    # A repeated launch would make a deleted machine again. So none is made once any machine was recorded.
+    # A repeated launch would make a deleted machine again. So none is made once any machine was recorded,
+    # nor while an earlier call may be under way.
     replay_recreates: bool = False
     labels: bool = False  # `label` does something.

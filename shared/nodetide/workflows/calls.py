@@ -89,7 +89,9 @@ def recover(ctx: Context, templates: TemplateSet, request: Request, attempt: Att
         found = ctx.provider(attempt.provider).find(attempt.token)
         if found and enrol.enrol(ctx, templates, attempt, found, enrol.if_all_seen):
             return None
-    risky = attempt.nodes and not attempt.restart and ctx.provider(attempt.provider).traits.replay_recreates
+    # With no token, a repeat could bring back a deleted machine, or double those of a caller still at work.
+    unsafe = attempt.nodes or ctx.now() < attempt.lease_until
+    risky = unsafe and not attempt.restart and ctx.provider(attempt.provider).traits.replay_recreates
     if risky or attempt.calls >= attempts.MOST_CALLS:
         return Wait(ctx.now() + ctx.tick, why)
     replay = attempts.replayed(attempt, ctx.deadline, ctx.now())

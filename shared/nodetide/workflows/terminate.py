@@ -95,7 +95,10 @@ def _mark(ctx: Context, templates: TemplateSet, part: Return) -> list[Node]:
 
 
 def _end(ctx: Context, templates: TemplateSet, nodes: Iterable[Node]) -> None:
-    for name, alike in grouped(nodes, lambda node: node.provider).items():
+    # They take turns to go first, since one whose calls hang can use up a whole invocation.
+    groups = sorted(grouped(nodes, lambda node: node.provider).items())
+    turn = int(ctx.now() // ctx.tick) % (len(groups) or 1)
+    for name, alike in groups[turn:] + groups[:turn]:
         try:
             _terminate(ctx, templates, name, alike)
             _stop(ctx, templates, name, alike)
