@@ -181,3 +181,12 @@ def test_a_listing_that_runs_out_of_time_fails(site):
     site.arm.after = lambda call: setattr(site, "time", site.time + 10)
     with pytest.raises(Unavailable, match="too slow"):
         site.provider.list()
+
+
+def test_two_regions_that_share_a_resource_group_do_not_list_each_other_s_vms(site):
+    [vm] = site.running()
+    vm.body["location"] = "West Europe"
+    other = site.connect(location="northeurope")
+    assert ([one.id for one in site.provider.list()], other.list()) == ([vm.id], [])
+    # An event about it adopts nothing, and yet after a change of location its node is still watched.
+    assert [(one.id, one.ours) for one in other.describe([vm.id])] == [(vm.id, False)]
