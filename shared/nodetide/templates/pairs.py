@@ -32,7 +32,7 @@ def tags(section: Section, name: str) -> dict[str, str]:
             )
         if not 1 <= len(key) <= 128 or len(value) > 256:
             section.problem(
-                f"{name}: {shown(key)} does not fit; EC2's keys take 1 to 128 characters, its values 256"
+                f"{name}: {shown(key)} does not fit; a key takes 1 to 128 characters, a value 256"
             )
     return found
 

@@ -12,9 +12,8 @@ from nodetide.templates.documents import decode, read_bytes, unix_lines
 from nodetide.templates.section import Section
 from nodetide.templates.values import shown
 
-MAX_USER_DATA = 16 * 1024
+MAX_USER_DATA = 65_535  # Azure's limit, and about what a stored template has room for.
 PLACEHOLDER = "%EXPORT_USER_DATA%"
-_TOO_LARGE = f"EC2 allows {MAX_USER_DATA}, so let the script download the rest"
 _LONGEST_ACCOUNT = "x" * 256
 _WINDOWS = re.compile(r"\s*+<(?:powershell|script|persist)", re.IGNORECASE)
 # How scripts and the documents of cloud-init, EC2Launch, Bottlerocket and Ignition start.
@@ -39,8 +38,6 @@ def read_script(path: Path) -> str:
         raise BadInput(f"{path}: holds a NUL character; expected a script")
     if path.suffix.lower() not in (".bat", ".cmd", ".ps1") and not _WINDOWS.match(script):
         script = unix_lines(script).lstrip()  # A script runs only if #! comes first.
-    if (size := len(script.encode())) > MAX_USER_DATA:
-        raise BadInput(f"{path}: takes {size} bytes; {_TOO_LARGE}")
     return script
 
 
@@ -61,8 +58,8 @@ class UserData:
                 return self._read(path)
         return ""
 
-    def of(self, template: Section, name: str) -> tuple[str, dict[str, str]]:
-        """The script and its exports."""
+    def of(self, template: Section, name: str, most: int = MAX_USER_DATA) -> tuple[str, dict[str, str]]:
+        """The script and its exports, which may take `most` bytes together."""
         script = self._common
         if own := template.word("userDataScript"):
             try:
@@ -80,8 +77,11 @@ class UserData:
             why = f"the script has no {PLACEHOLDER}" if script else "no user_data.sh was found"
             template.warn(f"userData will not reach the machines, because {why}")
         exports = {**variables, "template_id": name, **self._names}
-        if (size := _size(script, exports)) > MAX_USER_DATA:
-            template.problem(f"the user data takes {size} bytes with its exports; {_TOO_LARGE}")
+        if (size := _size(script, exports)) > most:
+            template.problem(
+                f"the user data takes {size} bytes with its exports; the limit is {most}, "
+                "so let the script download the rest"
+            )
         return script, exports
 
 

@@ -106,3 +106,11 @@ def test_an_event_goes_to_the_providers_of_its_resource_group(tmp_path):
         assert machine_events({"subject": other}, connections, 5.0) == []
     with pytest.raises(BadInput, match="no subject"):
         machine_events({"data": {}}, connections, 5.0)
+
+
+def test_the_limit_on_user_data_is_azure_s(tmp_path):
+    (script := tmp_path / "user_data.sh").write_text("#!/bin/sh\n" + "#" * 60_000)
+    assert load(tmp_path).templates.templates["vm"].spec["user_data"] == script.read_text()
+    script.write_text("#!/bin/sh\n" + "#" * 66_000)
+    with pytest.raises(BadInput, match="takes 66010 bytes with its exports; the limit is 65535"):
+        load(tmp_path)

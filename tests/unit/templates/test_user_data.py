@@ -80,7 +80,7 @@ def test_the_usual_kinds_of_user_data_get_no_warning(folder, script):
 def test_the_size_limit_counts_the_exports(folder):
     folder.write("user_data.sh", SCRIPT + "#" * 15_000)
     assert folder.spec(userData="a=1").user_data.startswith(SCRIPT)
-    assert "with its exports; EC2 allows 16384" in folder.problem(userData="a=" + "x" * 1400)
+    assert "with its exports; the limit is 16384" in folder.problem(userData="a=" + "x" * 1400)
     folder.write("user_data.sh", "é" * 8193)
     assert "takes 16386 bytes" in folder.problem()
 
