@@ -115,6 +115,7 @@ def _providers(settings: Settings, store: Store) -> Callable[[str], Provider]:
 
 @lru_cache(maxsize=32)
 def _connected(settings: Settings, name: str, encoded: bytes) -> Provider:
+    from nodetide.providers.guard import guarded
     from nodetide.providers.secrets import Secrets
     from nodetide.workflows import catalog
 
@@ -133,10 +134,9 @@ def _connected(settings: Settings, name: str, encoded: bytes) -> Provider:
         aws_endpoint=settings.endpoint,
     )
     try:
-        provider: Provider = plugins.driver(connection.kind).connect(setup)
+        return guarded(name, lambda: plugins.driver(connection.kind).connect(setup))
     except BadInput as error:
         raise Unavailable(f'provider "{name}": {error}') from error
-    return provider
 
 
 def _dns(settings: Settings) -> Dns | None:

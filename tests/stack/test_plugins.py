@@ -5,6 +5,7 @@ import os
 
 import pytest
 
+from nodetide import wiring
 from nodetide.model.errors import BadInput, Unavailable
 from nodetide.model.template import DAY
 from nodetide.providers.secrets import Secrets
@@ -17,6 +18,7 @@ from tests.simulation.world import World
 from tests.support.cloud import cloud as cloud
 from tests.support.stack import stack as stack
 
+PASSWORD = "hunter2"
 EC2 = {"templateId": "e", "maxNumber": 1, "imageId": "ami-0123456789abcdef0", "vmType": "c5.large"}
 
 
@@ -112,3 +114,37 @@ def test_a_reference_is_resolved_from_the_environment_or_secrets_manager(cloud, 
     ):
         with pytest.raises(Unavailable, match=missing.partition("#")[0]):
             value(missing)
+
+
+@pytest.mark.parametrize("broken", ["__init__", "terminate", "tidy"])
+def test_a_bug_in_one_provider_holds_up_no_other_and_its_words_go_nowhere(
+    stack, folder, load, monkeypatch, broken
+):
+    from nodetide_folder import FolderProvider
+
+    places = {name: folder / name for name in ("bad", "good")}
+    providers = {name: {"type": "folder", "path": str(place)} for name, place in places.items()}
+    for place in places.values():
+        place.mkdir()
+    stack.client.push_templates(load(*(using(name, name) for name in places), providers=providers))
+    for name in places:
+        stack.client.request(name, 1)
+    stack.settle(lambda: len(stack.client.nodes()) == 2)
+    sound, called = getattr(FolderProvider, broken), []
+
+    def buggy(self, *arguments):
+        result = sound(self, *arguments)
+        called.append(self.folder)
+        if self.folder == places["bad"]:
+            raise KeyError(PASSWORD)
+        return result
+
+    monkeypatch.setattr(FolderProvider, broken, buggy)
+    wiring._connected.cache_clear()
+    stack.client.return_machines([*os.listdir(places["bad"]), *os.listdir(places["good"])])
+    stack.deliver()
+    assert os.listdir(places["good"]) == []
+    stack.tick()
+    log = json.dumps(stack.log())
+    assert places["good"] in called and "has a bug: KeyError at test_plugins.py" in log
+    assert PASSWORD not in log
