@@ -1,6 +1,7 @@
 """HostFactory's calls and the real workflows, on a virtual clock, with the provider on its mock."""
 
 from dataclasses import replace
+from datetime import datetime
 
 import pytest
 
@@ -72,13 +73,12 @@ def results(answer):
 
 
 def test_machines_are_requested_handed_out_and_returned(grid):
-    asked_at = grid.kernel.time
     answer = grid.outcome(grid.ask(2))
     assert results(answer) == ("complete", ["succeed"] * 2)
     for machine in answer["machines"]:
         record = grid.cluster.nodes[machine["machineId"]]
         assert (machine["name"], machine["privateIpAddress"]) == (record["Hostname"], record["PrivateIp"])
-        assert 0 <= machine["launchtime"] - asked_at < 5
+        assert machine["launchtime"] == int(datetime.fromisoformat(record["LaunchTime"]["$date"]).timestamp())
     assert results(grid.give_back(answer["machines"])) == ("complete", ["succeed"] * 2)
     assert list(grid.cluster.nodes) == [grid.stranger]
     assert grid.admin.templates()[0].used.units == 0
