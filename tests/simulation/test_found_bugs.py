@@ -5,7 +5,9 @@ import pytest
 from nodetide.client import Client
 from nodetide.model.errors import Unavailable
 from nodetide.model.machine import MachineState
-from nodetide.model.template import Policy, Template, TemplateSet, WarmPool
+from nodetide.model.record import changed
+from nodetide.model.template import FailedNodes, Policy, Template, TemplateSet, WarmPool
+from nodetide.schedulers.agent import run_once
 from tests.agents.site import Site
 from tests.simulation.jobs.schedulers import Approving, SelfJoining
 from tests.simulation.jobs.slurm import PowerSaving
@@ -186,3 +188,21 @@ def test_a_read_from_before_a_restart_does_not_call_a_working_machine_stopped():
         world.cloud.list = lambda: stopped
         world.kernel.run(65)
         assert world.admin.status(request).counts.active == 1
+
+
+def test_a_boot_that_one_function_spares_and_another_cancels_is_not_replaced():
+    with Site(SelfJoining) as site:
+        site.define(failed_nodes=FailedNodes.REPLACE)
+        site.cloud.bad_images.add(None)
+        site.submit(1, minutes=1)
+        site.round()
+        site.batch.waiting.clear()
+        [machine], describe = site.alive(), site.cloud.describe
+        site.provider.describe = lambda ids: [changed(m, state=MachineState.RUNNING) for m in describe(ids)]
+        run_once(site.client, site.batch, 20)
+        site.kernel.run(4)
+        site.provider.describe = describe
+        assert (site.node(machine).state, site.node(machine).drains) == ("booting", 1)
+        site.cloud.terminate([machine.id])
+        site.kernel.run(120)
+        assert (site.node(machine).reason, len(site.cloud.machines)) == ("scaled_in", 1)
