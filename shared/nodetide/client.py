@@ -271,7 +271,7 @@ class Client:
         items: dict[NodeRef | Rejected, None] = {}
         for host in hosts:
             try:
-                items[directory.resolve(host).ref] = None
+                items[directory.resolve(host, self.owner).ref] = None
             except BadInput as why:
                 items[Rejected(host.name[:255], host.machine_id[:255], str(why)[:200])] = None
         now = self.now()

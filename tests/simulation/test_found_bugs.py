@@ -206,3 +206,21 @@ def test_a_boot_that_one_function_spares_and_another_cancels_is_not_replaced():
         site.cloud.terminate([machine.id])
         site.kernel.run(120)
         assert (site.node(machine).reason, len(site.cloud.machines)) == ("scaled_in", 1)
+
+
+def test_a_dead_host_whose_claim_is_still_queued_is_returned_and_not_the_next_holder_of_its_name():
+    with World(rates={}) as world:
+        world.push(only(Template(name="t")))
+        world.queues["events"].held_until = world.kernel.time + 900
+        scheduler = Scheduler(world.direct, world.kernel.now)
+        request = scheduler.request(1, "t")
+        world.kernel.run(130)
+        [dead] = (world.cloud.machines[id] for id in scheduler.handed(request))
+        world.cloud.enter(dead, MachineState.TERMINATED)
+        world.faults.rates["address reused"] = 1
+        world.admin.request("t", 1)
+        world.kernel.run(130)
+        scheduler.give_back([dead.name], key="name")
+        world.kernel.run(60)
+        heir = world.cloud.machines["i-0002"]
+        assert heir.name == dead.name and heir.alive
