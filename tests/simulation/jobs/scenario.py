@@ -115,6 +115,10 @@ class JobScenario(Scenario):
     def _queued(self, body):
         """The judge learns of a request when it launches."""
 
+    def _commands_waiting(self):
+        """A report is as good as a command."""
+        return self.kernel.time < self.queues["events"].held_until + INTERVAL or super()._commands_waiting()
+
     def _clear_out(self):
         self.oracle.tally["jobs finished"] = self.batch.finished
         super()._clear_out()
