@@ -10,6 +10,10 @@ from urllib.parse import urlsplit
 import pytest
 
 from tests.e2e.support import TEMPLATES, asking, run_script, until
+from tests.hpcpack.conftest import certificates as certificates
+from tests.hpcpack.conftest import cluster as cluster
+from tests.hpcpack.conftest import head as head
+from tests.hpcpack.site import hex_name
 from tests.real.azure.site import Runner
 
 # The command line, in a Python that has no package of AWS.
@@ -49,6 +53,20 @@ def test_installed_scripts_find_the_stack_with_no_environment(stack, tmp_path):
     assert cli(stack, "hostfactory", "install", tmp_path, "--scripts-only")["warnings"] == []
     answer, code = run_script(tmp_path, "getAvailableTemplates", {})
     assert (code, answer["templates"][0]["templateId"]) == (0, "plain")
+
+
+def test_the_agent_scales_out_and_joins_a_machine_with_no_package_of_aws(stack, head, cluster, certificates):
+    def one_round():
+        files = ["--cert", certificates.client.cert, "--key", certificates.client.key]
+        options = ["--url", head.url, *files, "--ca", certificates.ca.cert, "--template", "plain"]
+        cli(stack, "agent", "hpcpack", *options, "--once")
+        return [node for node in stack.client.nodes() if node.owner == "hpcpack" and node.ready_at]
+
+    cluster.submit(cores=1)
+    [node] = until(one_round)
+    computer = cluster.add(hex_name(node.address), "Offline")
+    [node] = until(one_round, lambda nodes: nodes[0].binding)
+    assert node.binding.host == computer.id and computer.state != "Offline"
 
 
 def test_azurite_ends_with_a_runner_that_is_killed_and_the_scripts_still_answer(stack):
