@@ -1,11 +1,12 @@
 """Writing under optimistic locking: read, decide, write, and start again if somebody was faster."""
 
+import contextlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TypeVar
 
 from nodetide.model.errors import Conflict
-from nodetide.model.record import R, changed
-from nodetide.ports import Store
+from nodetide.model.record import R, Record, changed
+from nodetide.ports import MAX_WRITE, Store
 
 MOST_TRIES = 30
 T = TypeVar("T")
@@ -43,6 +44,13 @@ def update(store: Store, blank: R, decide: Callable[[R], R]) -> R:
         return after
 
     return retrying(once)
+
+
+def drop(store: Store, records: Sequence[Record], size: int = MAX_WRITE) -> None:
+    """Delete records, and pass over a chunk in which somebody else has been faster."""
+    for chunk in chunks(records, size):
+        with contextlib.suppress(Conflict):
+            store.write(delete=chunk)
 
 
 def as_stored(record: R) -> R:

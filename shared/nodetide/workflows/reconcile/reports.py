@@ -5,17 +5,16 @@ import logging
 from collections.abc import Sequence
 
 from nodetide.model import messages
-from nodetide.model.errors import BadInput, Conflict, Unavailable
+from nodetide.model.errors import BadInput, Unavailable
 from nodetide.model.messages import Claim, Marker, Report, Unlisted
 from nodetide.model.node import Node, Tombstone
 from nodetide.model.pool import Watch
 from nodetide.model.record import changed
 from nodetide.model.template import TemplateSet
-from nodetide.ports import MAX_WRITE
 from nodetide.rules import claims
 from nodetide.workflows import ledger
 from nodetide.workflows.context import Context
-from nodetide.workflows.writing import chunks, update
+from nodetide.workflows.writing import drop, update
 
 log = logging.getLogger(__name__)
 
@@ -49,9 +48,7 @@ def take_unlisted(ctx: Context, templates: TemplateSet, report: Unlisted) -> Non
             extra = {"request_id": node.request, "machine_id": node.machine_id}
             log.warning("%s is a stray: the scheduler no longer lists it", node.machine_id, extra=extra)
     archived = [id for id in report.nodes if id not in nodes]
-    for chunk in chunks(list(ctx.store.get_many(Tombstone, archived).values()), MAX_WRITE):
-        with contextlib.suppress(Conflict):
-            ctx.store.write(delete=chunk)
+    drop(ctx.store, list(ctx.store.get_many(Tombstone, archived).values()))
 
 
 def take_marker(ctx: Context, marker: Marker) -> None:
