@@ -3,6 +3,7 @@
 import pytest
 
 from nodetide.client import Client
+from nodetide.model.agent import HostState
 from nodetide.model.errors import Unavailable
 from nodetide.model.machine import MachineState
 from nodetide.model.record import changed
@@ -224,3 +225,25 @@ def test_a_dead_host_whose_claim_is_still_queued_is_returned_and_not_the_next_ho
         world.kernel.run(60)
         heir = world.cloud.machines["i-0002"]
         assert heir.name == dead.name and heir.alive
+
+
+@pytest.mark.parametrize("was_bound", [False, True], ids=["busy and never reported", "under a new id"])
+def test_a_dead_machine_s_host_is_removed_though_no_report_had_shown_it(was_bound):
+    with Site(Approving) as site:
+        site.submit(1, minutes=60)
+        site.round()
+        site.agent_runs = was_bound
+        site.wait(4)
+        [machine], site.agent_runs = site.alive(), False
+        if was_bound:
+            site.batch.lose(site.host_of(machine))
+            site.wait_until(lambda: site.host_of(machine))
+        host = site.host_of(machine)
+        host.state = HostState.UP
+        site.wait_until(lambda: host.jobs)
+        site.cloud.enter(machine, MachineState.TERMINATED)
+        site.kernel.run(130)
+        site.round()  # The scheduler has not noticed yet, and shows the host busy.
+        site.agent_runs = True
+        site.wait(5)
+        assert host.id not in site.batch.table
