@@ -29,7 +29,7 @@ class Brake(Value, frozen=True, kw_only=True):
 
 
 class Defect(Value, frozen=True, kw_only=True):
-    """Something that the cloud has refused for good, of one revision of a template."""
+    """Something that the cloud has refused, of one revision of a template."""
 
     revision: str
     at: float
@@ -48,6 +48,7 @@ class Pool(Record, frozen=True, kw_only=True):
     disrupted: int = 0  # Nodes whose drains count against the disruption budget.
     sample: Choice | None = None  # The best choice at the last launch, for clients that cannot ask the cloud.
     unusable: Defect | None = None  # Why it has no way to get a machine, as when its image has gone.
+    exhausted: Defect | None = None  # When a request last found no choice left, here or in a fallback.
     bad_choices: tuple[Defect, ...] = ()  # The last few, for `doctor`.
     breaker: Breaker = Breaker()
     brake: Brake = Brake()

@@ -12,6 +12,8 @@ from nodetide.model.template import Catalog, Connection, StoredTemplate, Templat
 from nodetide.ports import Store
 from nodetide.rules.applications import queue
 from nodetide.rules.ending import pauses
+from nodetide.rules.launch import outlook
+from nodetide.rules.launch.outlook import Outlook
 from nodetide.rules.launch.pools import Caps
 from nodetide.workflows.context import Context
 from nodetide.workflows.set_aside import STAND_IN, holds_of
@@ -84,6 +86,10 @@ def caps(store: Store, templates: TemplateSet, now: float) -> Caps:
     paused = (*cluster.pauses, *templates.holds, *holds_of(pools.values()))
     waiting = aged_applications(store, templates, cluster, now)
     return queue.with_claims_of(waiting, Caps(templates.cluster, pools, paused), now)
+
+
+def outlooks(store: Store, templates: TemplateSet, now: float) -> dict[str, Outlook]:
+    return outlook.of_all(templates, caps(store, templates, now), now)
 
 
 def aged_applications(store: Store, templates: TemplateSet, cluster: Cluster, now: float) -> list[Request]:

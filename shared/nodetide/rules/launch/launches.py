@@ -52,11 +52,13 @@ class Wait(NamedTuple):
     until: float
     why: str
     rate_limited: bool = False
+    exhausted: bool = False  # The cloud has just refused every choice that a new request would have.
 
 
 class Halt(NamedTuple):
     why: str
     cancelled: bool = False
+    exhausted: bool = False  # As in Wait.
 
 
 EMPTIED = Halt('cancelled: it was sent before "return --all"', cancelled=True)
@@ -154,7 +156,7 @@ def _dead_end(request: Request, attempts: Sequence[Attempt], first: Offering, in
     own = [attempt for attempt in attempts if attempt.template == name]
     why = choices.last_final_refusal(own) if first.choices else ""
     why = why or "; ".join(first.missing) or f'template "{name}" has no machine type for its market'
-    return Halt(staying(why, attempts))
+    return Halt(staying(why, attempts), exhausted=not choices.fabric_in_use(attempts))
 
 
 def staying(why: str, attempts: Sequence[Attempt]) -> str:
@@ -163,7 +165,7 @@ def staying(why: str, attempts: Sequence[Attempt]) -> str:
 
 
 def no_later_than(due: float, wait: Wait, now: float) -> Wait:
-    return wait._replace(until=min(wait.until, due)) if due > now else wait
+    return wait._replace(until=min(wait.until, due), exhausted=False) if due > now else wait
 
 
 def after_setback(attempts: Sequence[Attempt], now: float) -> Wait | None:
@@ -290,7 +292,9 @@ def _first_usable(
         until = max(backed_off(attempts), mark.since + pause, fabric_settled_at(attempts))
         if inputs.now >= until:
             return order(option.source, option.units, offered, inputs)
-        waits.append(Wait(until, staying(mark.message, attempts)))
+        waits.append(
+            Wait(until, staying(mark.message, attempts), exhausted=not choices.fabric_in_use(attempts))
+        )
     return min(waits, default=None)
 
 

@@ -1,6 +1,7 @@
 """What a pool counts, and how much room the caps leave."""
 
 from collections.abc import Callable, Collection, Iterable, Mapping
+from enum import StrEnum
 from typing import NamedTuple
 
 from nodetide.model import amounts, sizes
@@ -20,6 +21,19 @@ from nodetide.rules.launch import breaker, defects
 
 UNLIMITED = 10**12
 EVICTIONS = (EndReason.PREEMPTED, EndReason.TEMPLATE_CHANGED, EndReason.WARM_EXPIRED)
+
+
+class Limit(StrEnum):
+    """What keeps a template from getting more machines."""
+
+    MAX_NUMBER = "max_number"
+    MAX_MACHINES = "max_machines"
+    MAX_VCPUS = "max_vcpus"
+    PAUSE = "pause"
+    SOLD_OUT = "sold_out"  # Or over a quota, or refused in every choice.
+    BREAKER = "breaker"
+    DEFECT = "defect"
+    GONE = "gone"
 
 
 def accounted(pool: Pool, before: Node | None, after: Node, template: Template | None, now: float) -> Pool:
@@ -53,6 +67,7 @@ def recounted(
             version=pool.version,
             sample=pool.sample,
             unusable=pool.unusable,
+            exhausted=pool.exhausted,
             bad_choices=pool.bad_choices,
             brake=pool.brake,
         )
@@ -167,31 +182,71 @@ class Caps(NamedTuple):
     def name_cap(self, template: Template, need: Usage, headroom: Usage) -> str:
         """The cap that keeps `need` out of `room`."""
         if need.units > headroom.units:
+            return self.cap_in_words(template, Limit.MAX_NUMBER)
+        is_full = need.machines > headroom.machines
+        return self.cap_in_words(template, Limit.MAX_MACHINES if is_full else Limit.MAX_VCPUS)
+
+    def cap_in_words(self, template: Template, cap: Limit) -> str:
+        if cap is Limit.MAX_NUMBER:
             return f'maxNumber ({template.max_units}) of template "{template.name}"'
-        if need.machines > headroom.machines:
+        if cap is Limit.MAX_MACHINES:
             return f"the cluster's maxMachines ({self.cluster.max_machines})"
         return f"the cluster's maxVcpus ({self.cluster.max_vcpus})"
 
 
+class Available(NamedTuple):
+    units: int | None  # None for no limit.
+    limit: Limit | None = None
+    why: str = ""
+
+
+def available(template: Template, caps: Caps, now: float) -> Available:
+    """What a request could be admitted for now, with no fallback."""
+    pool = caps.pool(template.name)
+    if pause := pauses.in_force(caps.pauses, Paused.LAUNCHES, template.name):
+        return Available(0, Limit.PAUSE, str(pause))
+    if unusable := defects.why_unusable(pool, template):
+        return Available(0, Limit.DEFECT, f'template "{template.name}" is unusable: {unusable}')
+    if sizes.is_unknown(template):
+        return Available(0, Limit.DEFECT, f'the size of template "{template.name}" is yet to be looked up')
+    sample = typical(template, pool)
+    capped = _under_caps(template, sample, caps)
+    if capped.units == 0 or not breaker.is_open(pool.breaker, template):
+        return capped
+    # A scheduler that is offered nothing asks for nothing, and the probe would never be launched.
+    probe = min(sample.weight, capped.units or UNLIMITED) if now >= (pool.breaker.probe_at or 0) else 0
+    return Available(probe, Limit.BREAKER, breaker.describe(pool.breaker, template))
+
+
+def _under_caps(template: Template, sample: Choice, caps: Caps) -> Available:
+    reach = caps.reach(template)
+    left = {
+        Limit.MAX_NUMBER: reach.units,
+        Limit.MAX_MACHINES: reach.machines * sample.weight,
+        Limit.MAX_VCPUS: reach.vcpus // max(sample.vcpus, 1) * sample.weight,
+    }
+    limit = min(left, key=left.__getitem__)
+    if left[limit] > UNLIMITED // 10**6:
+        return Available(None)
+    is_firsts = caps.first is not None and caps.reach(caps.first).units == reach.units
+    cap = caps.cap_in_words(caps.first if caps.first and is_firsts else template, limit)
+    return Available(left[limit], limit, f"limited by {cap}")
+
+
+def typical(template: Template, pool: Pool) -> Choice:
+    """The machine that its next launch is likely to give."""
+    return pool.sample or next(iter(template.sizes or ()), None) or _guess(template)
+
+
 def template_status(template: Template, caps: Caps, now: float) -> TemplateStatus:
-    pool, headroom = caps.pool(template.name), caps.reach(template)
-    sample = pool.sample or next(iter(template.sizes or ()), None) or _guess(template)
-    machines = min(headroom.machines, headroom.vcpus // max(sample.vcpus, 1))
-    available = min(headroom.units, machines * sample.weight)
+    pool = caps.pool(template.name)
     tripped = breaker.is_open(pool.breaker, template)
-    if tripped:
-        # A scheduler that is offered nothing asks for nothing, and the probe would never be launched.
-        available = min(available, sample.weight if now >= (pool.breaker.probe_at or 0) else 0)
-    unusable = defects.why_unusable(pool, template)
-    if unusable or sizes.is_unknown(template) or pauses.in_force(caps.pauses, Paused.LAUNCHES, template.name):
-        available = 0
-    unlimited = available > UNLIMITED // 10**6
     return TemplateStatus(
         template=template,
         used=pool.used,
-        available=None if unlimited else available,
+        available=available(template, caps, now).units,
         breaker=breaker.describe(pool.breaker, template) if tripped else "",
-        unusable=unusable,
+        unusable=defects.why_unusable(pool, template),
         bad_choices=defects.bad_choices(pool, template, now),
         brake_latched=pool.brake.latched_at is not None and not pool.brake.released,
         pauses=tuple(pause for pause in caps.pauses if pause.template in ("", template.name)),

@@ -12,7 +12,7 @@ from nodetide.model.request import Attempt, Request, attempt_id
 from nodetide.model.template import Template, TemplateSet
 from nodetide.model.usage import NOTHING, Usage
 from nodetide.rules.demand.powers import named_requests
-from nodetide.rules.launch import breaker, defects, pools, preemption, rate_limits, requests
+from nodetide.rules.launch import breaker, defects, outlook, pools, preemption, rate_limits, requests
 from nodetide.rules.launch.launches import GIVING_WAY, Call, LaunchInputs, Offering, Restart, Wait
 from nodetide.rules.launch.pools import Caps
 from nodetide.rules.lifecycle import tags, warm
@@ -68,6 +68,12 @@ def offering(ctx: Context, template: Template, placement: Placement = ANYWHERE) 
 def note_lookup(ctx: Context, template: Template, error: str) -> None:
     update(
         ctx.store, Pool(id=template.name), lambda old: defects.after_lookup(old, template, error, ctx.now())
+    )
+
+
+def note_exhaustion(ctx: Context, template: Template, why: str) -> None:
+    update(
+        ctx.store, Pool(id=template.name), lambda old: outlook.after_exhaustion(old, template, why, ctx.now())
     )
 
 

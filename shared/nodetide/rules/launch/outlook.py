@@ -1,0 +1,73 @@
+"""How many more machines a template can get now, and what keeps it from getting more."""
+
+from typing import NamedTuple
+
+from nodetide.model.pool import Defect, Pool
+from nodetide.model.record import changed
+from nodetide.model.template import Template, TemplateSet
+from nodetide.rules.launch import cooldowns, defects, pools, requests
+from nodetide.rules.launch.pools import Caps, Limit
+
+# A pause or a cap is no shortage to fall back from.
+_FALLS_BACK = (Limit.BREAKER, Limit.DEFECT)
+
+
+class Outlook(NamedTuple):
+    machines: int | None  # None for no limit.
+    limit: Limit | None = None  # What keeps it to that many.
+    why: str = ""  # The same in words. They change only when the cause does.
+    until: float | None = None  # When that limit ends by itself, if it does.
+
+    def allows(self, machines: int) -> bool:
+        return self.machines is None or machines <= self.machines
+
+
+def of_all(templates: TemplateSet, caps: Caps, now: float) -> dict[str, Outlook]:
+    """Each as if it alone were asked: they share the cluster's caps."""
+    return {name: of(name, templates, caps, now) for name in templates.templates}
+
+
+def of(name: str, templates: TemplateSet, caps: Caps, now: float) -> Outlook:
+    """For any name, also one that is no template's. Machines that are ending still count against the caps."""
+    if (template := templates.templates.get(name)) is None:
+        hold = next((one for one in templates.holds if one.template in ("", name)), None)
+        return Outlook(0, Limit.GONE, str(hold or requests.unknown_template(name, list(templates.templates))))
+    own = _alone(template, caps, now)
+    if own.limit not in _FALLS_BACK:
+        return _unless_exhausted(own, template, caps, now)
+    others = filter(None, map(templates.templates.get, template.policy.fallback.templates))
+    found = (_alone(other, caps._replace(first=template), now) for other in others)
+    best = max((own, *found), key=lambda one: pools.UNLIMITED if one.machines is None else one.machines)
+    return _unless_exhausted(best, template, caps, now)
+
+
+def _alone(template: Template, caps: Caps, now: float) -> Outlook:
+    units, limit, why = pools.available(template, caps, now)
+    pool = caps.pool(template.name)
+    until = pool.breaker.probe_at if limit is Limit.BREAKER and not units else None
+    machines = None if units is None else units // pools.typical(template, pool).weight
+    return Outlook(machines, limit, why, until)
+
+
+def _unless_exhausted(otherwise: Outlook, template: Template, caps: Caps, now: float) -> Outlook:
+    mark = _exhausted(caps.pool(template.name), template, now)
+    if mark is None or otherwise.machines == 0:
+        return otherwise
+    return Outlook(0, Limit.SOLD_OUT, mark.message, mark.at + _rest(template))
+
+
+def _rest(template: Template) -> float:
+    return min(cooldowns.COOLDOWN, template.policy.settle_time)
+
+
+def _exhausted(pool: Pool, template: Template, now: float) -> Defect | None:
+    mark = pool.exhausted
+    return mark if mark and mark.revision == template.revision and now < mark.at + _rest(template) else None
+
+
+def after_exhaustion(pool: Pool, template: Template, why: str, now: float) -> Pool:
+    """A request has found no choice left, here or in a fallback. `why` is the cloud's last word."""
+    if _exhausted(pool, template, now):
+        return pool
+    message = f'the cloud has no machine for template "{template.name}": {why}'[: defects.LONGEST_MESSAGE]
+    return changed(pool, exhausted=Defect(revision=template.revision, at=now, message=message))
