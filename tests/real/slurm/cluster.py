@@ -13,11 +13,13 @@ from functools import partial
 from pathlib import Path
 
 from nodetide.schedulers.slurm.nodes import NO_ADDRESS
+from tests.real.slurm import hardware
 from tests.real.support import PATIENCE, Site
 
 BOOT_SCRIPT = Path(__file__).parents[3] / "infra/slurm/nodetide-slurmd"
 AT_REST = ({"idle", "powered_down"}, {"idle", "powered_down", "not_responding"})
 
+# Only paths, plug-ins and the pace differ from Slurm's defaults: it counts memory, and checks a node's size.
 # ResumeTimeout and SlurmdTimeout outlast PATIENCE, so whatever a test sees in time is our doing.
 SLURM_CONF = """\
 ClusterName=test
@@ -34,8 +36,6 @@ MpiDefault=none
 ProctrackType=proctrack/linuxproc
 TaskPlugin=task/none
 SelectType=select/cons_tres
-SelectTypeParameters=CR_Core
-SlurmdParameters=config_overrides
 DebugFlags=NO_CONF_HASH
 SlurmctldParameters=power_save_interval=1
 SchedulerParameters=batch_sched_delay=0,sched_interval=1
@@ -43,39 +43,60 @@ MessageTimeout=30
 SlurmdTimeout=600
 MinJobAge=3600
 KillWait=1
-{site_settings}
 """
 
 # Slurm 24.11 takes a node's address from the connection by which it registers. On loopback, a connection
 # comes from the address that it goes to, so each machine finds the controller at its own address.
 # -b: the machine has not really booted since it was asked for, which Slurm checks.
-BOOT = """
+BOOT = f"""
 mount -t tmpfs tmpfs /run && mkdir /run/spool && hostname "$1" || exit
 ip address replace "$NODETIDE_ADDRESSES/32" dev lo || exit
 printf '127.0.0.1 localhost\\n%s %s head\\n' "$NODETIDE_ADDRESSES" "$1" >/run/hosts
+{hardware.FIND_GPUS}
 mount --bind /run/hosts /etc/hosts && "$2" -b
 """
 
 
-class Cluster:
-    """A context manager. The agent runs as long as it does."""
+def _merged(lines):
+    """slurm.conf with one line for each setting: lists of parameters are joined, and else the last wins."""
+    settings = {}
+    for line in lines:
+        key, _, value = line.partition("=")
+        if " " in line:  # A node, a partition or an Include.
+            settings[line] = line
+        elif key.endswith("Parameters") and key in settings:
+            settings[key] += f",{value}"
+        else:
+            settings[key] = line
+    return "".join(f"{line}\n" for line in settings.values())
 
-    def __init__(self, directory, templates, resume_timeouts):
+
+class Cluster:
+    """A context manager. slurmctld and the agent run as long as it does.
+
+    `site_lines` end slurm.conf, and replace its lines of the same key. `options` go to `slurm config`. Both
+    are attributes, which `regenerate` reads again. `images` says how machines of an image id behave.
+    """
+
+    def __init__(self, directory, templates, resume_timeouts=None, *, site_lines=(), options=()):
         self.directory = directory
-        self._resume_timeouts = resume_timeouts
+        self.site_lines, self.options, self.images = list(site_lines), list(options), dict(hardware.IMAGES)
+        self._resume_timeouts = resume_timeouts or {}
         self.site = Site(directory, templates, start=self._boot, stop=self._halt, logs=["*.out", "power.log"])
         self.until = self.site.until
         self._variables = {"SLURM_CONF": str(directory / "slurm.conf")}
+        self._needed = []  # The lines that `slurm config` last asked the site for.
         self._machines = {}
 
     def __enter__(self):
         assert socket.gethostname() == "head" and os.getppid() == 1, "start these with tests/real/slurm/run"
         with ExitStack() as cleanup:
             cleanup.enter_context(self.site)
+            self._lay_out()
             self._configure()
             cleanup.enter_context(self._munge())
-            cleanup.enter_context(self._daemon("slurmctld", "slurmctld", "-D", "-c"))
-            self.until(lambda: self._call("scontrol", "ping").returncode == 0, "slurmctld answers")
+            self._controller = cleanup.enter_context(ExitStack())
+            self._start_controller("-c")
             self._agent = cleanup.enter_context(ExitStack())
             self._start_agent()
             self._cleanup = cleanup.pop_all()
@@ -83,6 +104,19 @@ class Cluster:
 
     def __exit__(self, *_):
         self._cleanup.close()
+
+    def _start_controller(self, *options):
+        self._slurmctld = self._controller.enter_context(
+            self._daemon("slurmctld", "slurmctld", "-D", *options)
+        )
+
+        def answers():
+            assert self._slurmctld.poll() is None, (
+                f"slurmctld has exited\n{self.log('slurmctld.out')[-2000:]}"
+            )
+            return self._call("scontrol", "ping").returncode == 0
+
+        self.until(answers, "slurmctld answers")
 
     def _start_agent(self):
         self._agent.enter_context(self.site.agent("slurm", env=self._variables))
@@ -95,22 +129,65 @@ class Cluster:
         finally:
             self._start_agent()
 
-    def _configure(self):
-        options = ["--dir", self.directory, "--log", self.directory / "power.log", "--suspend-timeout", "3s"]
-        done = self.site.nodetide("slurm", "config", *options)
-        assert done.returncode == 0, done.stderr
-        settings = [line.strip() for line in done.stdout.splitlines() if line.startswith(" ")]
-        text = SLURM_CONF.format(dir=self.directory, site_settings="\n".join(settings))
-        (self.directory / "slurm.conf").write_text(text)
-        # Only slurmd may bind to its own address: srun is called back at another.
-        (self.directory / "slurmd.conf").write_text(f"{text}CommunicationParameters=NoInAddrAny\n")
+    @contextmanager
+    def controller_stopped(self):
+        """It saves its state, and starts again from that."""
+        self._slurmctld.terminate()
+        self._slurmctld.wait(PATIENCE)
+        self._controller.close()
+        try:
+            yield
+        finally:
+            self._start_controller()
+
+    @contextmanager
+    def head_node_down(self):
+        with self.agent_stopped(), self.controller_stopped():
+            yield
+
+    def nodetide(self, *arguments):
+        """Run a command on the head node, and return the finished process."""
+        return self.site.nodetide(*arguments, env=self._variables)
+
+    def slurm_config(self, *options):
+        """Only run the command, and return the finished process."""
+        usual = ["--dir", self.directory, "--log", self.directory / "power.log", "--suspend-timeout", "3s"]
+        return self.nodetide("slurm", "config", *usual, *self.options, *options)
+
+    def regenerate(self, templates=None):
+        """As the manual says: push the templates, run `slurm config`, and restart slurmctld."""
+        if templates:
+            self.site.push(templates)
+        done = self._configure()
+        with self.controller_stopped():
+            return done
+
+    def _lay_out(self):
         (self.directory / "state").mkdir()
+        hardware.build_library(self.directory / "sysconf.so")
+        Path("/run/gres.conf").touch()
+        (self.directory / "gres.conf").write_text("Include /run/gres.conf\n")
+        if not self.run("slurmd", "-V").split()[1].startswith("22."):
+            (self.directory / "cgroup.conf").write_text("CgroupPlugin=disabled\n")
+
+    def _configure(self):
+        # The site's lines may name our nodes, so they come only once those are included.
+        self._write_slurm_conf(self.site_lines if self._needed else ())
+        done = self.slurm_config()
+        assert done.returncode == 0, done.stderr
+        self._needed = [line.strip() for line in done.stdout.splitlines() if line.startswith(" ")]
+        self._write_slurm_conf(self.site_lines)
         conf = self.directory / "nodetide.conf"
         for partition, seconds in self._resume_timeouts.items():  # As generated, ours would come first.
             key = rf"(?m)^(PartitionName={partition} .*ResumeTimeout=)\d+"
             conf.write_text(re.sub(key, rf"\g<1>{seconds}", conf.read_text()))
-        if not self.run("slurmd", "-V").split()[1].startswith("22."):
-            (self.directory / "cgroup.conf").write_text("CgroupPlugin=disabled\n")
+        return done
+
+    def _write_slurm_conf(self, site_lines):
+        lines = [*SLURM_CONF.format(dir=self.directory).splitlines(), *self._needed, *site_lines]
+        (self.directory / "slurm.conf").write_text(_merged(lines))
+        # Only slurmd may bind to its own address: srun is called back at another.
+        (self.directory / "slurmd.conf").write_text(_merged([*lines, "CommunicationParameters=NoInAddrAny"]))
 
     @contextmanager
     def _munge(self):
@@ -129,16 +206,22 @@ class Cluster:
                 command, env=environment, cwd="/", stdin=subprocess.DEVNULL, stdout=log, stderr=log
             )
         try:
-            yield
+            yield process
         finally:
             process.kill()
             process.wait()
 
     def _boot(self, machine):
+        instance = self.site.instances()[machine.id]
+        image = self.images.get(instance["ImageId"], hardware.Image())
+        running = self._machines[machine.id] = ExitStack()
+        if not image.starts_slurmd:
+            return
         command = ["unshare", "--mount", "--uts", "--pid", "--mount-proc", "--kill-child"]
         command += ["sh", "-c", BOOT, "boot", machine.id, BOOT_SCRIPT]
-        running = self._machines[machine.id] = ExitStack()
-        variables = {"NODETIDE_ADDRESSES": machine.address, "NODETIDE_POLL": "0.5"}
+        types = self.site.ec2.describe_instance_types(InstanceTypes=[instance["InstanceType"]])
+        variables = hardware.variables(types["InstanceTypes"][0], image, self.directory / "sysconf.so")
+        variables |= {"NODETIDE_ADDRESSES": machine.address, "NODETIDE_POLL": "0.5"}
         variables["SLURM_CONF"] = str(self.directory / "slurmd.conf")
         running.enter_context(self._daemon(machine.id, *command, **variables))
 
