@@ -4,10 +4,10 @@ from ipaddress import IPv4Address
 
 import pytest
 
+from nodetide.model import hostlist
 from nodetide.model.ending import EndReason
 from nodetide.model.node import NodeState
 from nodetide.model.request import Request
-from nodetide.schedulers.slurm import hostlist
 from tests.real.slurm.cluster import Cluster
 from tests.real.support import template
 

@@ -45,7 +45,8 @@ def resume(session: Session, nodes: str) -> None:
       nodetide slurm resume 'small-[1-4],gpu-2'
     """
     at = _begin()
-    from nodetide.schedulers.slurm import hostlist, programs
+    from nodetide.model import hostlist
+    from nodetide.schedulers.slurm import programs
     from nodetide.schedulers.slurm.controller import Controller
 
     names, jobs = hostlist.expand(nodes), []
@@ -88,7 +89,8 @@ def resume_fail(session: Session, nodes: str) -> None:
 
 def _give_back(session: Session, nodes: str) -> None:
     at = _begin()
-    from nodetide.schedulers.slurm import hostlist, programs
+    from nodetide.model import hostlist
+    from nodetide.schedulers.slurm import programs
     from nodetide.schedulers.slurm.controller import Controller
 
     outcome = programs.suspend(partial(session.client, Owner.SLURM), Controller(), hostlist.expand(nodes), at)

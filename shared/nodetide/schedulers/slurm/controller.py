@@ -4,9 +4,10 @@ import os
 from collections.abc import Callable, Sequence
 
 from nodetide import commands
+from nodetide.model import hostlist
 from nodetide.model.errors import BadInput, Unavailable
 from nodetide.model.sequences import chunks
-from nodetide.schedulers.slurm import hostlist, jobs, nodes
+from nodetide.schedulers.slurm import jobs, nodes
 from nodetide.schedulers.slurm.nodes import MARK, NO_ADDRESS, SlurmNode
 
 Run = Callable[[Sequence[str]], str]

@@ -12,11 +12,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from nodetide.client import Client
+from nodetide.model import hostlist
 from nodetide.model.agent import HostState
 from nodetide.model.errors import BadInput, NodetideError, Unavailable
 from nodetide.model.sequences import grouped
 from nodetide.model.words import some
-from nodetide.schedulers.slurm import hostlist, power
+from nodetide.schedulers.slurm import power
 from nodetide.schedulers.slurm.controller import Controller
 from nodetide.schedulers.slurm.nodes import FEATURE, SlurmNode
 

@@ -1,7 +1,7 @@
 import pytest
 
 from nodetide.model.errors import BadInput
-from nodetide.schedulers.slurm.hostlist import expand
+from nodetide.model.hostlist import expand
 
 
 @pytest.mark.parametrize(

@@ -8,9 +8,9 @@ import pytest
 from nodetide.client import Client
 from nodetide.model import messages
 from nodetide.model.errors import BadInput, Unavailable
+from nodetide.model.hostlist import expand
 from nodetide.model.node import Owner
 from nodetide.schedulers.slurm import programs
-from nodetide.schedulers.slurm.hostlist import expand
 from nodetide.schedulers.slurm.nodes import SlurmNode
 from nodetide.wiring import Backend
 
