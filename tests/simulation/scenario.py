@@ -5,6 +5,7 @@ from nodetide.model.messages import LaunchCommand
 from nodetide.model.node import Node, Owner
 from nodetide.model.pool import Pool
 from nodetide.model.request import Attempt, Request
+from nodetide.model.template import DAY
 from nodetide.operations.pausing import resume
 from tests.simulation.cloud import Elsewhere, SimCloud
 from tests.simulation.faults import Faulty
@@ -132,22 +133,11 @@ class Scenario(World):
                         self.admin.release(name)
             if self.host.health.lost_table:
                 resume(self.admin, terminations=True)
-            if self.host.health.unattended_machines and not self.oracle.table_lost:
-                self._return_what_nobody_has()
             self.kernel.run(TICK)
             why = problem()
             if why is None and not (is_whole and self._commands_waiting()):
                 return
         raise Violation(why or "P5: a command never leaves its queue")
-
-    def _return_what_nobody_has(self):
-        """A machine that was hidden until its node was archived is adopted as claimed, with an alarm."""
-        for machine in self.cloud.machines.values():
-            node = self.node_of(machine) if machine.late and machine.alive else None
-            is_adopted = node and node.state == "claimed" and node.transitions[0].why == "adopted"
-            if is_adopted and node.owner is Owner.HOSTFACTORY and machine.id not in self.oracle.working:
-                with self.oracle.returning([machine.id], Owner.API):
-                    self.admin.return_machines([machine.id])
 
     def _commands_waiting(self):
         """A report is as good as a command."""
@@ -175,6 +165,9 @@ class Scenario(World):
 
         leftover()
         self._until_gone(leftover)
+        if any(node.reason == "vanished" for node in self.store.tables[Node].values()):
+            self.host.ticking = set()
+            self.kernel.run(DAY)  # For which their records stay.
         self.host.ticking = {"archive"}
         self.kernel.run(self.policy.history_retention + 400 + ARCHIVE_EVERY + 1)
         require(

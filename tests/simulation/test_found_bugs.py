@@ -13,6 +13,7 @@ from nodetide.model.node import Node, NodeState, Owner
 from nodetide.model.pool import Watch
 from nodetide.model.record import changed
 from nodetide.model.template import (
+    DAY,
     MINUTE,
     Catalog,
     FailedNodes,
@@ -591,15 +592,35 @@ def test_a_kept_host_that_cannot_finish_its_drain_rings_an_alarm_and_ends_once_i
         assert (site.killed, site.alive()) == ([], [])
 
 
+def hide_until_archived(world, machine):
+    machine.shown_at = world.kernel.time + DAY + 40 * MINUTE
+    world.kernel.run(15 * MINUTE)
+    ticking, world.host.ticking = world.host.ticking, set()
+    world.kernel.run(DAY)
+    world.host.ticking = ticking
+    world.kernel.run(20 * MINUTE)
+    assert world.node_of(machine) is None
+
+
+def test_a_short_history_retention_does_not_forget_whose_a_hidden_machine_is():
+    """Seed 38381. Its request has failed, so nobody has it."""
+    with World(rates={}) as world:
+        world.push(only(Template(name="t", policy=Policy(history_retention=10 * MINUTE))))
+        world.admin.request("t", 1)
+        world.kernel.run(5)
+        machine = world.cloud.machines["i-0001"]
+        machine.shown_at = world.kernel.time + 40 * MINUTE
+        world.kernel.run(50 * MINUTE)
+        assert not machine.alive
+
+
 def test_a_machine_that_is_hidden_until_its_node_is_archived_gets_a_node_again_and_can_be_returned():
     with World(rates={}) as world:
         world.push(only(Template(name="t", policy=Policy(history_retention=10 * MINUTE))))
         world.admin.request("t", 1)
         world.kernel.run(2 * MINUTE)
         machine = world.cloud.machines["i-0001"]
-        machine.shown_at = world.kernel.time + 40 * MINUTE
-        world.kernel.run(35 * MINUTE)
-        assert world.node_of(machine) is None
+        hide_until_archived(world, machine)
         world.kernel.run(10 * MINUTE)
         world.admin.return_machines([machine.id])
         world.kernel.run(2 * MINUTE)
@@ -779,8 +800,8 @@ def test_a_scheduler_s_machine_that_is_hidden_until_its_node_is_archived_rings_a
         Client(owner=Owner.HOSTFACTORY, backend=world.direct, now=world.kernel.now).request("t", 1)
         world.kernel.run(2 * MINUTE)
         machine = world.cloud.machines["i-0001"]
-        machine.shown_at = world.kernel.time + 40 * MINUTE
-        world.kernel.run(120 * MINUTE)
+        hide_until_archived(world, machine)
+        world.kernel.run(85 * MINUTE)
         assert (machine.alive, world.host.health.unattended_machines) == (True, 1)
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Container, Iterable, Sequence
 
 from nodetide.model.agent import PowerState
+from nodetide.model.ending import EndReason
 from nodetide.model.history import Historic, templates_of
 from nodetide.model.node import Node, Tombstone
 from nodetide.model.request import Attempt, Request, Return
@@ -12,12 +13,15 @@ from nodetide.rules.demand.agents.matching import listed_hosts, may_have_joined_
 from nodetide.rules.demand.asks.claims import is_owed
 
 TOMBSTONE_LIFE = 7 * DAY
+VANISHED_LIFE = DAY
 APPROVAL_LIFE = 29 * DAY  # A message can wait for 14 days in its queue, and 14 among the dead letters.
 
 
 def is_old(item: Historic, templates: TemplateSet, now: float) -> bool:
     policy = templates.policy_of(next(iter(templates_of(item)), ""))
-    return item.ended_at is not None and now - item.ended_at >= policy.history_retention
+    # A machine that the cloud was only hiding needs its node when it shows again, to say whose it is.
+    least = VANISHED_LIFE if isinstance(item, Node) and item.reason is EndReason.VANISHED else 0
+    return item.ended_at is not None and now - item.ended_at >= max(policy.history_retention, least)
 
 
 def settled_nodes(
