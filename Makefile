@@ -20,7 +20,7 @@ AZURE_PLATFORM ?= x86_64-manylinux_2_28
 AZURE_ZIP ?= dist/nodetide-azure.zip
 
 .PHONY: demo test test-slow test-slurm test-htcondor test-azure test-bundle test-windows test-deploy lint simulate mutate bench bundle clean
-.PHONY: test-iam sam-validate sam-build sam-invoke azure-package
+.PHONY: test-week test-iam sam-validate sam-build sam-invoke azure-package
 
 demo: .venv/.synced
 	$(BIN)/nodetide demo
@@ -32,8 +32,14 @@ test-slow: .venv/.synced
 	$(PYTEST) -m slow
 
 # These install what they try, for which most need root or sudo. CASE picks tests by name.
+# test-slurm runs the machine's own Slurm, or Debian 13's with SLURM=24.11.
 test-slurm test-htcondor test-azure test-iam test-bundle test-windows test-deploy: test-%: .venv/.synced
 	tests/real/$*/run $(if $(CASE),-k $(CASE))
+
+test-week: .venv/.synced
+	SLURM= tests/real/slurm/run -m week
+	/usr/sbin/slurmctld -V | grep -qF ' 24.11' || SLURM=24.11 tests/real/slurm/run -m week
+	tests/real/htcondor/run -m week
 
 lint: .venv/.synced .tools/cfn-lint/bin/cfn-lint
 	$(BIN)/ruff check .
