@@ -153,6 +153,7 @@ class Choice(Value, frozen=True, kw_only=True):
     memory_mb: int = 0
     cores: int = 0  # Physical ones, if the cloud tells them from threads.
     gpus: int | None = None  # None if the cloud does not tell.
+    gpu_model: str = ""  # Such as A100, if the cloud tells.
     platform: str = ""  # Its host type, in HostFactory's words, unless that is X86_64.
     is_allocation: bool = False  # It is a part of a running host, so all its memory is there for jobs.
 

@@ -1,5 +1,6 @@
 """The size of a template's unit: what its attributes say, and where they are silent, what its types have."""
 
+import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -22,6 +23,12 @@ class Size(NamedTuple):
 def platform(architecture: str, *, windows: bool) -> str:
     """For a Choice, from the cloud's word for its processor."""
     return "ARM64" if architecture.lower().startswith("arm64") else "NTX64" if windows else ""
+
+
+def gpu_model(azure_size: str) -> str:
+    """Azure tells it only in the names of its newer sizes, such as Standard_NC24ads_A100_v4."""
+    found = re.fullmatch(r"Standard_N[^_]+_([A-Z]+[0-9]+[A-Z]*)_v[0-9]+", azure_size, re.IGNORECASE)
+    return found[1] if found else ""
 
 
 def written(template: Template) -> Size:
@@ -51,13 +58,15 @@ def told(template: Template) -> Size:
 
 
 def memory_for_jobs(template: Template) -> int | None:
-    """Of one unit. Slurm drains a node that has less than it was promised, so a type's counts in part."""
-    if (given := written(template).memory_mb) is not None:
-        return given
-    return _least(template, (_usable_memory(one) or None for one in template.sizes or ()))
+    """Of one unit: what is written, but no more than a host shows on any type that may be launched."""
+    shown = (
+        None if why_too_small(one, template) else usable_memory(one) or None for one in template.sizes or ()
+    )
+    known = (written(template).memory_mb, _least(template, shown))
+    return min((amount for amount in known if amount is not None), default=None)
 
 
-def _usable_memory(choice: Choice) -> int:
+def usable_memory(choice: Choice) -> int:
     """Without what a hypervisor and a kernel may keep."""
     whole = choice.memory_mb
     return whole if choice.is_allocation else whole - min(whole // 2, 128 + whole * 75 // 1000)

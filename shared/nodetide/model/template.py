@@ -77,6 +77,7 @@ class Template(Value, frozen=True, kw_only=True):
     attributes: dict[str, tuple[str, str]] = {}  # As written. `model/sizes.py` adds what they lack.
     # Its types, as its push found them. None if that got no answer: a pass then has them looked up.
     sizes: tuple[Choice, ...] | None = ()
+    slurm: dict[str, Any] = {}  # Its `slurm` key, each value as the text for slurm.conf.
     extras: dict[str, Any] = {}  # The file's other keys, which the scheduler gets as they were written.
 
     def price(self, machine_type: str, market: Market) -> float | None:

@@ -86,6 +86,7 @@ def _template(template: Template, stored: TemplateSet, save: Save) -> Json:
             for name, one in template.prices.items()
         },
         "policy": policy_keys(template.policy, inherited),
+        "slurm": template.slurm,
         "schedulerKeys": own,
     }
     written = {

@@ -47,8 +47,11 @@ def test_schedulers_are_told_the_size_of_the_type_where_the_attributes_are_silen
         {"type": "X86_64", "ncpus": "4", "ncores": "4", "nram": "16384", "mem": "16384"},
     ]
     lines = nodetide("slurm", "config").out
-    assert "NodeName=gpu-[1-20] State=CLOUD CPUs=48 RealMemory=181735 Gres=gpu:4 " in lines
-    assert "NodeName=arm-[1-20] State=CLOUD CPUs=1 RealMemory=2000 F" in lines
+    assert "CPUs=48 Sockets=1 CoresPerSocket=24 ThreadsPerCore=2 RealMemory=181735 Gres=gpu:t4:4 " in lines
+    assert (
+        "NodeName=arm-[1-20] State=CLOUD CPUs=1 Sockets=1 CoresPerSocket=1 ThreadsPerCore=1 RealMemory=2000 F"
+        in lines
+    )
     assert (stack.client.push_templates(path, dry_run=True), stack.backend.store.list(Checkup)) == ([], [])
 
     asked = hostfactory(stack, "requestMachines", template={"templateId": "gpu", "machineCount": 1})

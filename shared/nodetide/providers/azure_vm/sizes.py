@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 import msgspec
 
 from nodetide.model.machine import Choice, Market
-from nodetide.model.sizes import platform
+from nodetide.model.sizes import gpu_model, platform
 from nodetide.providers import attempts
 from nodetide.providers.azure_vm.arm import SIZES, Calls
 from nodetide.providers.azure_vm.images import Image
@@ -85,6 +85,7 @@ def choices(
             vcpus=size.vcpus,
             cores=size.vcpus // int(size.number("vCPUsPerCore") or 1),
             gpus=math.ceil(size.number("GPUs")),
+            gpu_model=gpu_model(size.name),
             platform=platform(size.can("CpuArchitectureType"), windows=spec.windows),
             memory_mb=int(size.number("MemoryGB") * 1024),
         )

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from nodetide.model.machine import Choice, Market, Placement, Refusal, RefusalKind
+from nodetide.model.sizes import gpu_model
 from nodetide.model.template import Template
 from nodetide.providers import attempts
 from nodetide.providers.cyclecloud.arrays import ClusterStatus, NodeArray
@@ -89,6 +90,7 @@ def _of_array(template: Template, spec: CycleCloudSpec, array: NodeArray, group:
                 memory_mb=bucket.memory_mb,
                 cores=bucket.virtual_machine.pcpu_count or 0,
                 gpus=bucket.virtual_machine.gpu_count,
+                gpu_model=gpu_model(bucket.machine_type),
             )
 
 

@@ -189,6 +189,7 @@ def choices(template: Template, placement: Placement, lookups: Ec2Lookups) -> li
             memory_mb=size.memory_mb,
             cores=cores,
             gpus=size.gpus,
+            gpu_model=size.gpu_model,
             platform=sizes.platform(
                 min(size.architectures, default=""), windows=offer.source.image.get("Platform") == "windows"
             ),

@@ -10,8 +10,8 @@ from nodetide.model import sizes
 from nodetide.model.errors import BadInput
 from nodetide.model.template import Template, TemplateSet
 from nodetide.model.words import span
-from nodetide.rules.demand.watches.packing import PLENTY, Shape
 from nodetide.rules.launch import requests
+from nodetide.schedulers.slurm import hardware
 from nodetide.schedulers.slurm.nodes import FEATURE
 
 HEADER = "# Written by nodetide.\n"
@@ -40,7 +40,7 @@ def write(
     if problems := _problems(used, file, default, programs):
         raise BadInput(*problems)
     site = ["PrivateData=cloud", "TreeWidth=65533"]
-    site += ["GresTypes=gpu"] if any(Shape.of(template).gpus for template in used) else []
+    site += ["GresTypes=gpu"] if any(hardware.of(template, file).gres for template in used) else []
     lines = [f"# slurm.conf itself needs: {' '.join(site)}", ""]
     lines += [f"{key}={path}" for key, path in programs.items()]
     lines += ["# A limit would split one job's nodes over several calls. The stack has a rate limit."]
@@ -48,26 +48,26 @@ def write(
     for template in used:
         count = min(template.max_units or max_nodes, max_nodes)
         nodes = f"{_prefix(template)}-[1-{count}]" if count > 1 else f"{_prefix(template)}-1"
-        partition = _partition(template, nodes, _resume_timeout(template, file), suspend_timeout)
-        lines += ["", _nodes(template, nodes), partition + " Default=YES" * (template.name == default)]
+        partition = _partition(template, file, nodes, suspend_timeout)
+        lines += ["", _nodes(template, file, nodes), partition + " Default=YES" * (template.name == default)]
     warnings = [
         f'template "{template.name}": {warning}'
         for template in file.templates.values()
-        for warning in _warnings(template, max_nodes)
+        for warning in _warnings(template, file, max_nodes)
     ]
     return Config(HEADER + "".join(f"{line}\n" for line in lines), site, warnings)
 
 
 def _prefix(template: Template) -> str:
     """Of its node names, which must be host names."""
-    return re.sub(r"[^a-z0-9]+", "-", template.name.lower()).strip("-")
+    return template.slurm.get("name") or re.sub(r"[^a-z0-9]+", "-", template.name.lower()).strip("-")
 
 
-def _nodes(template: Template, nodes: str) -> str:
-    shape = Shape.of(template)
-    memory = f" RealMemory={shape.memory_mb}" if 0 < shape.memory_mb < PLENTY else ""
-    gpus = f" Gres=gpu:{shape.gpus}" if shape.gpus else ""
-    return f"NodeName={nodes} State=CLOUD CPUs={shape.cores}{memory}{gpus} Features={FEATURE}{template.name}"
+def _nodes(template: Template, file: TemplateSet, nodes: str) -> str:
+    own, size = template.slurm.get("node", {}), hardware.of(template, file).settings()
+    features = ",".join(filter(None, (FEATURE + template.name, own.get("Features"))))
+    settings = size | own | size | {"Features": features}
+    return f"NodeName={nodes} State=CLOUD " + " ".join(f"{key}={value}" for key, value in settings.items())
 
 
 def _resume_timeout(template: Template, file: TemplateSet) -> float:
@@ -80,16 +80,19 @@ def _resume_timeout(template: Template, file: TemplateSet) -> float:
     return 2 * template.policy.request_timeout + max(waits)
 
 
-def _partition(template: Template, nodes: str, resume_timeout: float, suspend_timeout: float) -> str:
+def _partition(template: Template, file: TemplateSet, nodes: str, suspend_timeout: float) -> str:
     times = {
         "SuspendTime": min(template.policy.idle_timeout, LONGEST_SUSPEND_TIME),
-        "ResumeTimeout": resume_timeout,
+        "ResumeTimeout": _resume_timeout(template, file),
         "SuspendTimeout": min(suspend_timeout, LONGEST_TIMEOUT),
     }
     # A partition named "default" would only set defaults for those that follow it.
     name = "default_" if _prefix(template) == "default" else _prefix(template)
     timing = " ".join(f"{key}={max(1, math.ceil(seconds))}" for key, seconds in times.items())
-    return f"PartitionName={name} Nodes={nodes} {timing}"
+    own, size = template.slurm.get("partition", {}), hardware.of(template, file)
+    if size.memory_mb and not any(key.startswith("DefMem") for key in own):
+        own = {"DefMemPerCPU": max(1, size.memory_mb // size.cpus)} | own
+    return f"PartitionName={name} Nodes={nodes} {timing}" + "".join(f" {k}={v}" for k, v in own.items())
 
 
 def _problems(
@@ -108,6 +111,7 @@ def _problems(
                 f"{where} has no attribute ncpus, and its size has not been looked up; give it ncpus and "
                 'nram, or run "nodetide templates push FILE" and then this command with no FILE'
             )
+        problems += [f"{where}: {why}" for why in hardware.problems(template, file)]
         if sizes.has_only_small_types(template):
             problems.append(f"{where}: {sizes.small_types(template)[0]}; lower them, or give a larger type")
         if (seconds := _resume_timeout(template, file)) > LONGEST_TIMEOUT:
@@ -128,12 +132,10 @@ def _problems(
     return problems
 
 
-def _warnings(template: Template, max_nodes: int) -> list[str]:
+def _warnings(template: Template, file: TemplateSet, max_nodes: int) -> list[str]:
     if template.max_units == 0:
         return ["its maxNumber is 0, so it gets no nodes"]
-    checks = {
-        f"it gets {max_nodes} nodes; --max-nodes gives more": (template.max_units or math.inf) > max_nodes,
-        "it has no attribute nram or mem, so Slurm counts 1 MB": Shape.of(template).memory_mb >= PLENTY,
-        "Slurm keeps no minimum of machines; see its SuspendExcNodes": template.policy.min_units > 0,
-    }
-    return [warning for warning, applies in checks.items() if applies]
+    is_cut = (template.max_units or math.inf) > max_nodes
+    return [f"it gets {max_nodes} nodes; --max-nodes gives more"] * is_cut + [
+        *hardware.warnings(template, file)
+    ]

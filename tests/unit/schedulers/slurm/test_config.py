@@ -40,11 +40,14 @@ def test_each_template_gets_nodes_and_a_partition(config):
     assert settings(result) == [
         "ResumeRate=0",
         "SuspendRate=0",
-        "NodeName=small-[1-4] State=CLOUD CPUs=2 RealMemory=4096 Features=nodetide-small",
+        "NodeName=small-[1-4] State=CLOUD CPUs=2 Sockets=1 CoresPerSocket=2 ThreadsPerCore=1"
+        " RealMemory=4096 Features=nodetide-small",
         "PartitionName=small Nodes=small-[1-4] SuspendTime=900 ResumeTimeout=6000 SuspendTimeout=120"
-        " Default=YES",
-        "NodeName=gpu-a-100-1 State=CLOUD CPUs=8 RealMemory=60000 Gres=gpu:2 Features=nodetide-GPU_a.100",
-        "PartitionName=gpu-a-100 Nodes=gpu-a-100-1 SuspendTime=300 ResumeTimeout=11700 SuspendTimeout=120",
+        " DefMemPerCPU=2048 Default=YES",
+        "NodeName=gpu-a-100-1 State=CLOUD CPUs=8 Sockets=1 CoresPerSocket=8 ThreadsPerCore=1"
+        " RealMemory=60000 Gres=gpu:2 Features=nodetide-GPU_a.100",
+        "PartitionName=gpu-a-100 Nodes=gpu-a-100-1 SuspendTime=300 ResumeTimeout=11700 SuspendTimeout=120"
+        " DefMemPerCPU=7500",
     ]
     assert "slurm.conf itself needs: PrivateData=cloud TreeWidth=65533 GresTypes=gpu" in result.out
 
@@ -91,7 +94,7 @@ def test_a_template_named_default_does_not_set_the_other_partitions_defaults(con
     [
         (template("a", -1), "NodeName=a-[1-50] ", "--max-nodes gives more"),
         (template("a", 10**6), "NodeName=a-[1-50] ", "--max-nodes gives more"),
-        (template("a", attributes={"ncpus": 4}), "CPUs=4 Features=nodetide-a", "no attribute nram"),
+        (template("a", attributes={"ncpus": 4}), "Core=1 Features=nodetide-a", "no attribute nram"),
     ],
 )
 def test_what_had_to_be_assumed_is_said(config, entry, nodes, warning):
