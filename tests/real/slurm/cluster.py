@@ -4,6 +4,7 @@ A machine has its own host name, /run and processes, and listens on its own loop
 node lines and the boot script are used as they are, and ending a machine ends its jobs too.
 """
 
+import json
 import os
 import re
 import socket
@@ -81,6 +82,7 @@ class Cluster:
     def __init__(self, directory, templates, resume_timeouts=None, *, site_lines=(), options=()):
         self.directory = directory
         self.site_lines, self.options, self.images = list(site_lines), list(options), dict(hardware.IMAGES)
+        self._templates = templates
         self._resume_timeouts = resume_timeouts or {}
         self.site = Site(directory, templates, start=self._boot, stop=self._halt, logs=["*.out", "power.log"])
         self.until = self.site.until
@@ -92,6 +94,8 @@ class Cluster:
         assert socket.gethostname() == "head" and os.getppid() == 1, "start these with tests/real/slurm/run"
         with ExitStack() as cleanup:
             cleanup.enter_context(self.site)
+            if not all(entry.get("attributes") for entry in self._templates["templates"]):
+                self.push(self._templates)
             self._lay_out()
             self._configure()
             cleanup.enter_context(self._munge())
@@ -154,10 +158,16 @@ class Cluster:
         usual = ["--dir", self.directory, "--log", self.directory / "power.log", "--suspend-timeout", "3s"]
         return self.nodetide("slurm", "config", *usual, *self.options, *options)
 
+    def push(self, templates):
+        """By the command, which also looks up the types' sizes."""
+        self.site.templates_file.write_text(json.dumps(templates))
+        done = self.nodetide("templates", "push", self.site.templates_file, "--yes")
+        assert done.returncode == 0, done.stderr
+
     def regenerate(self, templates=None):
         """As the manual says: push the templates, run `slurm config`, and restart slurmctld."""
         if templates:
-            self.site.push(templates)
+            self.push(templates)
         done = self._configure()
         with self.controller_stopped():
             return done
