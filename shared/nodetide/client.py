@@ -6,11 +6,12 @@ import socket
 import time
 from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import cache
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from nodetide import wiring
-from nodetide.model import ids, messages
+from nodetide.model import hostlist, ids, messages
 from nodetide.model.action import Action, Verb
 from nodetide.model.agent import Agent
 from nodetide.model.application import Application, Group
@@ -30,7 +31,7 @@ from nodetide.rules.demand.agents import deadlines
 from nodetide.rules.demand.agents.reports import is_silent
 from nodetide.rules.ending import brake, returns
 from nodetide.rules.launch import pools, requests
-from nodetide.rules.lifecycle.directory import Directory, Host, Known, is_live
+from nodetide.rules.lifecycle.directory import Directory, Host, Known, NoSuchMachine, is_live
 from nodetide.settings import Settings
 from nodetide.templates import values
 from nodetide.workflows import approvals, catalog, lookups, statuses
@@ -252,14 +253,32 @@ class Client:
                 raise TimeoutError(f"{request_id} is still running after {timeout:g}s, and carries on")
             time.sleep(interval)
 
-    def nodes(self, *, template: str | None = None, ended: bool = False) -> list[Node]:
-        """The nodes in the table, oldest first. `ended` adds those whose machines are gone."""
+    def nodes(
+        self, *, template: str | None = None, ended: bool = False, machines: Iterable[str] | None = None
+    ) -> list[Node]:
+        """The nodes in the table, oldest first. `ended` adds those whose machines are gone.
+
+        `machines` keeps those that have, or had, one of these ids, names or addresses.
+        """
+        found = self.store.list(Node)
         wanted = (
             node
-            for node in self.store.list(Node)
+            for node in (found if machines is None else filter(history.naming(machines), found))
             if template in (None, node.template) and (ended or node.state is not NodeState.TERMINATED)
         )
         return sorted(wanted, key=lambda node: (node.launched_at, node.id))
+
+    def machine_ids(self, machines: Iterable[str]) -> list[str]:
+        """The id of the machine that has each name now. What no record has is taken to be an id already."""
+        directory, found = Directory(self.store.list(Node)), []
+        for name in hostlist.spelt_out(machines):
+            try:
+                found.append(directory.resolve(Host(name=name)).machine_id)
+            except NoSuchMachine:
+                found.append(name)
+            except BadInput as error:
+                raise BadInput(f"{name}: {error}") from error
+        return found
 
     def agents(self) -> list[Agent]:
         """What the last report of each scheduler's agent led to."""
@@ -279,7 +298,7 @@ class Client:
     def return_machines(
         self, machines: Iterable[str | Host], *, for_good: bool = False, force: bool = False
     ) -> str:
-        """End machines, given by id, host name or address, and return the id of that request.
+        """End machines, given by id, host name, host list or address, and return the id of that request.
 
         An agent's machine is drained first, unless by `force`. With `for_good` none stays in a warm pool.
         A machine that is not the caller's, a name that fits two, and one that no live agent could drain,
@@ -290,13 +309,15 @@ class Client:
     def send_return(self, machines: Iterable[str | Host], *, for_good: bool, force: bool) -> RequestStatus:
         """As `return_machines`, but it gives the return's status as far as its sender knows it."""
         given = [machines] if isinstance(machines, str | Host) else machines
-        hosts = list(dict.fromkeys(Host(name=m) if isinstance(m, str) else m for m in given))
+        each = (map(Host, hostlist.spelt_out(one)) if isinstance(one, str) else [one] for one in given)
+        hosts = list(dict.fromkeys(chain.from_iterable(each)))
         unread: list[Unreadable] = []
         directory = Directory(
             lookups.known_of(self.store, catalog.read(self.store).providers, hosts, unread.append)
         )
         silent = cache(lambda owner: is_silent(read(self.store, Agent(id=owner)), tick(), self.now()))
         tick = cache(lambda: read(self.store, Watch()).tick)
+        hint = cache(lambda: lookups.hint_for_unknown_names(self.store) if self.owner is Owner.API else "")
         # Names become ids here, so that a return that arrives late cannot hit a name's next holder.
         items: dict[NodeRef | Rejected, Known | None] = {}
         for host in hosts:
@@ -319,7 +340,8 @@ class Client:
                     raise BadInput(returns.no_agent(known))
                 items[known.ref] = known
             except BadInput as error:
-                items[Rejected(host.name[:255], host.machine_id[:255], str(error)[:200])] = None
+                why = f"{error}{hint() if isinstance(error, NoSuchMachine) else ''}"
+                items[Rejected(host.name[:255], host.machine_id[:255], why[:200])] = None
         now = self.now()
         request_id = ids.timed_id("ret", now, self.token())
         refs = [item for item in items if isinstance(item, NodeRef)]

@@ -57,7 +57,9 @@ def adopt(
 
     if not ids and not tags:
         raise BadInput("give the machines' ids, or --tag")
-    selection = adoption.Selection(machine_names(ids), dict(map(_tag, tags)))
+    # Only a machine that is ours already has a name that we know.
+    given = session.client().machine_ids(machine_names(ids)) if undo else machine_names(ids)
+    selection = adoption.Selection(given, dict(map(_tag, tags)))
     ctx = session.context()
     if undo:
         seen = adoption.preview_undo(ctx, template, selection)

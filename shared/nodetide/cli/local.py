@@ -137,6 +137,16 @@ def _cloud(session: Session) -> "CloudControl":
     return CloudControl(settings.endpoint)
 
 
+def _machine_id(session: Session, machine: str) -> str:
+    """The cloud knows only ids, and a name needs the stack."""
+    if machine.startswith("i-") or session.settings_if_named() is None:
+        return machine
+    first, *others = session.client().machine_ids(machine)
+    if others:
+        raise BadInput(f"{machine} names {len(others) + 1} machines; give one")
+    return first
+
+
 @local.command("sell-out")
 @click.option("--type", "machine_type", metavar="TYPE", help="By default, every type.")
 @click.option("--zone", metavar="ZONE", help="By default, every zone.")
@@ -214,7 +224,7 @@ def warn_spot(session: Session, machine: str, now: bool) -> None:
     Examples:
       nodetide local warn-spot i-0a1b2c3d4e5f60718
     """
-    cloud = _cloud(session)
+    cloud, machine = _cloud(session), _machine_id(session, machine)
     (cloud.reclaim if now else cloud.warn_spot)(machine)
     when = "now" if now else "in two minutes"
     session.answer({"machine_id": machine, "reclaimed": now}, [f"{machine} is taken back {when}"])
@@ -229,6 +239,7 @@ def kill(session: Session, machine: str) -> None:
     Examples:
       nodetide local kill i-0a1b2c3d4e5f60718
     """
+    machine = _machine_id(session, machine)
     _cloud(session).kill(machine)
     session.answer({"machine_id": machine}, [f"{machine} is being terminated"])
 
@@ -250,6 +261,7 @@ def fail_check(session: Session, machine: str, check: str, off: bool) -> None:
       nodetide local fail-check i-0a1b2c3d4e5f60718
       nodetide local fail-check i-0a1b2c3d4e5f60718 --check instance
     """
+    machine = _machine_id(session, machine)
     _cloud(session).set_check(machine, check, "ok" if off else "impaired")
     text = f"{machine} {'passes' if off else 'fails'} its {check} status check"
     session.answer({"machine_id": machine, "check": check, "passes": off}, [text])
@@ -268,6 +280,7 @@ def retire(session: Session, machine: str, seconds: float, off: bool) -> None:
     Examples:
       nodetide local retire i-0a1b2c3d4e5f60718 --in 2h
     """
+    machine = _machine_id(session, machine)
     if off:
         _cloud(session).cancel_event(machine)
     else:

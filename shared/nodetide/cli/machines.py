@@ -15,18 +15,20 @@ from nodetide.templates import values
 
 
 @root.command()
+@click.argument("machines", metavar="[MACHINE]...", nargs=-1)
 @click.option("--template", metavar="NAME", help="Only those of this template.")
 @click.option("--all", "ended", is_flag=True, help="Also those that have ended, until they are archived.")
-def nodes(session: Session, template: str | None, ended: bool) -> None:
-    """List the machines.
+def nodes(session: Session, machines: Sequence[str], template: str | None, ended: bool) -> None:
+    """List the machines, or those with these ids, host names or addresses.
 
     \b
     Examples:
       nodetide nodes --template small --all
+      nodetide nodes 'small-[1-4]'
       nodetide nodes --json | jq -r '.[].address'
     """
     client = session.client()
-    found = client.nodes(template=template, ended=ended)
+    found = client.nodes(template=template, ended=ended, machines=machine_names(machines) or None)
     if template is not None and not found:
         known = [item.template.name for item in client.templates()]
         if template not in known:
@@ -55,7 +57,7 @@ def give_back(
     wait: bool,
     timeout: float | None,
 ) -> None:
-    """End machines, given by id, host name or address, or all of them.
+    """End machines, given by id, host name, Slurm node name or address, or all of them.
 
     Prints the return's id. An agent's machine is drained first, so its jobs finish. A machine that is not
     this stack's, or that no live agent could drain, is left alone and named at once. The others
@@ -64,6 +66,7 @@ def give_back(
     \b
     Examples:
       nodetide return i-0a1b2c3d4e5f60718 ip-10-0-3-17 --wait
+      nodetide return 'small-[1-4]'
       nodetide return --all --template small --wait
     """
     if everything == bool(machines) or (template is not None and not everything):
@@ -94,7 +97,7 @@ def give_back(
 @click.option("--until", metavar="WHEN", help="Only what had begun by then.")
 @click.option("--template", metavar="NAME", help="Only of this template.")
 @click.option("--request", metavar="ID", help="Only of this request.")
-@click.option("--machine", metavar="MACHINE", help="Only of this machine: an id, host name or address.")
+@click.option("--machine", metavar="MACHINE", help="Only of this id, host name, host list or address.")
 def history(session: Session, /, since: str | None, until: str | None, **only: str | None) -> None:
     """Read the table and the archive as one history.
 

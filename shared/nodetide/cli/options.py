@@ -1,6 +1,7 @@
 """The root command, the flags that commands share, and the state of one command line."""
 
 import math
+import re
 import sys
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
@@ -10,6 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import click
 
 from nodetide.cli import output
+from nodetide.model import hostlist
 from nodetide.model.errors import BadInput
 from nodetide.model.node import Owner
 from nodetide.settings import NoStackNamed, Settings
@@ -149,9 +151,9 @@ def root() -> None:
 
 
 def machine_names(given: Iterable[str]) -> list[str]:
-    """One argument may hold several, as a pasted list does."""
-    names = (name for text in given for name in text.replace(",", " ").replace(";", " ").split() or [text])
-    return [values.word(name, "a machine") for name in names]
+    """One argument may hold several, as a pasted list or a host list does."""
+    parts = (re.findall(r"(?:\[[^\[\]]*\]|[^,;\s])+", text) or [text] for text in given)
+    return [values.word(name, "a machine") for found in parts for name in hostlist.spelt_out(found)]
 
 
 yes_option = click.option("--yes", is_flag=True, help="Do not ask for confirmation.")

@@ -84,7 +84,7 @@ def resume(session: Session, template: str | None, terminations: bool) -> None:
 @click.option("--off", is_flag=True, help="Take the mark away.")
 @_reason
 def keep_alive(session: Session, machines: Sequence[str], off: bool, reason: str) -> None:
-    """Mark machines, given by id, host name or address, as not to be ended.
+    """Mark machines, given by id, host name, Slurm node name or address, as not to be ended.
 
     Only "nodetide return" ends a marked machine. One that its scheduler gives back runs on until the mark
     is taken away.

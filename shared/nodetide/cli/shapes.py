@@ -38,6 +38,7 @@ def node(item: Node) -> Json:
         **pick(item.usage, "units vcpus"),
         **pick(item, "generation stray"),
         "host": item.host.binding.host if item.host.binding else item.power.name or None,
+        "host_name": item.host_name or None,
         "keep_alive": item.keep_alive,
         "draining_for": _draining_for(item),
         **pick(item, "reason detail call_error launched_at ready_at claimed_at stopped_at restarted_at"),

@@ -92,7 +92,7 @@ def _shape(stack: str, found: "Overview") -> Json:
         ],
         "lost_machines": [
             {"machine_id": n.machine_id, "name": n.name, "template": n.template, "age": age(n.since)}
-            | {"reason": n.reason, "detail": n.detail}
+            | {"host_name": n.host_name or None, "reason": n.reason, "detail": n.detail}
             for n in found.lost_nodes
         ],
         "cooldowns": [
@@ -122,7 +122,7 @@ def _view(item: Json) -> Iterator[Line]:
         "Machines lost in the last hour",
         ("machine", "template", "ago", "reason", "detail"),
         [
-            (m["machine_id"], m["template"], about(m["age"]), Styled(m["reason"], "red"), m["detail"])
+            (views.titled(m), m["template"], about(m["age"]), Styled(m["reason"], "red"), m["detail"])
             for m in item["lost_machines"]
         ],
     )

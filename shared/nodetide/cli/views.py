@@ -3,10 +3,8 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 
-from nodetide import plugins
 from nodetide.cli.output import Line, Styled, table
 from nodetide.cli.shapes import Json
-from nodetide.model.node import Owner, Way
 from nodetide.model.push import Difference
 
 NO_TEMPLATES = 'No templates; run "nodetide templates push FILE".'
@@ -16,7 +14,7 @@ _STYLES = {
     **dict.fromkeys(("complete_with_error", "error"), "red"),
     "running": "cyan",
 }
-_HEADINGS = {"machine_id": "machine", "machine_type": "type"}
+_HEADINGS = {"machine_id": "machine", "machine_type": "type", "host_name": "host"}
 
 
 def _state(state: str | None) -> Styled:
@@ -88,14 +86,19 @@ def requests(items: Sequence[Json]) -> Iterator[Line]:
 
 
 def nodes(items: Sequence[Json]) -> Iterator[Line]:
-    return columns(items, "machine_id state name address template machine_type market note", note=_node_note)
+    host = "host_name" if any(item["host_name"] not in (None, item["name"]) for item in items) else ""
+    keys = f"machine_id {host} state name address template machine_type market note"
+    return columns(items, keys, note=_node_note)
+
+
+def titled(machine: Json) -> str:
+    return machine["machine_id"] + (f" ({machine['host_name']})" if machine["host_name"] else "")
 
 
 def _node_note(item: Json) -> str:
     live = item["ended_at"] is None
     notes: tuple[object, ...] = (
         item["member"],
-        plugins.traits(Owner(item["owner"])).way is Way.POWERS and item["host"],
         item["state"] == "draining" and f"for {item['draining_for']}",
         live and item["keep_alive"] and "kept alive",
         item.get("boot_left") is not None and f"{item['boot_left']}s left to boot and join",
@@ -175,7 +178,7 @@ def template_statuses(items: Sequence[Json]) -> Iterator[Line]:
 def history(items: Sequence[Json]) -> Iterator[Line]:
     def message(item: Json) -> str:
         story = " > ".join(step["state"] for step in item.get("transitions", ()))
-        return "; ".join(filter(None, (story, item["message"])))
+        return "; ".join(filter(None, (item.get("host_name"), story, item["message"])))
 
     keys = "began_at ended_at kind id template state message"
     return columns(items, keys, id=lambda item: item.get("machine_id", item["id"]), message=message)

@@ -3,6 +3,7 @@
 import itertools
 import math
 import re
+from collections.abc import Iterable
 
 from nodetide.model.errors import BadInput
 
@@ -35,3 +36,9 @@ def _bounds(text: str, item: str) -> tuple[range, int]:
     if int(last or first) < int(first):
         raise BadInput(f"the range {text} of {item[:80]} runs backwards")
     return range(int(first), int(last or first) + 1), len(first)
+
+
+def spelt_out(given: str | Iterable[str]) -> list[str]:
+    """The names in these host lists. Text without brackets is one name, whatever else it has in it."""
+    texts = [given] if isinstance(given, str) else given
+    return [name for text in texts for name in (expand(text) if "[" in text else [text])]

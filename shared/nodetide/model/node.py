@@ -148,6 +148,12 @@ class Node(Record, frozen=True, kw_only=True):
         return self.id.partition("/")[2]
 
     @property
+    def host_name(self) -> str:
+        """What its scheduler calls it, or last called it."""
+        binding = self.host.binding or next(reversed(self.host.old_bindings), None)
+        return self.power.name or (binding.known_as if binding else "")
+
+    @property
     def ref(self) -> NodeRef:
         return NodeRef(self.id, self.generation)
 

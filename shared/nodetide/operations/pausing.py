@@ -1,9 +1,10 @@
 """Pausing and resuming, and marking nodes keep-alive. Each is one write, and holds as soon as it returns."""
 
 from collections.abc import Iterable, Sequence
-from functools import partial
+from functools import cache, partial
 
 from nodetide.client import Client
+from nodetide.model import hostlist
 from nodetide.model.action import Verb
 from nodetide.model.ending import Keeper
 from nodetide.model.errors import BadInput
@@ -13,7 +14,8 @@ from nodetide.model.pool import Cluster, Pool
 from nodetide.model.record import changed
 from nodetide.model.sequences import chunks
 from nodetide.ports import MAX_WRITE
-from nodetide.rules.lifecycle.directory import Directory, Host
+from nodetide.rules.lifecycle.directory import Directory, Host, NoSuchMachine
+from nodetide.workflows import lookups
 from nodetide.workflows.nodes import commit
 from nodetide.workflows.writing import read, retrying
 
@@ -66,17 +68,19 @@ def resume(client: Client, template: str = "", *, terminations: bool = False) ->
 
 
 def keep_alive(client: Client, machines: Iterable[str], *, on: bool = True, reason: str = "") -> list[Node]:
-    """Mark or unmark machines, given by id, host name or address. If one cannot be, none is."""
+    """Mark or unmark machines, given by id, host name, host list or address. If one cannot be, none is."""
     directory = Directory(client.store.list(Node))
     nodes: dict[str, Node] = {}
-    problems = []
-    for name in machines:
+    problems, hint = [], cache(partial(lookups.hint_for_unknown_names, client.store))
+    for name in hostlist.spelt_out(machines):
         try:
             node = directory.resolve(Host(name=name))
             assert isinstance(node, Node)
             if on and (why := _not_keepable(node)):
                 raise BadInput(why)
             nodes[node.id] = node
+        except NoSuchMachine as error:
+            problems.append(f"{name}: {error}{hint()}")
         except BadInput as error:
             problems.append(f"{name}: {error}")
     if problems:

@@ -2,7 +2,9 @@
 
 from collections.abc import Iterable, Sequence
 
-from nodetide.model.node import Node, Tombstone, node_id
+from nodetide import plugins
+from nodetide.model.agent import Agent
+from nodetide.model.node import Node, Owner, Tombstone, Way, node_id
 from nodetide.model.request import Attempt, Request, attempt_id
 from nodetide.ports import Skip, Store
 from nodetide.rules.lifecycle.directory import Host, Known
@@ -21,6 +23,15 @@ def known_of(store: Store, providers: Sequence[str], hosts: Sequence[Host], skip
     if any(not host.machine_id and host.name not in found for host in hosts):
         return all_known(store, skip=skip)
     return [*nodes.values(), *store.get_many(Tombstone, sorted(keys - nodes.keys())).values()]
+
+
+def hint_for_unknown_names(store: Store) -> str:
+    """To follow "not a machine of this stack". A name that is powered down may have no record at all."""
+    reporting = {agent.id for agent in store.list(Agent)}
+    for traits in (plugins.traits(owner) for owner in Owner if owner in reporting):
+        if traits.way is Way.POWERS:
+            return f"; a {traits.title} node that is powered down has none"
+    return ""
 
 
 def attempts_of(store: Store, requests: Iterable[Request], skip: Skip = None) -> list[Attempt]:

@@ -35,6 +35,17 @@ Rule = Callable[[Node, float], Node | Proposal]  # From a node and the time.
 Change = tuple[Node | None, Node]  # Before and after. A new node has no before.
 
 
+def guards_of(
+    node: Node, templates: TemplateSet, pool: Pool, pauses: Sequence[Pause], agent: Agent | None, now: float
+) -> Guards:
+    """What the permit looks at for this node. `agent` is its scheduler's, unless that is silent."""
+    agent = None if agent and node.id in agent.unseen else agent
+    holds = [*holds_of([pool])]
+    # Without the pool's counts, nobody knows whether its warm pool has a place.
+    template = None if holds else templates.templates.get(node.template)
+    return Guards(templates.policy_of(node.template), template, pool, (*pauses, *holds), agent, now)
+
+
 class NodeWriter:
     """It reads the pauses and the agents once, when an intent first needs them, so make one for each step."""
 
@@ -53,11 +64,7 @@ class NodeWriter:
 
     def guards(self, node: Node, pool: Pool, now: float) -> Guards:
         agent = self.live_agents.get(node.owner) if plugins.traits(node.owner).has_agent else None
-        agent = None if agent and node.id in agent.unseen else agent
-        policy, holds = self._templates.policy_of(node.template), [*holds_of([pool])]
-        # Without the pool's counts, nobody knows whether its warm pool has a place.
-        template = None if holds else self._templates.templates.get(node.template)
-        return Guards(policy, template, pool, (*self.pauses, *holds), agent, now)
+        return guards_of(node, self._templates, pool, self.pauses, agent, now)
 
     def decided(self, answer: Node | Proposal, pool: Pool, now: float) -> Node:
         if isinstance(answer, Node):

@@ -38,7 +38,7 @@ def namesakes(name: str, others: Sequence[Node]) -> Iterator[Pointer]:
 
 
 def _identity(node: Node) -> str:
-    names = ", ".join(dict.fromkeys(filter(None, (node.power.name, node.name, node.address))))
+    names = ", ".join(dict.fromkeys(filter(None, (node.host_name, node.name, node.address))))
     kind = f"{words.MARKETS[node.market]} {node.machine_type or 'machine'}"
     title = f"{node.machine_id} ({names})" if names else node.machine_id
     return f'{title}, {kind}, template "{node.template}"' + (f", in {node.zone}" if node.zone else "")

@@ -24,12 +24,13 @@ from nodetide.rules.demand.agents.reports import is_silent
 from nodetide.rules.demand.asks import claims
 from nodetide.rules.ending import conditions, limits, marks, pauses
 from nodetide.rules.ending.calls import is_due
-from nodetide.rules.ending.permit import KEEPERS, Answer, Decision, Guard, Guards, permit
+from nodetide.rules.ending.permit import KEEPERS, Answer, Decision, Guard, permit
 from nodetide.rules.ending.reasons import meaning
 from nodetide.rules.launch import requests
 from nodetide.rules.lifecycle import boots, observations
 from nodetide.rules.lifecycle.observations import Listing
 from nodetide.rules.review import PassInputs, reviewed
+from nodetide.workflows.nodes import guards_of
 
 _RELEASES = {
     Guard.PAUSE: "terminations to be resumed",
@@ -89,7 +90,7 @@ def answers(node: Node, present: Present) -> list[tuple[Intent, Decision]]:
         intents = reviewed(node, inputs, policy, now).intents
     live = agent if agent and not is_silent(agent, watch.tick, now) else None
     pool = present.pools.get(node.template) or Pool(id=node.template)
-    guards = Guards(policy, templates.templates.get(node.template), pool, present.pauses, live, now)
+    guards = guards_of(node, templates, pool, (*present.pauses, *templates.holds), live, now)
     return [(intent, permit(node, intent, guards)) for intent in intents]
 
 

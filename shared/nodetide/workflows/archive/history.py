@@ -5,14 +5,14 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence, Set
 from typing import NamedTuple
 
-from nodetide.model import history
+from nodetide.model import history, hostlist
 from nodetide.model.history import Historic
 from nodetide.model.node import Node
 from nodetide.model.request import Attempt, Request
 from nodetide.model.sequences import grouped
 from nodetide.ports import Archive, Store
 from nodetide.rules.launch import status
-from nodetide.rules.lifecycle.directory import same_name
+from nodetide.rules.lifecycle.directory import same_name, short_name, without_slot
 from nodetide.workflows.archive import archive_index
 
 
@@ -23,7 +23,7 @@ class Query(NamedTuple):
     until: float | None = None  # Records that had begun by then.
     template: str | None = None
     request: str | None = None
-    machine: str | None = None  # An id, a host name or an address.
+    machine: str | None = None  # An id, a host name, a host list or an address.
 
 
 def read(store: Store, archive: Archive | None, query: Query) -> list[Historic]:
@@ -95,8 +95,9 @@ def _copies(store: Store, archive: Archive | None, query: Query) -> Iterator[His
         yield from _search(store, archive, query, (), lambda _: True)
         return
     ids: set[str] = set()
-    for item in _search(store, archive, query, {machine}, lambda item: is_of_machine(item, machine)):
-        if isinstance(item, Node) and item.machine_id != machine:
+    names = set(map(without_slot, hostlist.spelt_out(machine)))
+    for item in _search(store, archive, query, names, naming(names)):
+        if isinstance(item, Node) and item.machine_id not in names:
             ids.add(item.machine_id)
         yield item
     if ids:  # Only a node knows a machine's names. The other records have its id.
@@ -147,6 +148,17 @@ def _matches(item: Historic, query: Query) -> bool:
         and (query.template is None or query.template in history.templates_of(item))
         and (query.request is None or query.request in history.requests_of(item))
     )
+
+
+def naming(machines: Iterable[str]) -> Callable[[Historic], bool]:
+    """Whether a record is about any of these machines, of which there may be thousands."""
+    by_stem = grouped(map(without_slot, hostlist.spelt_out(machines)), short_name)
+
+    def fits(item: Historic) -> bool:
+        own = (*history.machines_of(item), *(history.names_of(item) if isinstance(item, Node) else ()))
+        return any(is_of_machine(item, name) for word in own for name in by_stem.get(short_name(word), ()))
+
+    return fits
 
 
 def is_of_machine(item: Historic, machine: str) -> bool:
