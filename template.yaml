@@ -1001,7 +1001,7 @@ Resources:
     Type: AWS::CloudWatch::Alarm
     Properties:
       <<: *finding
-      AlarmDescription: A template's machines do not boot, or cannot be made, so launches have stopped. See docs/runbook.md#open-breakers
+      AlarmDescription: A template's machines do not boot or join, or cannot be made, so launches have stopped. See docs/runbook.md#open-breakers
       MetricName: OpenBreakers
 
   BlockedClaimsAlarm:
@@ -1031,9 +1031,10 @@ Resources:
     Type: AWS::CloudWatch::Alarm
     Properties:
       <<: *finding
-      AlarmDescription: Machines have taken no work for an hour, and cannot be ended. See docs/runbook.md#held-machines
+      AlarmDescription: Machines bill with no work past their timeouts, and cannot be ended. See docs/runbook.md#held-machines
       MetricName: HeldMachines
-      EvaluationPeriods: 13 # The first and the last may be only begun.
+      Statistic: SampleCount
+      Threshold: 3 # Passes, of the five in a period.
 
   ImpairedMachinesAlarm:
     Type: AWS::CloudWatch::Alarm

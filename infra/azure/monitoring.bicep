@@ -16,7 +16,7 @@ var passes = '${lines} | where line.metric == "health"'
 var findings = {
   stuck_terminations: 'A machine that should have ended is still there.'
   latched_brakes: 'Too much of a pool looked unhealthy at once, so nodetide stopped ending its machines.'
-  open_breakers: 'A template\'s machines do not boot, or cannot be made, so launches have stopped.'
+  open_breakers: 'A template\'s machines do not boot or join, or cannot be made, so launches have stopped.'
   strays: 'Machines are unknown to their scheduler, or are copies of ours.'
   silent_agents: 'A scheduler has machines, and its agent sends no reports.'
   impaired_machines: 'Machines fail the checks of their cloud, or are to be retired.'
@@ -50,9 +50,8 @@ var alerts = concat(
     }
     {
       name: 'held-machines'
-      meaning: 'Machines have taken no work for an hour, and cannot be ended.'
-      window: 'PT1H'
-      query: '${passes} | summarize least = min(toint(line.held_machines)), lasted = max(timestamp) - min(timestamp) | where least > 0 and lasted > 50m'
+      meaning: 'Machines bill with no work past their timeouts, and cannot be ended.'
+      query: '${passes} | where toint(line.held_machines) > 0 | summarize found = count() | where found > 3'
     }
     {
       name: 'paused-terminations'

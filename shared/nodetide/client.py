@@ -20,7 +20,7 @@ from nodetide.model.history import Historic
 from nodetide.model.messages import MAX_REFS, Cancel, GiveBack, LaunchCommand, Message, SiteNames
 from nodetide.model.node import Node, NodeRef, NodeState, Owner
 from nodetide.model.pause import Pause
-from nodetide.model.pool import Breaker, Cluster, Pool, Watch
+from nodetide.model.pool import Cluster, Pool, Watch
 from nodetide.model.record import changed
 from nodetide.model.request import MAX_COUNT, Rejected, Request, RequestState
 from nodetide.model.sequences import chunks
@@ -30,7 +30,7 @@ from nodetide.rules.applications import checks
 from nodetide.rules.demand.agents import deadlines
 from nodetide.rules.demand.agents.reports import is_silent
 from nodetide.rules.ending import brake, returns
-from nodetide.rules.launch import pools, requests
+from nodetide.rules.launch import breaker, pools, requests
 from nodetide.rules.lifecycle.directory import Directory, Host, Known, NoSuchMachine, is_live
 from nodetide.settings import Settings
 from nodetide.templates import values
@@ -414,9 +414,7 @@ class Client:
 
         def once() -> None:
             pool = self.store.strict.get(Pool, template) or Pool(id=template)
-            freed = changed(
-                pool, brake=brake.released(pool.brake), breaker=Breaker(booted_at=pool.breaker.booted_at)
-            )
+            freed = changed(pool, brake=brake.released(pool.brake), breaker=breaker.closed(pool.breaker))
             parts = [name for name in ("brake", "breaker") if getattr(freed, name) != getattr(pool, name)]
             if parts:
                 detail = f'the {" and ".join(parts)} of template "{template}"'

@@ -31,6 +31,7 @@ class EndReason(StrEnum):
     MAX_LIFETIME = "max_lifetime"
     DRAIN_TIMEOUT = "drain_timeout"
     HOST_LOST = "host_lost"
+    NEVER_JOINED = "never_joined"
     REFUSED = "refused"
     QUEUE_TIMEOUT = "queue_timeout"
     NEVER_BOOTED = "never_booted"

@@ -85,6 +85,7 @@ class Suspend(Envelope, frozen=True, kw_only=True):
     queue: ClassVar[QueueName] = "terminations"
 
     slurm_nodes: tuple[Name, ...] = msgspec.field(name="slots")
+    timed_out: bool = False  # They have missed ResumeTimeout.
 
 
 class Terminate(Envelope, frozen=True, kw_only=True):

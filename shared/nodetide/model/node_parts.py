@@ -19,6 +19,7 @@ class Purpose(Value, frozen=True, kw_only=True):
     member: str = ""
     dns_name: str = ""
     expires_at: float | None = None
+    probe: bool = False  # It tests an open breaker.
     by_administrator: bool = False  # So no message from a scheduler's host can return it.
     ignores_max_lifetime: bool = False  # It was launched when only an agent enforced that limit.
 
@@ -67,6 +68,7 @@ class Boot(Value, frozen=True, kw_only=True):
     ready_at: float | None = None
     claim_by: float | None = None
     claimed_at: float | None = None
+    failed_to_join: bool = False  # It is marked, and counts against its template for never having joined.
     awaits_scheduler: bool = (
         False  # `adopt` took it over, and its scheduler has yet to show us that it has it.
     )
@@ -120,6 +122,9 @@ class HostFacts(Value, frozen=True, kw_only=True):
     activity: Activity = Activity.NONE
     lost_since: float | None = None  # Since when its host has been missing, dead or unable to join.
     idle_since: float | None = None
+    stalled_since: float | None = None  # Since when its host has been busy with no job that computes.
+    reason: str = ""  # Why its host takes no job, as the scheduler last said.
+    rejected: bool = False  # The scheduler has refused it, before it ever joined.
     busy_since: float | None = None  # Since when an agent has seen jobs on it. Its end leaves this set.
     busy_intervals: tuple[BusyInterval, ...] = ()  # When it was busy before that, in any of its boots.
     cordons: int = 0  # Numbers them, so that a report of an earlier cordon cannot end a later drain.

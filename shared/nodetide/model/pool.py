@@ -9,14 +9,19 @@ from nodetide.model.usage import NOTHING, Usage
 
 
 class Breaker(Value, frozen=True, kw_only=True):
-    """Stops launches of a template whose machines do not boot."""
+    """Stops launches of a template whose machines do not become usable."""
 
     revision: str = ""  # The failures were of this revision of the template.
     failures: int = 0
-    booted_at: float = 0.0  # When a machine was last noted to become ready.
+    booted_at: float = 0.0  # When a machine that has no agent was last noted to become ready.
     proven: bool = False  # No machine has begun to boot since then, so another that boots says nothing new.
+    joined_at: float = 0.0  # The same two, for an agent's machine whose host became able to take jobs.
+    joined: bool = False
     probe_at: float | None = None  # Set while it is open: when one machine may be tried.
+    probes: int = 0  # Machines that have been tried since it opened.
     reason: str = ""
+    scheduler: str = ""  # If the last failure was a machine that ran: the title of what it did not join.
+    way_out: str = ""
 
 
 class Brake(Value, frozen=True, kw_only=True):

@@ -18,7 +18,7 @@ from nodetide.operations.dry_run import DryRun
 from nodetide.rules.ending import marks, pauses
 from nodetide.rules.ending.calls import is_due
 from nodetide.rules.ending.permit import Answer, Decision, permit
-from nodetide.rules.launch import requests
+from nodetide.rules.launch import breaker, requests
 from nodetide.workflows import catalog, reconcile
 from nodetide.workflows.context import Context
 from nodetide.workflows.nodes import NodeWriter
@@ -137,7 +137,7 @@ def _pool_steps(pools: Sequence[Pool], before: Mapping[str, Pool]) -> Iterator[P
             why = "it was released" if old.brake.released else "none of its machines looks wrong any more"
             yield PlanStep("unlatch", "template", pool.id, pool.id, why)
         if pool.breaker.probe_at and not old.breaker.probe_at:
-            why = f"its machines do not boot ({pool.breaker.reason})"
+            why = f"its machines do not {breaker.failed_to(pool.breaker)} ({pool.breaker.reason})"
             yield PlanStep("break", "template", pool.id, pool.id, why)
 
 

@@ -159,6 +159,8 @@ def _spent(node: Node, life: Life, jobs: Sequence[Stretch], *, is_last: bool) ->
 
 
 def _failed_to_boot(node: Node, life: Life) -> bool:
+    if node.reason is EndReason.NEVER_JOINED:
+        return True
     if node.reason is EndReason.HOST_LOST:  # It ran, but could its scheduler ever use it?
         bindings = (node.host.binding, *node.host.old_bindings)
         return not any(one and one.joined and one.since >= life.since for one in bindings)

@@ -34,6 +34,7 @@ _REASONS: dict[str, str] = {
     EndReason.SPOT_RECLAIMED: "Spot machine taken back",
     EndReason.RETIRED_BY_CLOUD: "Retired by the cloud",
     EndReason.HOST_LOST: "Lost by its scheduler",
+    EndReason.NEVER_JOINED: "Never joined its scheduler",
     EndReason.QUEUE_TIMEOUT: "Too long in the site's queue",
     RefusalKind.CAPACITY: "Sold out",
     RefusalKind.QUOTA: "Over quota",

@@ -6,14 +6,13 @@ from typing import NamedTuple
 
 from nodetide import plugins
 from nodetide.model.agent import Agent
-from nodetide.model.ending import Keeper
 from nodetide.model.health import Health
 from nodetide.model.node import IN_SERVICE, Node, NodeState, Owner, SchedulerTraits, Way
 from nodetide.model.pause import Pause, Paused
 from nodetide.model.pool import Pool, Watch
 from nodetide.model.sequences import grouped
 from nodetide.model.template import DAY, Policy, TemplateSet
-from nodetide.rules.demand.agents import deadlines
+from nodetide.rules.demand.agents import waste
 from nodetide.rules.demand.agents.reports import is_silent
 from nodetide.rules.ending import barriers, conditions, limits, pauses
 from nodetide.rules.ending.calls import is_stuck
@@ -55,7 +54,8 @@ def troubles(
         found.untagged.extend(node for node in serving if is_untagged(node, policy, now))
         for owner, own in grouped(serving, attrgetter("owner")).items():
             traits, agent = plugins.traits(own[0].owner), agents.get(owner) or Agent(id=owner)
-            found.held.extend(node for node in own if _is_held(node, traits, policy, agent, now))
+            wasted = {node.id for node in waste.wasted(own, agent, policy)} if traits.has_agent else ()
+            found.held.extend(n for n in own if n.id in wasted or _is_held(n, traits, policy, now))
             if not traits.has_agent:
                 heard_at = watch.heard_at.get(owner, 0)
                 found.unattended.extend(n for n in own if _is_unattended(n, traits, policy, heard_at, now))
@@ -105,18 +105,14 @@ def _is_blocked(node: Node, watch: Watch, now: float) -> bool:
     return node.exit.pending is not None and now - node.exit.pending.since > usual + 5 * watch.tick
 
 
-def _is_held(node: Node, traits: SchedulerTraits, policy: Policy, agent: Agent, now: float) -> bool:
+def _is_held(node: Node, traits: SchedulerTraits, policy: Policy, now: float) -> bool:
     """Whether it bills, takes no work, and is kept from ending by something that has no deadline."""
     if node.boot.awaits_scheduler and not node.kept_by:
         return now - node.since > FORGOTTEN_AFTER
     if node.kept_by and node.machine.down_since is not None:
         return now - node.machine.down_since > policy.rejoin_timeout
-    if not traits.has_agent:
-        return node.drain is not None and now - node.exit.since > policy.retire_grace + policy.claim_timeout
-    is_kept_cordoned = Keeper.SITE in node.kept_by or (node.keep_alive and node.drain is not None)
-    if is_kept_cordoned and node.idle_since is not None:
-        return now - node.idle_since > policy.rejoin_timeout
-    return deadlines.is_given_up(node, agent, policy)
+    is_unreturned = node.drain is not None and not traits.has_agent
+    return is_unreturned and now - node.exit.since > policy.retire_grace + policy.claim_timeout
 
 
 def _is_unattended(node: Node, traits: SchedulerTraits, policy: Policy, heard_at: float, now: float) -> bool:

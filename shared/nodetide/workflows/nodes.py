@@ -18,10 +18,11 @@ from nodetide.model.record import Record
 from nodetide.model.sequences import chunks, grouped
 from nodetide.model.template import Template, TemplateSet
 from nodetide.ports import Store
+from nodetide.rules.demand.agents import joins
 from nodetide.rules.demand.agents.reports import is_silent
 from nodetide.rules.ending import calls, marks
 from nodetide.rules.ending.permit import Guards
-from nodetide.rules.launch import pools
+from nodetide.rules.launch import breaker, pools
 from nodetide.workflows.context import Context
 from nodetide.workflows.set_aside import holds_of
 from nodetide.workflows.writing import MOST_TRIES, as_stored, read
@@ -71,7 +72,8 @@ class NodeWriter:
             return answer
         if not answer.intents:
             return answer.node
-        return marks.decided(answer, self.guards(answer.node, pool, now), self._ctx.notice)
+        guards = self.guards(answer.node, pool, now)
+        return joins.judged(answer.node, marks.decided(answer, guards, self._ctx.notice), guards.agent)
 
     def update(self, nodes: Iterable[Node], rule: Rule) -> list[Node]:
         """Apply a rule to each node, and again to any that changes meanwhile. Returns those it changed."""
@@ -90,10 +92,11 @@ class NodeWriter:
         ctx, any_pool, now = self._ctx, Pool(id=""), self._ctx.now()
         changing = [node for node in nodes if self.decided(rule(node, now), any_pool, now) != node]
         done, rest, stale = [], changing[MOST_SINGLY:], []
+        proven: set[tuple[str, str]] = set()
         for before in changing[:MOST_SINGLY]:
             ctx.check_time()
             after = self.decided(rule(before, now := ctx.now()), any_pool, now)
-            if pools.is_counted(before, after):
+            if pools.is_counted(before, after) or self._is_first_proof(before, after, proven):
                 rest.append(before)
                 continue
             try:
@@ -104,6 +107,17 @@ class NodeWriter:
         if stale:  # As they were, they would fail a whole transaction, which is billed all the same.
             rest += ctx.store.get_many(Node, stale).values()
         return done + self.update(rest, rule)
+
+    def _is_first_proof(self, before: Node, after: Node, proven: set[tuple[str, str]]) -> bool:
+        """Whether the breaker has yet to learn what this change proves. `proven` are the revisions so far."""
+        if not breaker.proves(before, after) or (key := (after.template, after.purpose.revision)) in proven:
+            return False
+        proven.add(key)
+        pool, template = (
+            read(self._ctx.store, Pool(id=after.template)),
+            self._templates.templates.get(after.template),
+        )
+        return pools.accounted(pool, before, after, template, self._ctx.now()) != pool
 
     def store(self, answers: Iterable[tuple[Node, Node | Proposal]], *, singly: bool = False) -> list[Node]:
         """Store what was concluded of nodes as they were. One that has changed since is left alone."""

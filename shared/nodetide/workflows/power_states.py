@@ -16,14 +16,16 @@ from nodetide.workflows.writing import retrying
 MOST_BY_NAME = 100  # A read by name is billed as 4 KB, for which a listing gives some 25 records.
 
 
-def record(ctx: Context, names: Sequence[str], at: float, request: str = "") -> list[str]:
+def record(
+    ctx: Context, names: Sequence[str], at: float, request: str = "", *, timed_out: bool = False
+) -> list[str]:
     """Store a power-up for `request`, or else a power-down. Returns the names that have no later one."""
 
     def store(chunk: Sequence[str]) -> list[str]:
         unread: set[str] = set()  # With no order of their own, these names are left as they are.
         stored = ctx.store.get_many(PowerState, chunk, skip=lambda error: unread.add(error.id))
         old = [stored.get(name) or PowerState(id=name) for name in chunk if name not in unread]
-        new = [power_downs.powered(state, at, request, ctx.now()) for state in old]
+        new = [power_downs.powered(state, at, request, ctx.now(), timed_out) for state in old]
         ctx.store.write([after for before, after in zip(old, new, strict=True) if after != before])
         return [state.id for state in new if (state.at, state.request) == (at, request)]
 
@@ -46,6 +48,6 @@ def end_superseded(ctx: Context, writer: NodeWriter, nodes: Sequence[Node]) -> l
     return writer.update(
         [node for node in named if power_downs.is_superseded(node, states.get(node.power.name))],
         lambda n, now: power_downs.superseded(
-            n, states.get(n.power.name), n.owner in writer.live_agents, now
+            n, states.get(n.power.name), writer.live_agents.get(n.owner), now
         ),
     )

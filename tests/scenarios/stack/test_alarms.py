@@ -111,7 +111,7 @@ def test_passes_that_stop_ring_an_alarm_after_five_minutes_at_the_soonest():
         ("failures", 5),
         ("blocked_claims", 4),
         ("strays", 1),
-        ("held_machines", 61),
+        ("held_machines", 4),
         ("unattended_machines", 1),
         ("unreadable_records", 1),
         ("lost_table", 1),

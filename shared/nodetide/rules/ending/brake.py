@@ -8,6 +8,7 @@ from nodetide.model.node import IN_SERVICE, IN_USE, Node
 from nodetide.model.pool import Brake, Pool
 from nodetide.model.record import changed
 from nodetide.model.template import MINUTE
+from nodetide.rules.demand.agents.joins import has_yet_to_join
 
 WINDOW = 10 * MINUTE
 ALWAYS_ALLOWED = 5
@@ -35,7 +36,7 @@ def has_passed(before: Node, after: Node) -> bool:
 
 def outages(nodes: Iterable[Node]) -> set[str]:
     """The schedulers that have lost most of their hosts at once. Then it is the scheduler that is suspect."""
-    in_use = [node for node in nodes if node.state in IN_USE]
+    in_use = [node for node in nodes if node.state in IN_USE and not has_yet_to_join(node)]
     lost = Counter(node.owner for node in in_use if node.host.lost_since is not None)
     everyone = Counter(node.owner for node in in_use) if lost else lost
     return {

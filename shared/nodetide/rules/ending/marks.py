@@ -19,6 +19,7 @@ WORTH_KEEPING = (
     EndReason.IMPAIRED,
     EndReason.STOPPED_OUTSIDE,
     EndReason.HOST_LOST,
+    EndReason.NEVER_JOINED,
 )
 FOUND_ABSENT = (EndReason.VANISHED, EndReason.SPOT_RECLAIMED)
 

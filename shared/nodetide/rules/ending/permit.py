@@ -18,7 +18,7 @@ from nodetide.rules.ending import brake, limits, pauses
 from nodetide.rules.ending.working import may_be_working
 
 # These conclude from a host's absence, so a host that is there refutes them, and is not drained.
-_FROM_ABSENCE = (EndReason.UNCLAIMED, EndReason.HOST_LOST)
+_FROM_ABSENCE = (EndReason.UNCLAIMED, EndReason.NEVER_JOINED, EndReason.HOST_LOST)
 KEEPERS = {
     Keeper.OPERATOR: "it is marked keep-alive",
     Keeper.CLOUD: "it is marked keep-alive in the cloud",

@@ -54,6 +54,9 @@ def meaning(reason: EndReason) -> Meaning:
         # Its scheduler did not claim it, or its host did not join, within claimTimeout.
         case EndReason.UNCLAIMED:
             return Meaning(FAILURE, "its scheduler never took it")
+        # Its host has never been able to take a job: for rejoinTimeout, or the scheduler has rejected it.
+        case EndReason.NEVER_JOINED:
+            return Meaning(FAILURE, "its scheduler could never use it", True)
         # Reports have shown its host missing or dead for rejoinTimeout.
         case EndReason.HOST_LOST:
             return Meaning(FAILURE, "its scheduler lost touch with it", True)

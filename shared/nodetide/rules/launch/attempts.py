@@ -134,6 +134,7 @@ def purpose(attempt: Attempt, request: Request | None) -> Purpose:
         member=attempt.member,
         dns_name=attempt.dns_name,
         expires_at=request.expires_at if request else None,
+        probe=attempt.probe,
         by_administrator=request is None or request.by_administrator,
     )
 

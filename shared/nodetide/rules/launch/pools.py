@@ -38,7 +38,7 @@ class Limit(StrEnum):
 
 def accounted(pool: Pool, before: Node | None, after: Node, template: Template | None, now: float) -> Pool:
     """The pool as it must be stored together with this change to one of its nodes."""
-    if before and not is_counted(before, after):
+    if before and not (is_counted(before, after) or breaker.proves(before, after)):
         return pool
     if before:
         pool = standing_in(pool, before.purpose.stands_in_for, -_stand_in_units(before))
@@ -90,7 +90,7 @@ def held_by(attempts: Iterable[Attempt], requests: Iterable[Request]) -> list[tu
 
 
 def is_counted(before: Node, after: Node) -> bool:
-    """Whether this change to a node can change its pool."""
+    """Whether this change to a node can change its pool, other than by being the first host to join."""
     has_moved = before.state is not after.state and not {before.state, after.state} <= {
         NodeState.READY,
         *IN_USE,

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from nodetide.model.agent import HostReport, HostState
+from nodetide.model.agent import HostReport, HostState, one_line
 from nodetide.model.sequences import grouped
 from nodetide.schedulers.hpcpack import names
 from nodetide.schedulers.hpcpack.api import Api
@@ -43,6 +43,12 @@ class Status(NamedTuple):
         if (self.state, self.health) == ("offline", "transitional"):
             return HostState.STARTING  # The operation under way may be one that brings it online.
         return _STATES[self.state]
+
+    @property
+    def complaint(self) -> str:
+        """Nothing for the states that every node passes through."""
+        is_wrong = self.state and self.host_state in (HostState.DOWN, HostState.UNKNOWN)
+        return f"state {self.state}, health {self.health}" if is_wrong else ""
 
 
 UNREADABLE = Status("", "", frozenset(), False)
@@ -128,4 +134,6 @@ def _report(id: str, name: str, status: Status, idle: Collection[str]) -> HostRe
         addresses=names.addresses_in(name),
         busy_cores=int(unknown or (_may_have_jobs(status) and name.upper() not in idle)),
         keep_alive=KEEP_ALIVE_GROUP in status.groups,
+        reason=one_line(status.complaint),
+        rejected=status.state == "rejected" and not unknown,
     )

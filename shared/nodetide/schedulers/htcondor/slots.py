@@ -8,7 +8,7 @@ from ipaddress import ip_address
 from typing import NamedTuple
 from urllib.parse import unquote
 
-from nodetide.model.agent import HostReport, HostState
+from nodetide.model.agent import HostReport, HostState, one_line
 from nodetide.model.errors import BadInput
 from nodetide.model.record import changed
 from nodetide.model.sequences import grouped
@@ -146,6 +146,8 @@ def _understood(host: ExecuteHost) -> HostReport:
         free_gpus=_total((slot for slot in free if "gpus" in slot), "gpus"),
         keep_alive=keep_alive,
         site_cordon=state is HostState.CORDONED and not any(map(cordons.is_ours, host.slots)),
+        reason=one_line(_complaint(host.slots)),
+        stalled=busy > 0 and _is_stalled(host.slots),
     )
 
 
@@ -177,6 +179,30 @@ def _state(slots: Sequence[Ad], keep_alive: bool) -> HostState:
     if all(map(cordons.is_cordoned, slots)):
         return HostState.CORDONED
     # A host that stays STARTING is given up on, which must not befall one that works or is to be kept.
-    if not keep_alive and all(slot["state"] == "Owner" and not _shows_work(slot) for slot in slots):
+    if not keep_alive and _refuses_every_job(slots):
         return HostState.STARTING
     return HostState.UP
+
+
+def _refuses_every_job(slots: Sequence[Ad]) -> bool:
+    """Unless the site sets IS_OWNER, a slot whose START is false shows as Unclaimed."""
+    return all((s["state"] == "Owner" or s.get("start") is False) and not _shows_work(s) for s in slots)
+
+
+def _complaint(slots: Sequence[Ad]) -> str:
+    if all(slot.get("offline") is True for slot in slots):
+        return "its slots are offline"
+    if any(map(cordons.is_ours, slots)):
+        return ""
+    if all(map(cordons.is_cordoned, slots)):
+        return f"drained: {slots[0].get('drainreason', 'no reason given')}"
+    if _refuses_every_job(slots):
+        return "its slots are in the Owner state" if slots[0]["state"] == "Owner" else "START is false"
+    return ""
+
+
+def _is_stalled(slots: Sequence[Ad]) -> bool:
+    """A job computes on a slot that is Claimed, and Busy or Retiring. A claim on demand shows no activity."""
+    claimed = (slot for slot in slots if slot["state"] == "Claimed")
+    computes = any(slot.get("activity") in ("Busy", "Retiring") for slot in claimed)
+    return not computes and not any(slot.get("numcodclaims") for slot in slots)

@@ -84,16 +84,17 @@ def resume_fail(session: Session, nodes: str) -> None:
     Examples:
       nodetide slurm resume-fail small-3
     """
-    _give_back(session, nodes)
+    _give_back(session, nodes, timed_out=True)
 
 
-def _give_back(session: Session, nodes: str) -> None:
+def _give_back(session: Session, nodes: str, *, timed_out: bool = False) -> None:
     at = _begin()
     from nodetide.model import hostlist
     from nodetide.schedulers.slurm import programs
     from nodetide.schedulers.slurm.controller import Controller
 
-    outcome = programs.suspend(partial(session.client, Owner.SLURM), Controller(), hostlist.expand(nodes), at)
+    connect = partial(session.client, Owner.SLURM)
+    outcome = programs.suspend(connect, Controller(), hostlist.expand(nodes), at, timed_out=timed_out)
     _finish(session, outcome, "Gave back", "powered down")
 
 

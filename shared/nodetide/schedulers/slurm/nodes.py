@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from nodetide.model.agent import HostReport, HostState
+from nodetide.model.agent import HostReport, HostState, one_line
 from nodetide.model.errors import Unavailable
 
 FEATURE = "nodetide-"  # With a template's name after it, the feature that makes a node name ours.
@@ -19,6 +19,7 @@ _BUSY = {"ALLOCATED", "MIXED", "COMPLETING"}
 _CORDONED = {"DRAIN", "FAIL"}
 _DEAD = {"DOWN", "NOT_RESPONDING", "INVALID_REG"}
 _HARMLESS = {"IDLE", "CLOUD", "MAINTENANCE", "RESERVED", "PLANNED", "BLOCKED", "PERFCTRS", "DYNAMIC_NORM"}
+_RESERVED = {"MAINTENANCE", "RESERVED"}
 _PENDING = {"POWER_DOWN", "POWER_UP", "REBOOT_REQUESTED", "REBOOT_ISSUED"}
 
 
@@ -54,14 +55,29 @@ class SlurmNode(NamedTuple):
         """Whether that mark is somebody else's, and so not ours to replace or lift."""
         return self.is_barred and not self.reason.startswith(_OWN_REASONS)
 
+    def _complaint(self, is_busy: bool) -> str:
+        """Why it takes no job. A reason can outlast the mark that it was given for."""
+        if self.state is HostState.OFF or (self.reason.startswith(MARK) and self.is_barred):
+            return ""
+        if self.is_barred and self.reason:
+            return self.reason
+        is_reserved = self.state is HostState.UP and not is_busy and self.flags & _RESERVED
+        if is_reserved or self.state not in (HostState.UP, HostState.STARTING):
+            return "+".join(sorted(self.flags - {"CLOUD"}))
+        return ""
+
     def report(self, has_job: bool) -> HostReport:
+        is_busy = has_job or bool(self.flags & _BUSY)
         return HostReport(
             id=self.name,
             name=self.name,
             state=self.state,
             address=self.address,
             cores=self.cores,
-            busy_cores=max(self.allocated, int(has_job or bool(self.flags & _BUSY))),
+            busy_cores=max(self.allocated, int(is_busy)),
+            reason=one_line(self._complaint(is_busy)),
+            rejected=self.state is HostState.DOWN and "INVALID_REG" in self.flags,
+            stalled=is_busy and not self.allocated,
         )
 
 

@@ -38,6 +38,6 @@ def resume(
     return [launch.request for launch in launches]
 
 
-def suspend(client: Client, names: Sequence[str], at: float) -> None:
-    if names:
-        client.send(*(Suspend(sent_at=at, slurm_nodes=tuple(chunk)) for chunk in chunks(names, MAX_REFS)))
+def suspend(client: Client, names: Sequence[str], at: float, *, timed_out: bool = False) -> None:
+    if parts := [tuple(chunk) for chunk in chunks(names, MAX_REFS)]:
+        client.send(*(Suspend(sent_at=at, slurm_nodes=part, timed_out=timed_out) for part in parts))

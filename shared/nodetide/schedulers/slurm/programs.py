@@ -65,12 +65,19 @@ def resume(
     return Outcome(sent, skipped, problems, requests)
 
 
-def suspend(connect: Callable[[], Client], slurm: Controller, names: Sequence[str], at: float) -> Outcome:
+def suspend(
+    connect: Callable[[], Client],
+    slurm: Controller,
+    names: Sequence[str],
+    at: float,
+    *,
+    timed_out: bool = False,
+) -> Outcome:
     """Give back the machines of these names. If this fails, the agent's next report does it."""
     due, skipped, problems = _checked(slurm, names, HostState.OFF)
     sent = [node.name for node in due]
     if sent:
-        power.suspend(connect(), sent, at)
+        power.suspend(connect(), sent, at, timed_out=timed_out)
     return Outcome(sent, skipped, problems)
 
 

@@ -30,7 +30,7 @@ def handle(ctx: Context, message: Message) -> None:
         if isinstance(message, GiveBack):
             marked = returns.mark(ctx, templates, returns.accept(ctx, message))
         elif isinstance(message, Suspend):
-            power_states.record(ctx, message.slurm_nodes, message.sent_at)
+            power_states.record(ctx, message.slurm_nodes, message.sent_at, timed_out=message.timed_out)
             # Only its own, or suspends that run side by side would all try to mark each other's.
             names = set(message.slurm_nodes)
             named = [node for node in ctx.store.list(Node) if node.power.name in names]

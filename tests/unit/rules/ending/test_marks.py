@@ -223,7 +223,7 @@ def test_only_a_failed_machine_that_can_be_looked_at_is_kept_for_debugging():
     kept = {
         why.value: after(lost(), intent(why, drain=Drain.NO), policy=KEEP).keep_until for why in EndReason
     }
-    expected = ("boot_timeout", "unhealthy", "impaired", "stopped_outside", "host_lost")
+    expected = ("boot_timeout", "unhealthy", "impaired", "stopped_outside", "host_lost", "never_joined")
     assert {why: at for why, at in kept.items() if at} == dict.fromkeys(expected, NOW + KEEP.keep_failed_for)
     assert after(lost(), BROKEN).keep_until is None
 

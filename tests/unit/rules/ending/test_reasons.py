@@ -17,6 +17,7 @@ queue_timeout       failure   failed   it never left the other site's queue
 refused             failure   failed   the cloud refused it after all
 unclaimed           failure   .        its scheduler never took it
 host_lost           failure   failed   its scheduler lost touch with it
+never_joined        failure   failed   its scheduler could never use it
 unhealthy           failure   failed   it was broken
 impaired            failure   failed   it failed the cloud's checks
 stopped_outside     failure   failed   something other than nodetide stopped it

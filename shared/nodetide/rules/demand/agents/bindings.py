@@ -8,7 +8,7 @@ from nodetide.model.messages import Report
 from nodetide.model.node import IN_SERVICE, IN_USE, Node, NodeState
 from nodetide.model.node_parts import Activity, Binding
 from nodetide.model.record import changed
-from nodetide.rules.demand.agents import busy_intervals
+from nodetide.rules.demand.agents import busy_intervals, joins
 from nodetide.rules.demand.agents.matching import can_have_host, is_renamed
 from nodetide.rules.demand.powers import names
 from nodetide.rules.ending import marks
@@ -79,7 +79,8 @@ def _missed(node: Node, leftovers: Sequence[HostReport], now: float) -> Node:
     # Under an earlier name, the machine may still be running a job.
     is_unsure = node.host.activity is Activity.UNKNOWN or any(host.busy_cores for host in leftovers)
     is_lost = node.claimed_at is not None and not is_unsure
-    return node.with_host(lost_since=node.host.lost_since or now if is_lost else None, idle_since=None)
+    lost_since = node.host.lost_since or now if is_lost else None
+    return node.with_host(lost_since=lost_since, idle_since=None, stalled_since=None)
 
 
 def _bound(node: Node, host: HostReport, sent_at: float, now: float) -> Node:
@@ -96,8 +97,8 @@ def _bound(node: Node, host: HostReport, sent_at: float, now: float) -> Node:
 def _observed(node: Node, host: HostReport, now: float) -> Node:
     facts, is_up = node.host, host.state is HostState.UP
     if facts.binding is None or host.state is HostState.UNKNOWN:
-        return node.with_host(lost_since=None, idle_since=None)
-    joined = facts.binding.joined or is_up or host.busy_cores > 0
+        return node.with_host(lost_since=None, idle_since=None, stalled_since=None, reason=host.reason)
+    joined = facts.binding.joined or is_up or (host.runs_job and not host.rejected)
     sound = joined and host.state in (HostState.UP, HostState.CORDONED)
     node = node.with_host(
         binding=changed(facts.binding, joined=joined, opened=facts.binding.opened or is_up),
@@ -105,6 +106,10 @@ def _observed(node: Node, host: HostReport, now: float) -> Node:
         reopen=facts.reopen and not (is_up and host.cordon == facts.cordons),
         lost_since=None if sound else facts.lost_since or now,
         idle_since=(facts.idle_since or now) if sound and not host.busy_cores else None,
+        stalled_since=(facts.stalled_since or now) if host.stalled else None,
+        # Our own mark, with which the agent takes a failed host away, replaces the scheduler's words.
+        reason=host.reason or ("" if sound else facts.reason),
+        rejected=host.rejected and joins.has_yet_to_join(node),
     )
     if joined and node.boot.awaits_scheduler:  # A dead host of its name may be another machine's.
         node = node.with_boot(awaits_scheduler=False)

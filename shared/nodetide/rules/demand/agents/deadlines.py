@@ -10,6 +10,7 @@ from nodetide.model.node import IN_USE, Node, NodeState, Way
 from nodetide.model.status import Clocks
 from nodetide.model.template import Policy
 from nodetide.model.words import span
+from nodetide.rules.demand.agents import joins
 from nodetide.rules.ending.reasons import intent
 from nodetide.rules.lifecycle import boots
 
@@ -18,12 +19,17 @@ def overdue(node: Node, agent: Agent, policy: Policy) -> tuple[Intent, ...]:
     """For a node in service."""
     if not is_given_up(node, agent, policy):
         return ()
-    if node.state in IN_USE:
-        detail = f"its host was missing or dead for rejoinTimeout ({span(policy.rejoin_timeout)})"
-        return (intent(EndReason.HOST_LOST, detail),)
-    return (
-        intent(EndReason.UNCLAIMED, f"it did not join within claimTimeout ({span(policy.claim_timeout)})"),
-    )
+    waited = f"rejoinTimeout ({span(policy.rejoin_timeout)})"
+    if node.state not in IN_USE:
+        reason = EndReason.UNCLAIMED
+        detail = f"it did not join within claimTimeout ({span(policy.claim_timeout)})"
+    elif node.host.rejected:
+        reason, detail = EndReason.NEVER_JOINED, "it was rejected"
+    elif joins.has_yet_to_join(node):
+        reason, detail = EndReason.NEVER_JOINED, f"its host was not able to take a job within {waited}"
+    else:
+        reason, detail = EndReason.HOST_LOST, f"its host was missing or dead for {waited}"
+    return (intent(reason, detail + joins.quoted(node)),)
 
 
 def is_given_up(node: Node, agent: Agent, policy: Policy) -> bool:
@@ -38,6 +44,8 @@ def join_by(node: Node, agent: Agent, policy: Policy) -> float | None:
     if boot.claimed_at is not None:
         if node.host.lost_since is None:
             return None
+        if node.host.rejected:
+            return node.host.lost_since
         waited_for = max(node.host.lost_since, watched_since) + policy.rejoin_timeout
         return max(waited_for, boots.deadline(node, policy)) if boot.restarted_at else waited_for
     if boot.claim_by is not None:
@@ -56,7 +64,7 @@ def _known_since(node: Node) -> float:
 
 def after_set_aside(node: Node, policy: Policy, now: float) -> Node:
     """No report told of its host while its record was unreadable, so that time shows no absence."""
-    node = node.with_host(lost_since=None, idle_since=None)
+    node = node.with_host(lost_since=None, idle_since=None, stalled_since=None)
     if node.boot.claim_by is None or node.claimed_at is not None:
         return node
     return node.with_boot(claim_by=max(node.boot.claim_by, now + policy.claim_timeout))

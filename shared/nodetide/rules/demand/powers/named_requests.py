@@ -47,7 +47,8 @@ def fail_fast(step: Step, request: Request, attempts: Sequence[Attempt], inputs:
 
 def reviewed(request: Request, nodes: Sequence[Node]) -> Request:
     """A request for all or none stops as soon as one machine is lost, and is not to be replaced."""
-    lost = [n for n in nodes if n.state not in IN_SERVICE and n.ready_at is None and not n.exit.replaced]
+    ended = (node for node in nodes if node.state not in IN_SERVICE and not node.exit.replaced)
+    lost = [node for node in ended if node.ready_at is None or node.purpose.probe]
     if request.halted or request.ended_at is not None or not lost:
         return request
     return changed(request, halted=True, message="; ".join(requests.why_lost(lost)))

@@ -33,9 +33,8 @@ def own_host(node: Node, host: HostReport | None, sent_at: float) -> HostReport 
     if host.address == node.address:
         return None if host.state is HostState.OFF else host
     # Newer releases of Slurm replace the address with the one that slurmd calls from, which may be another.
-    answers = host.state in _ANSWERED or (
-        node.host.binding and host.state in (HostState.UNKNOWN, HostState.DOWN)
-    )
+    is_still_bound = node.host.binding and host.state in (HostState.UNKNOWN, HostState.DOWN)
+    answers = host.state in _ANSWERED or host.rejected or is_still_bound
     return host if answers and sent_at > node.power.at else None
 
 

@@ -46,5 +46,6 @@ def _while_starting(host: HostReport, request: Request, node: Node | None) -> It
     if failed and (request.together or (node is None and request.ended_at is not None)):
         yield Task(Step.REMOVE, host, request.message, node)
     elif node and node.state is NodeState.READY and host.address != node.address:  # noqa: SIM102
-        if not request.together or request.state is RequestState.COMPLETE:
+        # The rest of a probe's request is launched only once the probe has joined.
+        if not request.together or request.state is RequestState.COMPLETE or node.purpose.probe:
             yield Task(Step.JOIN, host, node=node)
