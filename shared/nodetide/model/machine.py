@@ -155,6 +155,7 @@ class Choice(Value, frozen=True, kw_only=True):
     gpus: int | None = None  # None if the cloud does not tell.
     gpu_model: str = ""  # Such as A100, if the cloud tells.
     platform: str = ""  # Its host type, in HostFactory's words, unless that is X86_64.
+    wall_time: int = 0  # In seconds, if each of its machines is ended after so long.
     is_allocation: bool = False  # It is a part of a running host, so all its memory is there for jobs.
 
     @property

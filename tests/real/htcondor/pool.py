@@ -59,8 +59,11 @@ class Pool:
             wrapper.write_text(f'#!/bin/sh\nexec {shlex.join(self._inside(0))} condor_{name} "$@"\n')
             wrapper.chmod(0o755)
         (self.directory / "job.sh").write_text(JOB)
-        self.start(MANAGER, f"DAEMON_LIST = MASTER COLLECTOR NEGOTIATOR SCHEDD\n{self._manager_config}")
+        self.start_manager()
         return self
+
+    def start_manager(self):
+        self.start(MANAGER, f"DAEMON_LIST = MASTER COLLECTOR NEGOTIATOR SCHEDD\n{self._manager_config}")
 
     def __exit__(self, *_):
         for name in list(self._daemons):
@@ -86,7 +89,7 @@ class Pool:
         assert not (check and done.returncode), f"{command}: {done.stdout}{done.stderr}"
         return done.stdout
 
-    def start(self, name, config=WORKER_CONFIG):
+    def start(self, name, config=WORKER_CONFIG, **variables):
         """Boot a host. It has a process namespace of its own, so that all of it can die at once."""
         home = self.directory / name
         for path in (home, *(home / part for part in ("log", "spool", "execute", "lock"))):
@@ -96,7 +99,7 @@ class Pool:
         apart = ["unshare", "--pid", "--fork", "--kill-child", f"--mount-proc={self.root}/proc"]
         # Not condor_master as the first process: the kernel would forget --kill-child when it changes user.
         init = ["bash", "-c", '"$@"; exit', "-"]
-        master = [*self._inside(NOBODY, CONDOR_CONFIG=home / "config"), "condor_master", "-f"]
+        master = [*self._inside(NOBODY, CONDOR_CONFIG=home / "config", **variables), "condor_master", "-f"]
         with (home / "log/console").open("a") as log:
             self._daemons[name] = subprocess.Popen(
                 [*apart, *init, *master], stdin=subprocess.DEVNULL, stdout=log, stderr=log
@@ -123,13 +126,17 @@ class Pool:
 
     def submit(self, *commands, schedd=MANAGER):
         """One job. `commands` are lines of a submit file."""
+        return self.submit_array(1, *commands, schedd=schedd)[0]
+
+    def submit_array(self, count, *commands, schedd=MANAGER):
         path = self.directory / "jobs" / str(next(self._numbers))
         usual = (
-            *("executable = /bin/sh", f"arguments = {self.directory}/job.sh {path} $$(Machine)"),
-            *("transfer_executable = false", "request_memory = 128", "request_disk = 1024"),
+            *("executable = /bin/sh", f"arguments = {self.directory}/job.sh {path}-$(ProcId) $$(Machine)"),
+            *("transfer_executable = false", "request_memory = 128"),
         )
-        path.write_text("\n".join((*usual, *commands, "queue\n")))
-        return Job(self.run("condor_submit", "-terse", "-name", schedd, str(path)).split()[0], path)
+        path.write_text("\n".join((*usual, *commands, f"queue {count}\n")))
+        cluster = self.run("condor_submit", "-terse", "-name", schedd, str(path)).partition(".")[0]
+        return [Job(f"{cluster}.{n}", path.with_name(f"{path.name}-{n}")) for n in range(count)]
 
     def machines(self):
         """Those, other than the manager, of which the collector has an ad of any kind."""

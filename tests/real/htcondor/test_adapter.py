@@ -19,23 +19,15 @@ AWKWARD = 'a "b" \\ é ]; x = $(y)'
 condor = HTCondor()
 
 
-@pytest.fixture
-def pool(new_pool, monkeypatch, request):
-    pool = new_pool(getattr(request, "param", ""))
-    for name, value in pool.environment.items():
-        monkeypatch.setenv(name, value)
-    until(pool.is_up)
-    return pool
-
-
 def host(holds=bool):
     return until(condor.hosts, lambda hosts: hosts and holds(hosts[0]))[0]
 
 
 def sized(name, cores, memory_mb, **others):
     values = {"ncpus": cores, "nram": memory_mb, **others}
-    kinds = {str: "String", int: "Numeric", float: "Numeric"}
-    return Template(name=name, attributes={k: (kinds[type(v)], str(v)) for k, v in values.items()})
+    kinds = {str: "String", int: "Numeric", float: "Numeric", bool: "Boolean"}
+    values = {k: (kinds[type(v)], str(int(v) if v is True else v)) for k, v in values.items()}
+    return Template(name=name, attributes=values)
 
 
 TEMPLATES = (
@@ -130,7 +122,7 @@ def test_a_drained_host_is_believed_only_from_its_own_startd(pool):
     keep = "NodetideKeepAlive = true\nDEFAULT_DRAINING_START_EXPR = true\n"
     pool.start(WORKER, WORKER_CONFIG + UNHURRIED + keep)
     worker = host(lambda host: host.state is HostState.UP)
-    assert (worker.cores, worker.free_memory_mb, worker.keep_alive) == (2, 1024, True)
+    assert (worker.cores, worker.free_memory_mb, worker.keep_alive) == (2, 7700, True)
     condor.drain(worker, AWKWARD)
     condor.drain(worker, "twice")
     until(lambda: [slot["State"] for slot in pool.slots()] == ["Drained"])

@@ -1,83 +1,20 @@
 """A real pool, the real agent and the local stack, with a real startd on each machine."""
 
-import json
-import subprocess
-from contextlib import ExitStack
 from functools import partial
-
-import pytest
 
 from nodetide.model.ending import EndReason
 from nodetide.model.node import NodeState
-from tests.real.htcondor.pool import STATIC, WORKER_CONFIG
-from tests.real.support import Site, template
-
-CONFIGS = {"static": WORKER_CONFIG + STATIC, "unconfigured": ""}  # By template; others have our snippet.
-LOGS = ("*/log/StartLog", "*/log/SchedLog", "*/log/ShadowLog")
-
-
-def flavored(name, **keys):
-    return template(name, attributes={"Flavor": name}, **keys)
-
-
-def wants(flavor):
-    return f'requirements = Flavor == "{flavor}"'
-
-
-def host_name(machine):
-    return f"node-{machine.id[-6:]}.site.invalid" if machine.template == "renamed" else machine.name
-
-
-def boot(pool, machine):
-    flavor = f'Flavor = "{machine.template}"\nSTARTD_ATTRS = $(STARTD_ATTRS) Flavor'
-    config = f"{CONFIGS.get(machine.template, WORKER_CONFIG)}\n{flavor}"
-    if host_name(machine) != machine.name:  # Only its address tells which machine it is.
-        subprocess.run(["ip", "address", "replace", f"{machine.address}/32", "dev", "lo"], check=True)
-        config += f"\nNETWORK_INTERFACE = {machine.address}"
-    pool.start(host_name(machine), config)
-
-
-def file(*templates, **policy):
-    """No machine is idle for long enough to end, until a test shortens this and waits for it."""
-    return {"policy": {"idleTimeout": "1h", **policy}, "templates": list(templates)}
-
-
-@pytest.fixture
-def cluster(new_pool):
-    """Starts a pool, a site and its agent."""
-    with ExitStack() as cleanup:
-
-        def start(templates, manager_config="", agent=True):
-            pool = new_pool(manager_config)
-            hooks = {"start": partial(boot, pool), "stop": lambda machine: pool.kill(host_name(machine))}
-            site = cleanup.enter_context(Site(pool.directory, templates, logs=LOGS, **hooks))
-            site.until(pool.is_up, "the schedd is up")
-            if agent:
-                cleanup.enter_context(site.agent("htcondor", env=pool.environment))
-            return pool, site
-
-        yield start
-
-
-def machine_of(site, job, start=0):
-    """Wait for a job to start, and say where it did."""
-    names = site.until(job.machines, f"job {job.id} starts", lambda names: len(names) > start)
-    return next(machine for machine in site.started if host_name(machine) == names[start])
-
-
-def finish(pool, site, *jobs, idle="3s"):
-    """Let the jobs end, and see that nothing is left in the cloud or in the collector."""
-    for job in jobs:
-        job.finish()
-    site.until(lambda: all(job.is_done() for job in jobs), "the jobs are done")
-    pushed = json.loads(site.templates_file.read_text())
-    site.push(pushed | {"policy": pushed["policy"] | {"idleTimeout": idle}})
-    site.until_empty()
-    site.until(pool.machines, "the machines' ads are removed", lambda names: not names)
-
-
-def is_draining(pool, machine):
-    return any(slot.get("Draining") for slot in pool.slots(host_name(machine)))
+from tests.real.htcondor.workers import (
+    boot,
+    file,
+    finish,
+    flavored,
+    host_name,
+    is_draining,
+    machine_of,
+    wants,
+)
+from tests.real.support import template
 
 
 def test_short_jobs_on_an_empty_pool_launch_machines_that_end_afterwards(cluster):

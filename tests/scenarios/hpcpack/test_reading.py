@@ -5,13 +5,14 @@ import pytest
 from nodetide.model.agent import Demand, HostState
 from nodetide.model.errors import BadInput, Unavailable
 from nodetide.model.template import Template
-from nodetide.schedulers.hpcpack import names
+from nodetide.schedulers.hpcpack import growth, names
 from nodetide.schedulers.hpcpack.keys import node_groups, node_template
 from tests.unit.templates.support import Folder
 
 UP, CORDONED, STARTING = HostState.UP, HostState.CORDONED, HostState.STARTING
 DOWN, UNKNOWN = HostState.DOWN, HostState.UNKNOWN
 
+DEFAULT = {"net": True, "label": "Default", "why_waiting": growth.WHY_WAITING}
 TEMPLATES = [
     Template(name="small"),
     Template(name="big", extras={"nodeGroups": ["Render", "MPI"]}),
@@ -158,8 +159,8 @@ def decide(head, hpc, group, cores=0.0, nodes=0.0, sockets=0.0):
 
 def test_cores_and_machines_are_rounded_up_and_a_socket_counts_as_a_machine(head, hpc):
     assert decide(head, hpc, "Default", cores=6.1, nodes=1.25, sockets=1) == [
-        Demand(count=3, whole_machine=True, net=True, label="Default"),
-        Demand(count=7, net=True, label="Default"),
+        Demand(count=3, whole_machine=True, kind="nodes/default", **DEFAULT),
+        Demand(count=7, kind="cores/default", **DEFAULT),
     ]
 
 
@@ -192,7 +193,7 @@ def test_a_decision_that_lacks_an_amount_is_not_taken_for_zero(head, hpc):
 def test_one_groups_bad_decision_spoils_no_other(head, hpc, caplog):
     lack = {"CoresToGrow": 2, "NodesToGrow": 0, "SocketsToGrow": 0}
     head.instead["auto-scale/grow-decision"] = {"Render": lack | {"CoresToGrow": "NaN"}, "Default": lack}
-    assert hpc.demand(TEMPLATES) == [Demand(count=2, net=True, label="Default")]
+    assert hpc.demand(TEMPLATES) == [Demand(count=2, kind="cores/default", **DEFAULT)]
     assert "Render" in caplog.text
 
 

@@ -69,5 +69,6 @@ def job_script(spec: JobSpec, order: Order, id_in_job: str, host_prefix: str) ->
     ours = (
         f'export NODETIDE_MACHINE_ID="{id_in_job}"\n'
         f'export NODETIDE_HOST_NAME={shlex.quote(host_prefix)}"${{NODETIDE_MACHINE_ID##*.}}"\n'
+        f'export NODETIDE_ENDS_AT="$(($(date +%s) + {spec.wall_time}))"\n'
     )
     return with_first(script, ours + shell.exports(order.environment))

@@ -35,5 +35,10 @@ class JobSpec(Value, frozen=True, kw_only=True):
 
     def choice(self, name: str) -> Choice:
         return Choice(
-            machine_type=name, vcpus=self.cores, memory_mb=self.memory_mb, gpus=self.gpus, is_allocation=True
+            machine_type=name,
+            vcpus=self.cores,
+            memory_mb=self.memory_mb,
+            gpus=self.gpus,
+            wall_time=self.wall_time,
+            is_allocation=True,
         )

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 import msgspec
 
 from nodetide.model.agent import Demand
+from nodetide.model.record import changed
 from nodetide.model.template import Template
 from nodetide.schedulers.hpcpack.api import Api
 from nodetide.schedulers.hpcpack.keys import node_groups
@@ -16,6 +17,7 @@ log = logging.getLogger(__name__)
 OUR_GROUP = "NodetideNodes"  # Every machine of ours joins it.
 IMPLICIT_GROUPS = frozenset({"default", "computenodes"})  # A compute node is in these without joining.
 MOST = 10**9
+WHY_WAITING = "the group's grow decision did not fall when they came online"
 
 
 class _Decision(msgspec.Struct, rename="pascal"):
@@ -34,7 +36,9 @@ def demand(api: Api, templates: Sequence[Template]) -> Iterator[Demand]:
         machines = _rounded_up(lack.nodes_to_grow, lack.sockets_to_grow)
         for count, whole in ((machines, True), (_rounded_up(lack.cores_to_grow), False)):
             if count:
-                yield Demand(count=count, whole_machine=whole, templates=able, net=True, label=group[:255])
+                kind = f"{'nodes' if whole else 'cores'}/{group.lower()}"[:255]
+                asked = Demand(count=count, whole_machine=whole, templates=able, net=True, label=group[:255])
+                yield changed(asked, kind=kind, why_waiting=WHY_WAITING)
 
 
 def _decisions(api: Api) -> dict[str, _Decision]:

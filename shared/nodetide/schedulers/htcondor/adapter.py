@@ -13,7 +13,7 @@ from nodetide.model.errors import Unavailable
 from nodetide.model.node import Node, Owner
 from nodetide.model.record import changed
 from nodetide.model.template import Template
-from nodetide.schedulers.htcondor import ads, cordons, jobs, matchmaking, slots
+from nodetide.schedulers.htcondor import ads, cordons, jobs, slots, waiting
 from nodetide.schedulers.htcondor.ads import Ad
 from nodetide.schedulers.htcondor.slots import ExecuteHost
 
@@ -30,6 +30,7 @@ class HTCondor:
 
     def __init__(self) -> None:
         self._ids: dict[str, str] = {}  # Of the last listing, by name. A claim's time can be a second off.
+        self._significant: set[str] = set()  # Jobs show these names only at times.
 
     def hosts(self) -> Sequence[HostReport]:
         listed = slots.by_host(ads.status(attributes=slots.ATTRIBUTES))
@@ -41,14 +42,19 @@ class HTCondor:
         with ThreadPoolExecutor(CONFIRMED_AT_ONCE) as threads:
             reports |= {report.name: report for report in threads.map(confirm, unconfirmed)}
         # A job runs on when its startd cannot reach the collector, whose ads then grow stale and expire.
-        for host in slots.by_host(jobs.claimed_slots()):
+        schedds = jobs.schedds()
+        claimed = slots.by_host(jobs.claimed_slots(schedds))
+        for host in claimed:
             report = reports.get(host.name) or slots.unlisted(host, self._ids.get(host.name))
             reports[host.name] = changed(report, busy_cores=max(1, report.busy_cores))
+        if any(report.busy_cores for report in reports.values()):
+            spinning = waiting.spinning_hosts(schedds, claimed) & reports.keys()
+            reports |= {name: changed(reports[name], spinning=True) for name in spinning}
         self._ids = {name: report.id for name, report in reports.items()}
         return list(reports.values())
 
     def demand(self, templates: Sequence[Template]) -> Sequence[Demand]:
-        return matchmaking.demand(jobs.idle(), templates)
+        return waiting.demand(templates, self._significant)
 
     def join(self, host: HostReport, node: Node, template: Template | None) -> None:
         """A startd joins by itself, but one that was stopped for a warm pool still has our cordon."""

@@ -1,7 +1,7 @@
 """The jobs of every schedd: those that are idle, in groups that are alike, and where the others run."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import chain, repeat
 from typing import NamedTuple
@@ -13,12 +13,22 @@ from nodetide.schedulers.htcondor import ads
 
 # Jobs of the scheduler, grid and local universes take no slot.
 IDLE = "JobStatus == 1 && !member(JobUniverse, {7, 9, 12})"
+# A job that goes idle again as soon as it starts is still waiting, even in the moments when it runs.
+RESTARTING = (
+    "NumShadowStarts >= 3 && (LastRemoteWallClockTime ?: 0) < 60 && !member(JobUniverse, {7, 9, 12})"
+    " && (JobStatus == 1 || JobStatus == 2 && time() - ShadowBday < 60)"
+)
+WAITING = f"({IDLE}) || ({RESTARTING})"
 RUNNING = "member(JobStatus, {2, 6, 7})"  # Or sending its output, or suspended.
+# Where a job states a limit on its time, in seconds. 50-nodetide.config has the same list.
+LIMITS = ("allowedjobduration", "allowedexecuteduration", "maxruntime")
 # What matchmaking starts from, and what that usually refers to.
 USUAL = frozenset(
     (
         *("globaljobid", "jobuniverse", "requirements", "requestcpus", "requestmemory", "requestgpus"),
         *("requestdisk", "diskusage", "imagesize", "memoryusage", "residentsetsize", "filesystemdomain"),
+        *("owner", "accountinggroup", "concurrencylimits", "rank"),
+        *LIMITS,
     )
 )
 MOST_QUERIES = 10
@@ -34,11 +44,18 @@ _KEYWORDS = frozenset(("true", "false", "undefined", "error", "is", "isnt"))
 
 class Jobs(NamedTuple):
     ad: str  # As condor_q wrote it, in the new ClassAd syntax. Only HTCondor evaluates it.
-    label: str
-    size: int
+    ids: Sequence[str]  # Each is SCHEDD#CLUSTER.PROC#TIME.
+
+    @property
+    def size(self) -> int:
+        return len(self.ids)
+
+    @property
+    def label(self) -> str:
+        return self.ids[0].rpartition("#")[0][-255:]
 
 
-def _schedds() -> list[str]:
+def schedds() -> list[str]:
     # Not `condor_q -global`: it passes over a schedd whose ad, which lags, shows no jobs.
     names = {str(schedd.get("name")) for schedd in ads.status("-schedd", attributes=["Name"])}
     if not names:
@@ -46,19 +63,27 @@ def _schedds() -> list[str]:
     return sorted(names)
 
 
-def claimed_slots() -> Iterator[ads.Ad]:
+def matching(schedd: str, constraint: str, *attributes: str) -> list[ads.Ad]:
+    with _reading(schedd):
+        query = ("-name", schedd, "-allusers", "-constraint", constraint)
+        return ads.read("condor_q", *query, attributes=("GlobalJobId", *attributes), timeout=QUERY_TIMEOUT)
+
+
+def claimed_slots(names: Iterable[str]) -> Iterator[ads.Ad]:
     """The slots that have a job, with as much of their ads as the jobs tell."""
     attributes = ("RemoteHost", "RemoteHosts", "PublicClaimId", "PublicClaimIds")
-    for schedd in _schedds():
-        query = ("-name", schedd, "-allusers", "-constraint", RUNNING)
-        with _reading(schedd):
-            found = ads.read("condor_q", *query, attributes=attributes, timeout=QUERY_TIMEOUT)
-        for job in found:
+    for schedd in names:
+        for job in matching(schedd, RUNNING, *attributes):
             # A parallel job lists all its slots. A job of the local universe has none.
-            names = str(job.get("remotehosts") or job.get("remotehost") or "").split(",")
+            slots = str(job.get("remotehosts") or job.get("remotehost") or "").split(",")
             claims = _CLAIM.findall(str(job.get("publicclaimids") or job.get("publicclaimid")))
-            for name, (address, started) in zip(names, chain(claims, repeat(("", 0))), strict=False):
-                yield {"name": name, "myaddress": address, "daemonstarttime": int(started)}
+            for name, (address, started) in zip(slots, chain(claims, repeat(("", 0))), strict=False):
+                yield {
+                    "name": name,
+                    "myaddress": address,
+                    "daemonstarttime": int(started),
+                    "job": job.get("globaljobid"),
+                }
 
 
 @contextmanager
@@ -69,14 +94,15 @@ def _reading(schedd: str) -> Iterator[None]:
         raise Unavailable(f"cannot read the jobs of the schedd {schedd}: {error}") from error
 
 
-def idle() -> list[Jobs]:
-    return _merged(jobs for name in _schedds() for jobs in _idle_at(name))
+def idle(names: Iterable[str], significant: Iterable[str] = ()) -> list[Jobs]:
+    """At these schedds. Jobs that differ in a `significant` attribute are not alike."""
+    return _merged(jobs for name in names for jobs in _idle_at(name, {*USUAL, *significant}))
 
 
 def _merged(found: Iterable[Jobs]) -> list[Jobs]:
-    """One for each ad, with the label of the first that has it."""
+    """One for each ad."""
     alike = grouped(found, lambda jobs: jobs.ad).values()
-    return [same[0]._replace(size=sum(jobs.size for jobs in same)) for same in alike]
+    return [Jobs(same[0].ad, [id for jobs in same for id in jobs.ids]) for same in alike]
 
 
 def references(ad: str) -> Iterator[tuple[str, str]]:
@@ -86,9 +112,8 @@ def references(ad: str) -> Iterator[tuple[str, str]]:
             yield scope.lower(), name.lower()
 
 
-def _idle_at(schedd: str) -> list[Jobs]:
+def _idle_at(schedd: str, wanted: set[str]) -> list[Jobs]:
     """Whole job ads are large and all differ, so ask for a few attributes, and then for what they name."""
-    wanted = set(USUAL)
     for _ in range(MOST_QUERIES):
         found = _merged(map(_job, _query(schedd, wanted)))
         named = {name for jobs in found for scope, name in references(jobs.ad) if scope != "target"}
@@ -99,7 +124,7 @@ def _idle_at(schedd: str) -> list[Jobs]:
 
 
 def _query(schedd: str, attributes: Iterable[str]) -> list[str]:
-    command = ["condor_q", "-name", schedd, "-allusers", "-constraint", IDLE]
+    command = ["condor_q", "-name", schedd, "-allusers", "-constraint", WAITING]
     with _reading(schedd):
         output = commands.run(
             [*command, "-long:new", "-attributes", ",".join(sorted(attributes))], timeout=QUERY_TIMEOUT
@@ -115,6 +140,5 @@ def _query(schedd: str, attributes: Iterable[str]) -> list[str]:
 def _job(line: str) -> Jobs:
     """Without its id, so that jobs that are alike have the same ad."""
     if not (found := next((match for match in _JOB_ID.finditer(line) if match[1]), None)):
-        return Jobs(line, "", 1)
-    label = found[1][1:-1].rpartition("#")[0]  # It is SCHEDD#CLUSTER.PROC#TIME.
-    return Jobs(f'{line[: found.start(1)]}""{line[found.end(1) :]}', label[-255:], 1)
+        return Jobs(line, [""])
+    return Jobs(f'{line[: found.start(1)]}""{line[found.end(1) :]}', [found[1][1:-1]])

@@ -1,17 +1,15 @@
 """Which templates can run which jobs. HTCondor does the evaluating: condor_status reads ads that we write."""
 
 import re
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from nodetide import commands
 from nodetide.model.agent import Demand
 from nodetide.model.errors import Unavailable
-from nodetide.model.record import changed
 from nodetide.model.template import Template
 from nodetide.schedulers.htcondor.ads import record
-from nodetide.schedulers.htcondor.jobs import Jobs, references
+from nodetide.schedulers.htcondor.jobs import LIMITS, Jobs, references
 from nodetide.schedulers.htcondor.offers import Offer, offer
 from nodetide.schedulers.htcondor.slots import LARGEST
 
@@ -19,11 +17,14 @@ PAIRS_A_CALL = 2000
 PARALLEL_UNIVERSE = 11
 
 _RESOURCES = (("Cpus", 1), ("Memory", 0), ("GPUs", 0))  # With what a job needs if it does not say.
-_ROW = re.compile(r"([0-9]+) (true|false) (true|false) ([0-9]+) ([0-9]+) ([0-9]+)")
+_ROW = re.compile(r"([0-9]+) (true|false) (true|false) ([0-9]+) ([0-9]+) ([0-9]+) ([0-9]+)")
 
 
 def _need(resource: str, default: int) -> str:
-    request = f"NodetideJob.Request{resource}"
+    return _amount(f"NodetideJob.Request{resource}", default)
+
+
+def _amount(request: str, default: int) -> str:
     amount = f"max({{{default}, ceiling(min({{{request}, {LARGEST}}}))}})"
     return f"ifThenElse(isInteger({request}) || isReal({request}), {amount}, {default})"
 
@@ -35,12 +36,17 @@ _FITS = " && ".join(
         *(f"{_need(resource, default)} <= TARGET.{resource}" for resource, default in _RESOURCES),
     )
 )
+_LIMITS = [
+    f"ifThenElse({limit} > 0, {limit}, {LARGEST})"
+    for limit in (_amount(f"NodetideJob.{name}", 0) for name in LIMITS)
+]
 # Each is a number or a boolean whatever the job holds, so that no job can spoil another's row.
 _COLUMNS = (
     "NodetideRow",
     f"({_FITS}) =?= true",
     f"({_need('Cpus', 1)} >= TARGET.TotalCpus) =?= true",
     *(_need(resource, default) for resource, default in _RESOURCES),
+    f"min({{{', '.join(_LIMITS)}}}) % {LARGEST}",
 )
 
 
@@ -53,24 +59,19 @@ class _Fit(NamedTuple):
     cores: int
     memory_mb: int
     gpus: int
+    seconds: int
 
 
-def demand(waiting: Sequence[Jobs], templates: Sequence[Template]) -> list[Demand]:
+def fits(waiting: Sequence[Jobs], templates: Sequence[Template]) -> Iterator[Demand]:
+    """For each group in turn, what one of its jobs needs, and the templates that meet its requirements."""
     # With no template, the jobs are still to be sized and reported.
     offers = [offer(template) for template in templates] or [Offer("", {}, "{}")]
     step = max(1, PAIRS_A_CALL // len(offers))
-    counts: Counter[Demand] = Counter()
-    labels: dict[Demand, str] = {}
     for start in range(0, len(waiting), step):
-        batch = waiting[start : start + step]
-        for jobs, fits in zip(batch, _evaluate(batch, offers), strict=True):
-            kind = _kind(fits)
-            counts[kind] += jobs.size
-            labels.setdefault(kind, jobs.label)
-    return [changed(kind, count=count, label=labels[kind]) for kind, count in counts.items()]
+        yield from map(_needs, _evaluate(waiting[start : start + step], offers))
 
 
-def _kind(fits: Sequence[_Fit]) -> Demand:
+def _needs(fits: Sequence[_Fit]) -> Demand:
     fitting = [fit for fit in fits if fit.fits]
     sizes = fitting or fits
     return Demand(
@@ -78,6 +79,7 @@ def _kind(fits: Sequence[_Fit]) -> Demand:
         cores=min(size.cores for size in sizes),
         memory_mb=min(size.memory_mb for size in sizes),
         gpus=min(size.gpus for size in sizes),
+        seconds=min(size.seconds for size in sizes),
         whole_machine=len({size.cores for size in fitting}) > 1 and all(size.takes_all for size in fitting),
         templates=tuple(fit.template for fit in fitting),
     )

@@ -9,6 +9,16 @@ from nodetide.rules.demand.watches.packing import PLENTY, Shape
 from nodetide.schedulers.htcondor.ads import quoted, record
 
 MOST_GPUS = 64
+# Of the plug-ins that HTCondor's own packages enable. The last three are Pelican's, which Debian's lacks.
+URL_SCHEMES = (
+    *("data", "dav", "davs", "file", "ftp", "gs", "http", "https", "s3"),
+    *("box", "gdrive", "onedrive", "osdf", "pelican", "stash"),
+)
+_ABILITIES = (
+    *("filetransfer", "ioproxy", "jiclocalconfig", "jiclocalstdin", "jobdeferral", "jobtransferplugins"),
+    *("mpi", "perfileencryption", "reconnect", "selfcheckpointtransfers", "sshd", "tdp"),
+    "transferinputremaps",
+)
 
 # What any Linux startd has, of all that a job's Requirements usually ask for.
 _ALWAYS = {
@@ -18,13 +28,15 @@ _ALWAYS = {
     # condor_submit asks for a least version on behalf of jobs that use some features.
     "condorversion": '"$CondorVersion: 99.0.0 $"',
     "disk": str(PLENTY),
-    "hasfiletransfer": "true",
-    "hasfiletransferpluginmethods": '"data,dav,davs,file,ftp,gs,http,https,s3"',
-    "hasjobdeferral": "true",
-    "hasjobtransferplugins": "true",
-    "hasperfileencryption": "true",
-    "hasselfcheckpointtransfers": "true",
-    "hastransferinputremaps": "true",
+    "totaldisk": str(PLENTY),
+    "totalslotdisk": str(PLENTY),
+    "hasfiletransferpluginmethods": quoted(",".join(URL_SCHEMES)),
+    **{f"has{ability}": "true" for ability in _ABILITIES},
+}
+# What a startd advertises by itself once it has found each of these programs.
+_COMES_WITH = {
+    "hasdocker": {"hascontainer": "true", "hasdockerurl": "true", "dockernetworks": '"bridge,host,none"'},
+    "hassingularity": dict.fromkeys(("hascontainer", "hasdockerurl", "hassif", "hassandboximage"), "true"),
 }
 _NAME = re.compile("[a-z_][a-z0-9_]*")
 _RESERVED = ("true", "false", "undefined", "error", "is", "isnt", "parent", "my", "target", "nodetidejob")
@@ -47,6 +59,10 @@ def offer(template: Template) -> Offer:
     }
     arm = given.get("type", "").lower() in ('"aarch64"', '"arm64"')
     slot = {**_ALWAYS, "arch": '"aarch64"' if arm else '"X86_64"'}
+    if given.get("type", "").lower() == '"ntx64"':
+        slot["opsys"] = '"WINDOWS"'
+    for name, implied in _COMES_WITH.items():
+        slot |= implied if given.get(name) == "true" else {}
     for name, amount in (("cpus", shape.cores), ("memory", shape.memory_mb), ("gpus", shape.gpus)):
         slot |= dict.fromkeys((name, f"total{name}", f"totalslot{name}", f"detected{name}"), str(amount))
     gpu = {

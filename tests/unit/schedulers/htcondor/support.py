@@ -13,6 +13,7 @@ FILES = {
     "verdicts": "verdicts.txt",
 }
 _OPTIONS = {"-direct": "direct", "-schedd": "schedds", "-long:new": "jobs", "-ads:new": "verdicts"}
+_ATTRIBUTES = {"LastRejMatchTime": "tried", "LastRemoteHost": "restarting", "LastNegotiation": "negotiator"}
 
 
 class Replay:
@@ -24,10 +25,12 @@ class Replay:
         self.answers |= {
             f"condor_{name}": "" for name in ("drain", "advertise", "q", "config_val", "reconfig")
         }
+        self.answers |= dict.fromkeys(_ATTRIBUTES.values(), "")
         self.calls = []
 
     def run(self, command, *, input="", timeout=None):
         default = "slots" if command[0] == "condor_status" else command[0]
+        default = next((kind for word, kind in _ATTRIBUTES.items() if word in command[-1]), default)
         kind = next((kind for option, kind in _OPTIONS.items() if option in command), default)
         self.calls.append((kind, command, input))
         answer = self.answers[kind]

@@ -14,7 +14,8 @@ def demand():
 
 
 def test_jobs_that_are_alike_are_one_demand_and_unfit_ones_come_through(pool):
-    assert demand() == [(4, 128, 0, ("small", "big")), (1, 2000, 0, ("big",)), (1, 128, 4, ())]
+    both = ("small", "big")
+    assert demand() == [(3, 128, 0, both), (1, 2000, 0, ("big",)), (1, 128, 0, both), (1, 128, 4, ())]
     assert HTCondor().demand(TEMPLATES)[-1].label == "manager.test.invalid#10.0"
 
 
@@ -26,7 +27,7 @@ def test_what_a_job_refers_to_is_fetched_too(pool):
 
 def test_every_schedd_counts(pool):
     pool.answers["schedds"] = '[{"Name": "a"}, {"Name": "b"}]'
-    assert [count for count, *_ in demand()] == [8, 2, 2]
+    assert [count for count, *_ in demand()] == [6, 2, 2, 2]
 
 
 def test_one_schedd_that_cannot_be_read_means_no_answer(pool):
@@ -54,8 +55,8 @@ def test_output_that_is_cut_short_means_no_answer(pool, kind, lines, error):
 
 def test_many_kinds_of_job_are_evaluated_in_batches(pool, monkeypatch):
     monkeypatch.setattr(matchmaking, "PAIRS_A_CALL", 2)
-    pool.answers["verdicts"] = "1 true false 1 128 0\n0 false false 1 128 0\n"
-    assert demand() == [(6, 128, 0, ("big",))]
+    pool.answers["verdicts"] = "1 true false 1 128 0 0\n0 false false 1 128 0 0\n"
+    assert demand() == [(count, 128, 0, ("big",)) for count in (3, 1, 1, 1)]
     assert len(pool.commands("verdicts")) == 4
 
 
@@ -66,7 +67,7 @@ def test_strings_and_functions_are_not_references():
 
 def test_a_jobs_own_text_is_not_taken_for_its_id(pool):
     pool.answers["jobs"] = '{\n[ a = "; GlobalJobId = "; GlobalJobId = "s#7.0#1" ]\n}\n'
-    assert jobs.idle() == [jobs.Jobs('[ a = "; GlobalJobId = "; GlobalJobId = "" ]', "s#7.0", 1)]
+    assert jobs.idle(["s"]) == [jobs.Jobs('[ a = "; GlobalJobId = "; GlobalJobId = "" ]', ["s#7.0#1"])]
 
 
 @pytest.mark.parametrize(

@@ -105,7 +105,7 @@ def _observed(node: Node, host: HostReport, now: float) -> Node:
         # Only a report by an agent that knew of every cordon so far can show that none is in force.
         reopen=facts.reopen and not (is_up and host.cordon == facts.cordons),
         lost_since=None if sound else facts.lost_since or now,
-        idle_since=(facts.idle_since or now) if sound and not host.busy_cores else None,
+        idle_since=(facts.idle_since or now) if sound and (host.spinning or not host.busy_cores) else None,
         stalled_since=(facts.stalled_since or now) if host.stalled else None,
         # Our own mark, with which the agent takes a failed host away, replaces the scheduler's words.
         reason=host.reason or ("" if sound else facts.reason),

@@ -1,7 +1,8 @@
 """Placing waiting jobs on machines, on paper, to learn which machines are needed and how many more."""
 
+import math
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from nodetide.model import sizes
 from nodetide.model.agent import Demand, HostReport
@@ -18,6 +19,7 @@ class Shape:
     cores: int
     memory_mb: int
     gpus: int
+    seconds: float = math.inf  # The longest job that a new one has time for.
 
     @classmethod
     def of(cls, template: Template) -> "Shape":
@@ -28,7 +30,14 @@ class Shape:
             cores=units * (size.cpus or 1),
             memory_mb=units * (PLENTY if memory_mb is None else memory_mb),
             gpus=units * (size.gpus or 0),
+            seconds=_longest_job(template),
         )
+
+
+def _longest_job(template: Template) -> float:
+    """Its wall time, less some time to boot and to be matched."""
+    wall_time = min((one.wall_time or math.inf for one in template.sizes or ()), default=math.inf)
+    return wall_time - min(template.policy.settle_time, wall_time / 4)
 
 
 @dataclass
@@ -41,10 +50,11 @@ class Headroom:
     empty: bool = True
     machines: int = 1
     taken: int = 0  # Jobs placed on each of them.
+    seconds: float = math.inf  # Until they end.
 
     @classmethod
     def new(cls, shape: Shape, machines: int = 1) -> "Headroom":
-        return cls(shape.cores, shape.memory_mb, shape.gpus, machines=machines)
+        return cls(shape.cores, shape.memory_mb, shape.gpus, machines=machines, seconds=shape.seconds)
 
     @classmethod
     def on(cls, host: HostReport, shape: Shape) -> "Headroom":
@@ -54,6 +64,8 @@ class Headroom:
 
     def holds(self, job: Demand) -> int:
         """How many such jobs fit on one of these machines."""
+        if job.seconds and job.seconds > self.seconds:
+            return 0
         needs = ((self.cores, max(1, job.cores)), (self.memory_mb, job.memory_mb), (self.gpus, job.gpus))
         count = min(free // need for free, need in needs if need)
         return min(count, self.empty) if job.whole_machine else count
@@ -61,7 +73,7 @@ class Headroom:
     def _with(self, job: Demand, count: int, machines: int) -> "Headroom":
         cores = 0 if job.whole_machine else self.cores - count * max(1, job.cores)
         memory_mb, gpus = self.memory_mb - count * job.memory_mb, self.gpus - count * job.gpus
-        return Headroom(cores, memory_mb, gpus, False, machines, self.taken + count)
+        return Headroom(cores, memory_mb, gpus, False, machines, self.taken + count, self.seconds)
 
     def place(self, job: Demand, count: int) -> tuple[list["Headroom"], int]:
         """These machines after taking what they can of `count` jobs, and how many jobs are left."""
@@ -74,7 +86,7 @@ class Headroom:
         parts = [
             self._with(job, each, full),
             self._with(job, rest, int(rest > 0)),
-            Headroom(self.cores, self.memory_mb, self.gpus, self.empty, untouched, self.taken),
+            replace(self, machines=untouched),
         ]
         return [part for part in parts if part.machines], count - full * each - rest
 

@@ -2,17 +2,20 @@
 
 import math
 from bisect import bisect_left
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
-from nodetide.model.agent import Agent, Demand, Gauges, HostReport, HostState
+from nodetide.model.agent import Agent, Demand, Gauges, HostReport, HostState, Stall
 from nodetide.model.ending import EndReason
 from nodetide.model.node import IN_SERVICE, IN_USE, Node, NodeState, Proposal
 from nodetide.model.record import changed
+from nodetide.model.sequences import grouped
 from nodetide.model.template import Template
 from nodetide.rules.demand.agents import deadlines
-from nodetide.rules.demand.watches import packing
+from nodetide.rules.demand.watches import packing, stalls
 from nodetide.rules.demand.watches.packing import Headroom, Shape
+from nodetide.rules.demand.watches.stalls import OpenHost
 from nodetide.rules.ending.reasons import intent
 
 MOST_AT_ONCE = 10_000
@@ -48,7 +51,7 @@ def plan(
     now: float,
 ) -> tuple[dict[str, Plan], list[Demand]]:
     """A plan for each template, and the jobs that none can run. `hosts` are by node id."""
-    sheets = [_Sheet(fleet, hosts, now - agent.interval / 2) for fleet in fleets]
+    sheets = [_Sheet(fleet, hosts, agent, now) for fleet in fleets]
     unfit = []
     for job in sorted(
         demand, key=lambda job: (job.whole_machine, job.gpus, job.cores, job.memory_mb), reverse=True
@@ -57,10 +60,16 @@ def plan(
         able = sorted(
             (sheet for sheet in sheets if sheet.can_run(job)), key=lambda sheet: sheet.shape.gpus > job.gpus
         )
-        left = job.count
+        left, quotas = job.count, {sheet.template.name: sheet.allowed(job) for sheet in able}
+        usable = [name for name, quota in quotas.items() if quota]
         for tier in ("open", "coming", "closed", "new"):
             for sheet in able:
-                left = sheet.take(tier, job, left)
+                offered = min(left, quotas[sheet.template.name])
+                placed = offered - sheet.take(tier, job, offered)
+                quotas[sheet.template.name] -= placed
+                left -= placed
+            for sheet in sheets if tier == "coming" else ():
+                left = left if sheet.template.name in usable else sheet.await_stand_ins(usable, job, left)
         if able:
             able[0].waiting += left
         elif job.count:
@@ -68,11 +77,43 @@ def plan(
     return {sheet.template.name: sheet.plan(agent, now) for sheet in sheets}, unfit
 
 
+def review_stalls(
+    fleets: Sequence[Fleet],
+    demand: Sequence[Demand],
+    hosts: Mapping[str, HostReport],
+    agent: Agent,
+    now: float,
+) -> tuple[Stall, ...]:
+    """The agent's stalls after this report."""
+    kinds = grouped((job for job in demand if job.kind and job.count), lambda job: job.kind)
+    sheets = [_Sheet(fleet, hosts, agent, now) for fleet in fleets] if kinds else []
+    reviews = [stall for jobs in kinds.values() for stall in _reviews(sheets, jobs, agent, now)]
+    keep_for = max((fleet.template.policy.settle_time for fleet in fleets), default=0)
+    return tuple(stalls.to_store(reviews, agent.stalls, keep_for, now))
+
+
+def _reviews(sheets: Sequence["_Sheet"], jobs: Sequence[Demand], agent: Agent, now: float) -> Iterator[Stall]:
+    """Of one kind of job. The one that has waited longest speaks for the rest."""
+    for sheet in sheets:
+        if not (able := [job for job in jobs if sheet.can_run(job)]):
+            continue
+        job = changed(min(able, key=lambda job: job.oldest), count=sum(job.count for job in able))
+        stand_ins = [
+            host
+            for other in sheets
+            if sheet.template.name in other.stand_ins and not (other.can_run(job) and other.allowed(job))
+            for host in other.stand_ins[sheet.template.name]
+        ]
+        before = sheet.stalls.get(job.kind)
+        yield stalls.reviewed(before, job, sheet.template, sheet.open_hosts, stand_ins, agent, now)
+
+
 class _Sheet:
     """One template's machines, as jobs are placed on them."""
 
-    def __init__(self, fleet: Fleet, hosts: Mapping[str, HostReport], lately: float) -> None:
-        self.lately = lately
+    def __init__(self, fleet: Fleet, hosts: Mapping[str, HostReport], agent: Agent, now: float) -> None:
+        self.now, self.lately = now, now - agent.interval / 2
+        self.stalls = {stall.kind: stall for stall in agent.stalls if stall.template == fleet.template.name}
         self.template, self.shape = fleet.template, Shape.of(fleet.template)
         self.hosts = hosts = {n.id: _sized(hosts[n.id], self.shape) for n in fleet.nodes if n.id in hosts}
         self.nodes = [node for node in fleet.nodes if node.state in IN_SERVICE]
@@ -84,6 +125,11 @@ class _Sheet:
                 self.tiers[tier].append(node)
                 host = hosts.get(node.id) if _has_joined(node) or self._load(node) else None
                 self.headrooms[node.id] = Headroom.on(host, self.shape) if host else Headroom.new(self.shape)
+                if (ends_at := node.machine.ends_at) is not None:
+                    self.headrooms[node.id] = replace(self.headrooms[node.id], seconds=ends_at - now)
+        self.open_hosts = [OpenHost(node, self.headrooms[node.id]) for node in self.tiers["open"]]
+        self.stand_ins = grouped(self.open_hosts, lambda host: host.node.purpose.stands_in_for)
+        self.coming_for = grouped(self.tiers["coming"], lambda node: node.purpose.stands_in_for)
         self.pending = [Headroom.new(self.shape, math.ceil(fleet.pending / self.shape.units))]
         self.most_new = MOST_AT_ONCE if fleet.available is None else fleet.available // self.shape.units
         self.new = [Headroom.new(self.shape, min(MOST_AT_ONCE, self.most_new))]
@@ -109,15 +155,30 @@ class _Sheet:
         allowed = job.templates is None or self.template.name in job.templates
         return allowed and Headroom.new(self.shape).holds(job) > 0
 
+    def allowed(self, job: Demand) -> int:
+        return stalls.allowed(self.stalls.get(job.kind), job, self.now)
+
+    def _is_room(self, node: Node, tier: str, job: Demand) -> bool:
+        stall = self.stalls.get(job.kind)
+        if node.host.reopen or tier == "coming" or (job.net and tier == "closed"):
+            return True
+        if job.net:  # The scheduler has counted its open hosts, but maybe not one that has come free since.
+            return (node.idle_since or 0) > (stall.passed_over_at if stall else self.lately)
+        return not (stall and stalls.has_passed_over(stall, node))
+
+    def await_stand_ins(self, templates: Collection[str], job: Demand, count: int) -> int:
+        """A fallback's machines are of no use to these jobs, but asking again would only get more of them."""
+        for node in (node for name in templates for node in self.coming_for.get(name, ())):
+            (self.headrooms[node.id], *_), count = self.headrooms[node.id].place(job, count)
+        return count
+
     def take(self, tier: str, job: Demand, count: int) -> int:
         """Place what fits of `count` jobs, and return how many are left."""
         left = count
         for node in self.tiers.get(tier, ()):
             if not left:
                 break
-            # The scheduler has counted its open hosts, but maybe not one that has only just come free.
-            is_news = node.host.reopen or (node.idle_since or 0) > self.lately
-            if is_news or not (job.net and tier == "open"):
+            if self._is_room(node, tier, job):
                 (self.headrooms[node.id], *_), left = self.headrooms[node.id].place(job, left)
         if tier == "coming":
             self.pending, left = packing.fill(self.pending, job, left)
@@ -200,6 +261,8 @@ def scaled_in(node: Node, host: HostReport | None) -> Proposal:
 
 def _sized(host: HostReport, shape: Shape) -> HostReport:
     """Where the scheduler does not count cores, a host has its template's, and any job fills it."""
+    if host.spinning:
+        host = changed(host, busy_cores=0, free_memory_mb=None, free_gpus=None)
     if host.cores:
         return host
     return changed(host, cores=shape.cores, busy_cores=shape.cores if host.busy_cores else 0)

@@ -1,0 +1,196 @@
+"""Jobs that do not start on a template's machines, though the machines have room for them.
+
+A host that has had room for a while, with the scheduler at work, no longer counts as room for that kind of
+job. When that has befallen a few empty machines, the template is blocked for that kind, and for no other.
+"""
+
+import zlib
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from nodetide.model.agent import Agent, Demand, Stall
+from nodetide.model.node import Node
+from nodetide.model.record import changed
+from nodetide.model.template import Template
+from nodetide.model.words import about, plural
+from nodetide.rules.demand.watches.packing import Headroom
+
+THRESHOLD = 2  # Empty machines. One may be at fault by itself.
+LOOKS = 3  # The first that we hear of may be old, and the second may have begun before there was room.
+WAITS = (6, 24, 96, 144)  # Before each further try, in units of breakerCooldown.
+MOST_STALLS = 500
+
+
+class OpenHost(NamedTuple):
+    """A machine that takes jobs, and what is free on it."""
+
+    node: Node
+    free: Headroom
+
+
+def has_passed_over(stall: Stall, node: Node) -> bool:
+    """Whether the scheduler has had this host as it is now, and has not started the jobs there."""
+    joined = node.claimed_at
+    return joined is not None and max(joined, node.idle_since or 0) <= stall.passed_over_at
+
+
+def allowed(stall: Stall | None, job: Demand, now: float) -> int:
+    """How many of these jobs the stall's template may serve. A try is for one of them."""
+    if stall is None or stall.retry_at is None:
+        return job.count
+    return max(0, job.count - stall.held) + (now >= stall.retry_at)
+
+
+def blocked(stalls: Iterable[Stall]) -> list[Stall]:
+    return [stall for stall in stalls if stall.retry_at is not None and stall.held]
+
+
+def is_unanswered(stall: Stall, patience: float, now: float) -> bool:
+    """Machines have long had room for the jobs, and the scheduler has not been seen to look at them."""
+    return stall.since is not None and stall.looks < LOOKS and now - stall.since > patience
+
+
+def describe(stall: Stall, now: float) -> str:
+    left = (stall.retry_at or now) - now
+    retry = f"one machine is tried in {about(left)}" if left > 0 else "one machine is being tried"
+    return (
+        f"{plural(stall.held, 'job')} such as {stall.label} did not start on "
+        f'{plural(stall.strikes, "empty machine")} of template "{stall.template}" ({stall.why}), '
+        f"so it launches no more for such jobs; {retry}"
+    )
+
+
+def released(agent: Agent, template: str) -> Agent:
+    stays = (stall for stall in agent.stalls if stall.template != template or not stall.is_proven)
+    return changed(agent, stalls=tuple(stays))
+
+
+def to_store(reviews: Sequence[Stall], before: Sequence[Stall], keep_for: float, now: float) -> list[Stall]:
+    """Those of jobs that have left the queue stay a while, so that one odd report undoes nothing."""
+    waiting = {(stall.template, stall.kind) for stall in reviews}
+    gone = [
+        changed(stall, count=0, held=0, since=None)
+        for stall in before
+        if (stall.template, stall.kind) not in waiting and now - stall.seen_at < keep_for
+    ]
+    known = (stall for stall in (*reviews, *gone) if stall.is_proven or stall.since or stall.is_net)
+    return sorted(known, key=lambda stall: not stall.strikes)[:MOST_STALLS]
+
+
+def reviewed(
+    before: Stall | None,
+    job: Demand,
+    template: Template,
+    hosts: Sequence[OpenHost],
+    stand_ins: Sequence[OpenHost],
+    agent: Agent,
+    now: float,
+) -> Stall:
+    """After one more report. `stand_ins` were launched in the template's place, and cannot run the job."""
+    stall = _current(before, job, template)
+    has_fallen = job.count < stall.count
+    if job.net and job.count != stall.count:  # The scheduler has counted its hosts afresh.
+        stall = changed(stall, since=None, passed_over_at=now - agent.interval / 2)
+    rooms = [
+        host
+        for host in hosts
+        if host.free.holds(job) and not has_passed_over(stall, host.node) and (host.free.empty or not job.net)
+    ]
+    if has_fallen and _has_started(stall, job, hosts, rooms, now):
+        stall = changed(stall, strikes=0, tries=0, retry_at=None)
+    held = min(stall.held, job.count) if job.net else job.count
+    stall = changed(stall, count=job.count, held=held, label=job.label, seen_at=now)
+    stall = _watched(stall, job, rooms, agent, now)
+    if stall.since and stall.looks >= LOOKS and now - stall.since >= template.policy.settle_time:
+        empty = [host for host in rooms if _is_idle_by(host, stall.since) and _is_current(host, template)]
+        stall = changed(stall, passed_over_at=stall.since, since=None, is_proven=True)
+        return _struck(stall, len(empty), job.why_waiting, template, now)
+    lacks = [why for host in hosts if _is_new(host, stall) and (why := _lack(host, job, template))]
+    lacks += [
+        f'its fallback "{host.node.template}" cannot run them' for host in stand_ins if _is_new(host, stall)
+    ]
+    return _struck(stall, len(lacks), lacks[0], template, now) if lacks else stall
+
+
+def _current(before: Stall | None, job: Demand, template: Template) -> Stall:
+    """Pushing a changed template is the usual repair, so it starts afresh."""
+    digest = zlib.crc32(repr((template.revision, sorted(template.attributes.items()))).encode())
+    fresh = Stall(template=template.name, kind=job.kind, digest=digest, is_net=job.net)
+    if before is None or before.digest == digest:
+        return before or fresh
+    return changed(fresh, passed_over_at=before.passed_over_at, is_proven=before.is_proven)
+
+
+def _has_started(
+    stall: Stall, job: Demand, hosts: Sequence[OpenHost], rooms: Sequence[OpenHost], now: float
+) -> bool:
+    """Whether the jobs that have left the queue seem to have gone to a machine that came as a new try."""
+    tried_from = stall.struck_at if stall.retry_at is None else stall.retry_at
+    tried = [host for host in hosts if (host.node.claimed_at or now) > tried_from]
+    if job.net:  # A job for several machines leaves each idle until it has them all.
+        return bool(tried)
+    return any(not host.free.empty for host in tried) and not any(host.free.empty for host in rooms)
+
+
+def _watched(stall: Stall, job: Demand, rooms: Sequence[OpenHost], agent: Agent, now: float) -> Stall:
+    """The watch goes on while one job and one host wait for each other, and no empty host is filled."""
+    if not rooms:
+        return changed(stall, since=None)
+    empty = sum(host.free.empty for host in rooms)
+    if (
+        stall.since is not None
+        and stall.since >= agent.unbroken_since
+        and job.oldest <= stall.newest
+        and empty >= stall.empty
+        and any(host.node.id == stall.node or _is_idle_by(host, stall.since) for host in rooms)
+    ):
+        has_looked = job.looked_at is None or job.looked_at > stall.looked_at
+        looked_at = max(stall.looked_at, job.looked_at or 0)
+        return changed(stall, looks=stall.looks + has_looked, looked_at=looked_at)
+    first = min(rooms, key=lambda host: host.node.idle_since or now + 1).node.id
+    return changed(
+        stall, since=now, node=first, empty=empty, newest=job.newest, looks=0, looked_at=job.looked_at or 0
+    )
+
+
+def _is_idle_by(host: OpenHost, then: float) -> bool:
+    return host.node.idle_since is not None and host.node.idle_since <= then
+
+
+def _is_current(host: OpenHost, template: Template) -> bool:
+    return host.node.purpose.revision == template.revision
+
+
+def _is_new(host: OpenHost, stall: Stall) -> bool:
+    return host.free.empty and (host.node.claimed_at or 0) > stall.struck_at
+
+
+def _lack(host: OpenHost, job: Demand, template: Template) -> str:
+    """What an empty machine has less of than the job needs and the template promised."""
+    if not _is_current(host, template):
+        return ""
+    free, node = host.free, host.node
+    for has, needs, words in (
+        (free.cores, job.cores, "cores"),
+        (free.memory_mb, job.memory_mb, "MB of memory"),
+        (free.gpus, job.gpus, "GPUs"),
+    ):
+        if has < needs:
+            return f"they need {needs} {words}, and its machines have {has}"
+    if node.machine.ends_at is None or node.claimed_at is None:
+        return ""
+    life = node.machine.ends_at - node.claimed_at
+    if free.seconds < job.seconds and life - template.policy.settle_time < job.seconds:
+        return f"they may run for {about(job.seconds)}, and its machines join with {about(life)} left"
+    return ""
+
+
+def _struck(stall: Stall, machines: int, why: str, template: Template, now: float) -> Stall:
+    if not machines:
+        return stall
+    stall = changed(stall, strikes=stall.strikes + machines, struck_at=now, why=why, is_proven=True)
+    if stall.strikes < THRESHOLD:
+        return stall
+    tries = stall.tries + (stall.retry_at is None or now >= stall.retry_at)
+    wait = WAITS[min(tries, len(WAITS)) - 1] * template.policy.breaker_cooldown
+    return changed(stall, held=stall.count, tries=tries, retry_at=now + wait)

@@ -1,0 +1,107 @@
+"""The waiting jobs as demand: which are of one kind, and what the pool has done about them."""
+
+import hashlib
+import re
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+
+from nodetide.model.agent import Demand
+from nodetide.model.record import changed
+from nodetide.model.sequences import grouped
+from nodetide.model.template import Template
+from nodetide.schedulers.htcondor import ads, jobs, matchmaking
+from nodetide.schedulers.htcondor.ads import Ad
+from nodetide.schedulers.htcondor.jobs import Jobs
+from nodetide.schedulers.htcondor.slots import ExecuteHost
+
+MOST_KINDS = 50  # For each owner. The jobs of one who has more are all of one kind.
+
+_TRIED = f"({jobs.IDLE} && LastRejMatchTime =!= undefined) || ({jobs.RESTARTING})"
+_TRIAL = ("AutoClusterAttrs", "LastRejMatchTime", "LastRejMatchReason", "NumShadowStarts", "JobStatus")
+_CYCLE = "LastNegotiationCycleTime0"
+_LEFT_OUT = tuple(
+    f"LastNegotiationCycle{who}0" for who in ("SubmittersFailed", "SubmittersOutOfTime", "ScheddsOutOfTime")
+)
+_ATTRIBUTE = re.compile(r'(?:"(?:[^"\\]|\\.)*"|[^;"])+')
+# HTCondor changes these by itself, which is no edit of the job.
+_RECORDED = re.compile(
+    r"(diskusage|imagesize|memoryusage|\w*setsize\w*|\w+_raw|jobstatus|jobruncount|servertime|qdate"
+    r"|deferraltime|num(job|shadow|restarts|holds|system)\w*"
+    r"|(last|remote|entered|jobcurrent|machineattr)\w+) ="
+)
+
+
+def demand(templates: Sequence[Template], significant: set[str]) -> list[Demand]:
+    """`significant` gains the attributes of jobs that the pool's matchmaking is seen to use."""
+    schedds = jobs.schedds()
+    tried = {
+        str(ad.get("globaljobid")): ad for name in schedds for ad in jobs.matching(name, _TRIED, *_TRIAL)
+    }
+    for names in {str(ad.get("autoclusterattrs", "")) for ad in tried.values()}:
+        significant |= set(re.findall("[a-z_][a-z0-9_]*", names.lower()))
+    if not (waiting := jobs.idle(schedds, significant)):
+        return []
+    found = zip(waiting, matchmaking.fits(waiting, templates), kinds(waiting), strict=True)
+    alike = grouped(((changed(needs, kind=kind), one) for one, needs, kind in found), lambda pair: pair[0])
+    cycle = _last_cycle()
+    return [_described(needs, [one for _, one in same], tried, cycle) for needs, same in alike.items()]
+
+
+def kinds(waiting: Sequence[Jobs]) -> list[str]:
+    """For each group, a key that is the same in every round until its jobs are edited."""
+    stated = [frozenset(_stated(one.ad)) for one in waiting]
+    owners = {ad: frozenset(part for part in ad if part.startswith("owner =")) for ad in stated}
+    counts = Counter(owners.values())
+    keys = (owners[ad] if counts[owners[ad]] > MOST_KINDS else ad for ad in stated)
+    return [hashlib.sha256(repr(sorted(key)).encode()).hexdigest()[:12] for key in keys]
+
+
+def _stated(ad: str) -> Iterator[str]:
+    parts = (part.strip().lower() for part in _ATTRIBUTE.findall(ad[1:-1]))
+    return (part for part in parts if not _RECORDED.match(part))
+
+
+def _described(needs: Demand, groups: Sequence[Jobs], tried: Mapping[str, Ad], cycle: float) -> Demand:
+    ids = [id for group in groups for id in group.ids]
+    times = [int(time) if re.fullmatch("[0-9]{1,12}", time := id.rpartition("#")[2]) else 0 for id in ids]
+    last = max((tried[id] for id in ids if id in tried), key=_rejected_at, default={})
+    starts = max((_number(tried[id].get("numshadowstarts")) for id in ids if id in tried), default=0)
+    if starts >= 3:
+        why = f"one has been started {starts:.0f} times, and went idle again at once; its log says why"
+    elif reason := " ".join(str(last.get("lastrejmatchreason", "")).split()):
+        why = f'the negotiator says "{reason[:100]}"; condor_q -better-analyze says more'
+    else:
+        why = "the negotiator gives no reason; check their group's quota, and the schedd's limits"
+    return changed(
+        needs,
+        count=len(ids),
+        label=groups[0].label,
+        oldest=min(times),
+        newest=max(times),
+        looked_at=max(cycle, _rejected_at(last)),
+        why_waiting=why.encode(errors="replace").decode(),
+    )
+
+
+def _rejected_at(job: Ad) -> float:
+    return _number(job.get("lastrejmatchtime"))
+
+
+def _last_cycle() -> float:
+    """When the last cycle began, if it served every submitter. A job over its quota is never rejected."""
+    found = ads.status("-negotiator", attributes=(_CYCLE, *_LEFT_OUT))
+    whole = (0 if any(ad.get(who.lower()) for who in _LEFT_OUT) else ad.get(_CYCLE.lower()) for ad in found)
+    return min(map(_number, whole), default=0)
+
+
+def _number(value: object) -> float:
+    return value if isinstance(value, int) and 0 < value < 10**12 else 0
+
+
+def spinning_hosts(schedds: Sequence[str], claimed: Sequence[ExecuteHost]) -> set[str]:
+    """Those that have just had a job which goes idle again at once, and have no other."""
+    where = ("RemoteHost", "LastRemoteHost")
+    found = [ad for name in schedds for ad in jobs.matching(name, jobs.RESTARTING, *where)]
+    ids = {ad.get("globaljobid") for ad in found}
+    hosts = {str(ad.get(name.lower(), "")).rpartition("@")[2] for ad in found for name in where}
+    return hosts - {host.name for host in claimed if any(slot["job"] not in ids for slot in host.slots)}
