@@ -29,6 +29,7 @@ from nodetide.model.template import TemplateSet
 from nodetide.rules.applications import checks
 from nodetide.rules.demand.agents import deadlines
 from nodetide.rules.demand.agents.reports import is_silent
+from nodetide.rules.demand.watches import stalls
 from nodetide.rules.ending import brake, returns
 from nodetide.rules.launch import breaker, pools, requests
 from nodetide.rules.lifecycle.directory import Directory, Host, Known, NoSuchMachine, is_live
@@ -409,16 +410,18 @@ class Client:
             )
 
     def release(self, template: str) -> TemplateStatus | None:
-        """Free a template's latched brake and close its breaker. Returns its status, if it still exists."""
+        """Free a template's brake, breaker and blocked jobs. Returns its status, if it still exists."""
         self.check_template(template)
 
         def once() -> None:
             pool = self.store.strict.get(Pool, template) or Pool(id=template)
             freed = changed(pool, brake=brake.released(pool.brake), breaker=breaker.closed(pool.breaker))
             parts = [name for name in ("brake", "breaker") if getattr(freed, name) != getattr(pool, name)]
+            agents = [new for old in self.agents() if (new := stalls.released(old, template)) != old]
+            parts += ["blocked jobs"] if agents else []
             if parts:
                 detail = f'the {" and ".join(parts)} of template "{template}"'
-                self.store.write([freed, self.action(Verb.RELEASE, detail, template=template)])
+                self.store.write([freed, *agents, self.action(Verb.RELEASE, detail, template=template)])
 
         retrying(once)
         return next((item for item in self.templates() if item.template.name == template), None)

@@ -16,6 +16,7 @@ from nodetide.model.request import Attempt, Rejected, Request, Return
 from nodetide.model.status import ApplicationStatus, Clocks, RequestStatus, TemplateStatus
 from nodetide.model.template import Template
 from nodetide.model.words import iso, plural
+from nodetide.rules.demand.watches import stalls
 
 Json = dict[str, Any]
 
@@ -69,6 +70,10 @@ def agent(item: Agent) -> Json:
         "heard_at": iso(item.heard_at or None),
         "templates": [{"name": name, **asdict(gauges)} for name, gauges in item.gauges.items()],
         "unfit": [{"label": job.label, **pick(job, "count cores memory_mb gpus")} for job in item.unfit],
+        "blocked": [
+            {**pick(one, "label template"), "count": one.held, "retry_at": iso(one.retry_at), "why": one.why}
+            for one in stalls.blocked(item.stalls)
+        ],
     }
 
 

@@ -125,6 +125,10 @@ def agents(items: Sequence[Json]) -> Iterator[Line]:
             yield Styled("No template can run these waiting jobs:", "yellow")
             header = ("such as", "jobs", "cores", "memory (mb)", "gpus")
             yield from table(header, (list(job.values()) for job in item["unfit"]))
+        if item["blocked"]:
+            yield Styled("These jobs did not start on a template's machines, and get no more:", "yellow")
+            header = ("such as", "template", "jobs", "next try", "why")
+            yield from table(header, (list(job.values()) for job in item["blocked"]))
 
 
 def _template(item: Json) -> list[object]:

@@ -4,15 +4,17 @@ import shlex
 from collections.abc import Iterator, Mapping, Sequence
 
 from nodetide.model import amounts, sizes
+from nodetide.model.agent import Agent
 from nodetide.model.checkup import Trial
 from nodetide.model.ending import EndReason
 from nodetide.model.node import Node
 from nodetide.model.sequences import grouped
 from nodetide.model.status import TemplateStatus
-from nodetide.model.template import DEFAULT_PROVIDER
+from nodetide.model.template import DEFAULT_PROVIDER, Policy
 from nodetide.model.words import about, plural, some
 from nodetide.operations.doctor.findings import Finding, State
 from nodetide.operations.overview import Overview
+from nodetide.rules.demand.watches import stalls
 from nodetide.rules.health import Troubles
 from nodetide.templates.values import as_number, shown
 
@@ -129,7 +131,21 @@ def of_stack(seen: Overview) -> Iterator[Finding]:
             yield Finding(f"agent {agent.id}", State.WARNING, age, fix)
         else:
             yield Finding(f"agent {agent.id}", State.OK, age)
+            yield from _of_stalls(agent, seen.at)
     yield from _of_machines(seen.troubles, seen.at)
+
+
+def _of_stalls(agent: Agent, now: float) -> Iterator[Finding]:
+    check = f"jobs of {agent.id}"
+    for name, (first, *others) in grouped(stalls.blocked(agent.stalls), lambda one: one.template).items():
+        more = f"; so too for {plural(len(others), 'other kind')} of job" if others else ""
+        fix = f'edit the job, push a corrected template, or run "nodetide release {shlex.quote(name)}"'
+        yield Finding(check, State.WARNING, stalls.describe(first, now) + more, fix)
+    if late := next(
+        (one for one in agent.stalls if stalls.is_unanswered(one, Policy().rejoin_timeout, now)), None
+    ):
+        fix = "check that its negotiator runs; the machines are kept meanwhile"
+        yield Finding(check, State.WARNING, stalls.describe_unanswered(late, now), fix)
 
 
 def _of_machines(found: Troubles, now: float) -> Iterator[Finding]:

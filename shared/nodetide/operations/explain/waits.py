@@ -22,6 +22,7 @@ from nodetide.rules import isolation
 from nodetide.rules.demand.agents import deadlines
 from nodetide.rules.demand.agents.reports import is_silent
 from nodetide.rules.demand.asks import claims
+from nodetide.rules.demand.watches import stalls
 from nodetide.rules.ending import conditions, limits, marks, pauses
 from nodetide.rules.ending.calls import is_due
 from nodetide.rules.ending.permit import KEEPERS, Answer, Decision, Guard, permit
@@ -231,6 +232,19 @@ def _launching(request: Request, seen: RequestStatus, now: float) -> Awaited:
     return Awaited(what, deadline, f"{outcome}, by requestTimeout")
 
 
+def _stalls(node: Node, present: Present) -> Iterator[str]:
+    """The waiting jobs that did not start on a machine, or are keeping it."""
+    agent, patience = (
+        present.agents.get(node.owner),
+        present.templates.policy_of(node.template).rejoin_timeout,
+    )
+    own = [stall for stall in agent.stalls if stall.template == node.template] if agent else []
+    if blocked := [one for one in stalls.blocked(own) if node.launched_at <= one.struck_at]:
+        yield stalls.describe(blocked[0], present.now)
+    if node.idle_since and (late := [one for one in own if stalls.is_unanswered(one, patience, present.now)]):
+        yield stalls.describe_unanswered(late[0], present.now)
+
+
 def hindrances(nodes: Sequence[Node], present: Present, launch: Request | None = None) -> Iterator[str]:
     """Why a deadline may pass with no effect."""
     live = [node for node in nodes if node.state is not NodeState.TERMINATED]
@@ -248,6 +262,7 @@ def hindrances(nodes: Sequence[Node], present: Present, launch: Request | None =
             yield f"no deadline ends a machine while {pause}"
         if template in present.pools and present.pools[template].brake.latched_at:
             yield f'the brake of template "{template}" is latched, so none that is in use is ended as dead'
+    yield from dict.fromkeys(note for node in nodes for note in _stalls(node, present))
     for owner in dict.fromkeys(node.owner for node in live if plugins.traits(node.owner).has_agent):
         if is_silent(present.agents.get(owner) or Agent(id=owner), watch.tick, now):
             title = plugins.traits(owner).title

@@ -60,6 +60,13 @@ def describe(stall: Stall, now: float) -> str:
     )
 
 
+def describe_unanswered(stall: Stall, now: float) -> str:
+    return (
+        f'jobs such as {stall.label} have had room on template "{stall.template}" for '
+        f"{about(now - (stall.since or now))}, and the scheduler has not been seen to try them"
+    )
+
+
 def released(agent: Agent, template: str) -> Agent:
     stays = (stall for stall in agent.stalls if stall.template != template or not stall.is_proven)
     return changed(agent, stalls=tuple(stays))
