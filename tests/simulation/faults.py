@@ -84,6 +84,8 @@ FAULTS = CALL_FAULTS | {
     "scheduler's host poses as an administrator": 0.05,
     "daemon comes back": 0.5,
     "host cut off": 0.02,
+    "job never starts": 0.1,
+    "negotiator down": 0.02,
     "host cordoned by the site": 0.02,
     "scheduler keeps a host": 0.01,
 }

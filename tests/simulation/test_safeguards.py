@@ -13,6 +13,7 @@ from nodetide.model.request import Attempt
 from nodetide.rules.applications import lifecycle
 from nodetide.rules.demand.agents import cordons
 from nodetide.rules.demand.asks import host_lists
+from nodetide.rules.demand.watches import stalls
 from nodetide.rules.ending import pending
 from nodetide.rules.launch import attempts, choices, defects
 from nodetide.rules.lifecycle import observations
@@ -229,6 +230,22 @@ def test_ending_a_drained_machine_on_a_report_older_than_its_drain_is_caught():
 
     rates = {"message late": 0.5, "agent goes down": 0.2}
     assert caught("P3", take_away, rates, seeds=filter(has_agent, range(4 * MOST_SEEDS)))
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "fault"),
+    [
+        ("LOOKS", 10**6, "job never starts"),
+        ("THRESHOLD", 10**6, "job never starts"),
+        ("_has_waited_enough", lambda stall, looks, waited, template: waited > 90, "negotiator down"),
+    ],
+    ids=["never passing a host over", "never blocking a template", "not waiting for the negotiator"],
+)
+def test_misjudging_jobs_that_do_not_start_is_caught(name, value, fault):
+    def take_away(world, patch):
+        patch.setattr(stalls, name, value)
+
+    assert caught("P7", take_away, {fault: 0.5}, seeds=filter(has_agent, range(MOST_SEEDS)))
 
 
 def test_topping_up_in_another_zone_is_caught():

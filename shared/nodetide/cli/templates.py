@@ -182,7 +182,7 @@ def generate() -> None:
 @root.command()
 @click.argument("template")
 def release(session: Session, template: str) -> None:
-    """Free a template's brake, and close its breaker.
+    """Free a template's brake, close its breaker, and try its blocked jobs again.
 
     Launches start again, and the machines that the brake was protecting are ended.
 

@@ -8,6 +8,7 @@ from tests.simulation.faults import Faulty
 from tests.simulation.jobs.oracle import JobOracle
 from tests.simulation.jobs.schedulers import CORES_A_UNIT, NAMINGS, Approving, Job, SelfJoining
 from tests.simulation.jobs.slurm import PowerSaving
+from tests.simulation.jobs.stalls import StallOracle
 from tests.simulation.users import User
 
 KINDS = (SelfJoining, Approving, PowerSaving)
@@ -26,6 +27,7 @@ class JobCluster:
             self.batch.naming = self.rng.choice(list(NAMINGS.values())[1:])
         self.user = self.batch.user if self.powers else User(world, kind.owner)
         self.oracle = JobOracle(world, self.batch)
+        self.stall_oracle = StallOracle(world, self.batch, self.oracle.machines)
         world.oracle.tally[f"seeds with an agent for {kind.owner}"] = 1
 
     def live(self):
@@ -38,6 +40,7 @@ class JobCluster:
                 self._finish_repairs()
             self.batch.step()
             self.oracle.watch()
+            self.stall_oracle.watch()
             self.kernel.sleep(self.rng.uniform(0.2, 1.8) * CYCLE)
         self.world.oracle.tally["jobs finished"] += self.batch.finished
 
@@ -58,8 +61,18 @@ class JobCluster:
                 machines = rng.choice((1, 1, 2)) if self.powers else 1
                 cores = rng.choice((1, 1, 1, CORES_A_UNIT, CORES_A_UNIT, 100))
                 waiting.append(Job(cores, rng.choice((20, 100, 500)), machines))
+                if not self.powers:
+                    self._vary(waiting[-1])
         elif rng.random() < 0.04:
             waiting.clear()
+
+    def _vary(self, job):
+        if self.world.faults.strikes("job never starts"):
+            job.flaw = (
+                self.rng.choice(("refused", "restarts")) if type(self.batch) is SelfJoining else "refused"
+            )
+        elif "wall times" in self.world.features and self.rng.random() < 0.5:
+            job.limit = job.seconds
 
     def _mishaps(self):
         batch, cloud, strikes = self.batch, self.world.cloud, self.world.faults.strikes
@@ -78,7 +91,9 @@ class JobCluster:
 
     def _mishap_of_a_watched_host(self, host):
         batch, machine, strikes = self.batch, host.machine, self.world.faults.strikes
-        if strikes("scheduler keeps a host"):
+        if strikes("negotiator down"):
+            batch.negotiator_back_at = self.kernel.time + self.rng.uniform(100, 600)
+        elif strikes("scheduler keeps a host"):
             host.keep_alive = True
         elif host.state is HostState.UP and strikes("host cordoned by the site"):
             batch.cordon_for_repair(host)

@@ -131,7 +131,8 @@ class JobOracle:
             require(allowed, "P3", f"{host.id} had a job, and was removed")
 
     def unsettled(self):
-        if jobs := [job for job in (*self.batch.waiting, *self.batch.running) if job.cores <= CORES_A_UNIT]:
+        sound = [job for job in (*self.batch.waiting, *self.batch.running) if not job.flaw]
+        if jobs := [job for job in sound if job.cores <= CORES_A_UNIT]:
             return f"P5: {len(jobs)} jobs have not run"
         for host in self.batch.table.values():
             machine = host.machine

@@ -1,12 +1,15 @@
 """Schedulers that run jobs on the simulated machines, behind the Scheduler port."""
 
 import itertools
+import math
 from dataclasses import dataclass, field
 
 from nodetide.model.agent import Demand, HostReport, HostState
 from nodetide.model.errors import Unavailable
 from nodetide.model.machine import MachineState, Tag
 from nodetide.model.node import Node, Owner
+from nodetide.model.record import changed
+from nodetide.model.sequences import grouped
 
 CORES_A_UNIT = 2
 NOTICES_AFTER = 45  # How long a dead machine's host looks as it did.
@@ -27,7 +30,14 @@ class Job:
     started_at: float = 0.0
     ends_at: float = 0.0
     kills: int = 0
+    flaw: str = ""  # "refused" by the hosts, or it "restarts": it goes idle again as soon as it starts.
+    flawed_on: tuple | None = None  # The templates on whose machines it has that flaw; None for all.
+    limit: int = 0  # Its own, in seconds.
+    queued_at: float | None = None
     hosts: list = field(default_factory=list)
+
+    def flaw_on(self, host):
+        return self.flaw if self.flawed_on is None or host.machine.template in self.flawed_on else ""
 
 
 @dataclass(eq=False)
@@ -195,6 +205,46 @@ class SelfJoining(Batch):
         self._numbers = itertools.count(1)
         self._met, self._waited = set(), {}
         self.gives_addresses = True
+        self.negotiator_back_at = self.negotiated_at = 0.0
+
+    def step(self):
+        for job in [job for job in self.running if job.flaw_on(job.hosts[0])]:
+            self._release(job)
+            self.waiting.append(job)
+        super().step()
+        if self.kernel.time >= self.negotiator_back_at:
+            self.negotiated_at = self.kernel.time
+
+    def takes(self, host, job):
+        if self.kernel.time < self.negotiator_back_at or not super().takes(host, job):
+            return False
+        has_time = not job.limit or self.kernel.time + job.limit <= (host.machine.ends_at or math.inf)
+        return has_time and job.flaw_on(host) != "refused"
+
+    def _report(self, host):
+        spinning = bool(host.jobs) and all(job.flaw_on(host) for job in host.jobs)
+        return changed(super()._report(host), spinning=spinning)
+
+    def demand(self, templates):
+        jobs = [*self.waiting, *(job for job in self.running if job.flaw_on(job.hosts[0]))]
+        for job in jobs:
+            job.queued_at = job.queued_at or self.kernel.time
+        kinds = grouped(jobs, lambda job: f"{job.cores}/{job.flaw or 'sound'}/{job.limit}")
+        return [self._demand(kind, alike) for kind, alike in sorted(kinds.items())]
+
+    def _demand(self, kind, jobs):
+        times = [job.queued_at for job in jobs]
+        return Demand(
+            count=len(jobs),
+            cores=jobs[0].cores,
+            seconds=jobs[0].limit,
+            kind=kind,
+            label=kind,
+            oldest=min(times),
+            newest=max(times),
+            looked_at=self.negotiated_at,
+            why_waiting=jobs[0].flaw,
+        )
 
     def admit(self):
         present = {
@@ -280,6 +330,11 @@ class Approving(SelfJoining):
 
     def _arrives(self, machine):
         return HostState.STARTING
+
+    def _demand(self, kind, jobs):
+        """Jobs that no host takes show as a grow decision that never falls."""
+        found = super()._demand(kind, jobs)
+        return changed(found, net=True, looked_at=None) if jobs[0].flaw == "refused" else found
 
     def lose(self, host):
         if self.is_working(host):

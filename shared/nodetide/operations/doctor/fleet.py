@@ -141,11 +141,9 @@ def _of_stalls(agent: Agent, now: float) -> Iterator[Finding]:
         more = f"; so too for {plural(len(others), 'other kind')} of job" if others else ""
         fix = f'edit the job, push a corrected template, or run "nodetide release {shlex.quote(name)}"'
         yield Finding(check, State.WARNING, stalls.describe(first, now) + more, fix)
-    if late := next(
-        (one for one in agent.stalls if stalls.is_unanswered(one, Policy().rejoin_timeout, now)), None
-    ):
+    if late := [one for one in agent.stalls if stalls.is_unanswered(one, Policy().rejoin_timeout, now)]:
         fix = "check that its negotiator runs; the machines are kept meanwhile"
-        yield Finding(check, State.WARNING, stalls.describe_unanswered(late, now), fix)
+        yield Finding(check, State.WARNING, stalls.describe_unanswered(late[0], now), fix)
 
 
 def _of_machines(found: Troubles, now: float) -> Iterator[Finding]:

@@ -234,10 +234,8 @@ def _launching(request: Request, seen: RequestStatus, now: float) -> Awaited:
 
 def _stalls(node: Node, present: Present) -> Iterator[str]:
     """The waiting jobs that did not start on a machine, or are keeping it."""
-    agent, patience = (
-        present.agents.get(node.owner),
-        present.templates.policy_of(node.template).rejoin_timeout,
-    )
+    agent = present.agents.get(node.owner)
+    patience = present.templates.policy_of(node.template).rejoin_timeout
     own = [stall for stall in agent.stalls if stall.template == node.template] if agent else []
     if blocked := [one for one in stalls.blocked(own) if node.launched_at <= one.struck_at]:
         yield stalls.describe(blocked[0], present.now)

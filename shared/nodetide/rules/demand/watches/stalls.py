@@ -107,10 +107,11 @@ def reviewed(
         stall = changed(stall, strikes=0, tries=0, retry_at=None)
     held = min(stall.held, job.count) if job.net else job.count
     stall = changed(stall, count=job.count, held=held, label=job.label, seen_at=now)
-    stall = _watched(stall, job, rooms, agent, now)
-    if stall.since and stall.looks >= LOOKS and now - stall.since >= template.policy.settle_time:
-        empty = [host for host in rooms if _is_idle_by(host, stall.since) and _is_current(host, template)]
-        stall = changed(stall, passed_over_at=stall.since, since=None, is_proven=True)
+    looks, stall = stall.looks, _watched(stall, job, rooms, agent, now)
+    if stall.since and _has_waited_enough(stall, looks, now - stall.since, template):
+        by = (stall.since + now) / 2  # Machines of one launch join at different times.
+        empty = [host for host in rooms if _is_idle_by(host, by) and _is_current(host, template)]
+        stall = changed(stall, passed_over_at=by, since=None, is_proven=True)
         return _struck(stall, len(empty), job.why_waiting, template, now)
     lacks = [why for host in hosts if _is_new(host, stall) and (why := _lack(host, job, template))]
     lacks += [
@@ -158,6 +159,11 @@ def _watched(stall: Stall, job: Demand, rooms: Sequence[OpenHost], agent: Agent,
     return changed(
         stall, since=now, node=first, empty=empty, newest=job.newest, looks=0, looked_at=job.looked_at or 0
     )
+
+
+def _has_waited_enough(stall: Stall, looks_before: int, waited: float, template: Template) -> bool:
+    """Only a scheduler that has just looked at the jobs again is known to be at work."""
+    return stall.looks > max(looks_before, LOOKS - 1) and waited >= template.policy.settle_time
 
 
 def _is_idle_by(host: OpenHost, then: float) -> bool:
