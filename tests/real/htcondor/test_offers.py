@@ -1,5 +1,6 @@
 """The slot that we imagine for a template, beside a real one."""
 
+import re
 import time
 
 from nodetide.model.machine import Choice
@@ -52,7 +53,8 @@ def test_we_imagine_every_ability_of_a_default_startd(pool):
     imagined = offers.offer(TEMPLATES[0]).slot
     assert {name for name, value in real.items() if value is True} <= imagined.keys()
     assert "https" in (schemes := real["hasfiletransferpluginmethods"].split(","))
-    assert set(schemes) <= set(offers.URL_SCHEMES)
+    default = pool.run("env", "CONDOR_CONFIG=ONLY_ENV", "condor_config_val", "FILETRANSFER_PLUGINS")
+    assert {*schemes, *re.findall(r"(\w+)_plugin\.py", default)} <= set(offers.URL_SCHEMES)
 
 
 def test_a_machine_takes_no_job_whose_limit_reaches_past_its_end(pool):
