@@ -21,6 +21,7 @@ class EndReason(StrEnum):
     VANISHED = "vanished"
     TERMINATED_OUTSIDE = "terminated_outside"
     STOPPED_OUTSIDE = "stopped_outside"
+    POWERED_OFF = "powered_off"
     SPOT_RECLAIMED = "spot_reclaimed"
     RETIRED_BY_CLOUD = "retired_by_cloud"
     WARM_EXPIRED = "warm_expired"

@@ -49,6 +49,13 @@ GONE = (MachineState.SHUTTING_DOWN, MachineState.TERMINATED)
 HALTED = (MachineState.STOPPING, MachineState.STOPPED)
 
 
+class Shutdown(StrEnum):
+    """How a machine that is off came to be so."""
+
+    WITHIN = "within"  # The cloud says that its own operating system shut it down.
+    UNTOLD = "untold"  # The cloud shows that just as it shows a stop through its API.
+
+
 class RefusalKind(StrEnum):
     CAPACITY = "capacity"  # Another type or zone may work.
     QUOTA = "quota"  # The account's limit: another zone will not help.
@@ -113,6 +120,7 @@ class Machine(Value, frozen=True, kw_only=True):
     cores: int = 0
     launched_at: float | None = None
     reclaimed: bool = False  # The cloud took it back.
+    shutdown: Shutdown | None = None  # None unless it is off, and may have powered itself off.
     reclaim_at: float | None = None  # The cloud has given notice that it takes it back then.
     condition: Condition | None = None  # None if this read cannot tell. Then the last one stands.
     detail: str = ""  # The cloud's own words for why it is in this state.

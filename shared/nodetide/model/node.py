@@ -182,7 +182,8 @@ class Node(Record, frozen=True, kw_only=True):
     @property
     def has_recovered(self) -> bool:
         """It was marked because its machine was down, and that machine runs again."""
-        was_down = self.reason in (EndReason.UNHEALTHY, EndReason.STOPPED_OUTSIDE) and self.keep_until is None
+        reasons = (EndReason.UNHEALTHY, EndReason.STOPPED_OUTSIDE, EndReason.POWERED_OFF)
+        was_down = self.reason in reasons and self.keep_until is None
         return was_down and self.state is NodeState.TERMINATING and self.machine.state is MachineState.RUNNING
 
     @property

@@ -3,7 +3,7 @@
 from enum import StrEnum
 from typing import NamedTuple
 
-from nodetide.model.machine import SOUND, Condition, MachineState, Market, Refusal
+from nodetide.model.machine import SOUND, Condition, MachineState, Market, Refusal, Shutdown
 from nodetide.model.record import Value, changed
 
 
@@ -41,6 +41,7 @@ class MachineFacts(Value, frozen=True, kw_only=True):
     market: Market = Market.ON_DEMAND
     missing_since: float | None = None
     down_since: float | None = None  # Since when it has been seen stopped or broken.
+    shutdown: Shutdown | None = None  # Set while it is off, if it may have powered itself off.
     pending_since: float | None = None  # Since when it has been seen starting, though it was ready before.
     untagged_since: float | None = None  # Since when it has been seen without this stack's tag.
     condition: Condition = SOUND  # As last read.

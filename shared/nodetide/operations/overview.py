@@ -24,7 +24,13 @@ from nodetide.workflows.writing import read
 
 RECENT = HOUR
 USUAL_BOOT = 5 * MINUTE
-_LOSSES = (*filter(is_failure, EndReason), EndReason.UNCLAIMED, EndReason.STRAY, EndReason.SCHEDULER_LOST)
+_LOSSES = (
+    *filter(is_failure, EndReason),
+    EndReason.UNCLAIMED,
+    EndReason.STRAY,
+    EndReason.SCHEDULER_LOST,
+    EndReason.POWERED_OFF,
+)
 
 
 class Cooling(NamedTuple):

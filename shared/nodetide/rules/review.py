@@ -7,8 +7,9 @@ from nodetide.model.agent import Agent
 from nodetide.model.ending import Intent
 from nodetide.model.machine import Machine
 from nodetide.model.node import IN_SERVICE, Node, NodeState, Proposal
-from nodetide.model.template import Policy, TemplateSet
+from nodetide.model.template import MINUTE, Policy, TemplateSet
 from nodetide.rules.demand.agents import deadlines
+from nodetide.rules.demand.agents.reports import is_silent
 from nodetide.rules.ending import conditions, limits, pending
 from nodetide.rules.lifecycle import observations
 from nodetide.rules.lifecycle.observations import Listing
@@ -24,13 +25,16 @@ class PassInputs(NamedTuple):
     machines: Mapping[str, Machine] = {}  # By node id.
     cancelled: Set[str] = frozenset()  # Requests.
     confirmed: Set[str] = frozenset()  # Pending terminations, for which no message can be on its way.
+    tick: float = MINUTE
 
 
 def reviewed(node: Node, inputs: PassInputs, policy: Policy, now: float) -> Proposal:
     intents: tuple[Intent, ...] = ()
     if listing := inputs.listings.get(node.provider):
         if machine := inputs.machines.get(node.id):
-            node, intents = observations.seen(node, machine, listing, policy, now)
+            agent = inputs.agents.get(node.owner) if machine.shutdown else None
+            live = None if agent and is_silent(agent, inputs.tick, now) else agent
+            node, intents = observations.seen(node, machine, listing, policy, now, live)
         else:
             node, intents = observations.absent(node, listing, policy, now)
     if node.state not in IN_SERVICE:

@@ -47,6 +47,10 @@ class CloudControl:
         """Terminate a machine, as another user of the account would."""
         self._control("kill", instance_id=instance_id)
 
+    def power_off(self, instance_id: str) -> None:
+        """Shut a machine down from within, as its watchdog would."""
+        self._control("power_off", instance_id=instance_id)
+
     def set_check(self, instance_id: str, check: str = "system", status: str = "impaired") -> None:
         """Give a machine's `system`, `instance` or `attached-ebs` status check this result."""
         self._control("set_check", instance_id=instance_id, check=check, status=status)

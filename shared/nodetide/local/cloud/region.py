@@ -28,6 +28,7 @@ RETIREMENTS = ("instance-retirement", "instance-stop")
 _BY_SCHEDULE = ("Server.ScheduledStop", "Stopped due to scheduled retirement")
 _BY_SHORTAGE = ("Server.InsufficientInstanceCapacity", "Insufficient capacity to satisfy instance request")
 _BY_USER = ("Client.UserInitiatedShutdown", "User initiated shutdown")
+_BY_ITSELF = ("Client.InstanceInitiatedShutdown", "Instance initiated shutdown")
 _BY_SPOT = ("Server.SpotInstanceTermination", "Spot instance termination")
 
 
@@ -148,6 +149,12 @@ class Region:
     def stop(self, instance: Any, why: tuple[str, str] = _BY_USER) -> None:
         if instance.state == "running":
             self._halt(instance, why)
+
+    def shut_down(self, instance: Any) -> None:
+        """From within. A spot machine of a one-time request cannot stop."""
+        ends = instance.spec.data.get("InstanceInitiatedShutdownBehavior") == "terminate"
+        if instance.state == "running":
+            (self.terminate if ends or instance.lifecycle == "spot" else self.stop)(instance, _BY_ITSELF)
 
     def _halt(self, instance: Any, why: tuple[str, str]) -> None:
         self._wind_down(instance, "stopping", why, partial(self._enter, instance, "stopped"))

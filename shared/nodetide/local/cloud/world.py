@@ -21,6 +21,7 @@ CONTROLS = (
     "warn_spot",
     "reclaim",
     "kill",
+    "power_off",
     "forget",
     "set_check",
     "schedule_event",
@@ -113,6 +114,10 @@ class World:
     def kill(self, instance_id: Name) -> None:
         region = self._region_of(instance_id)
         region.terminate(region.instances[instance_id])
+
+    def power_off(self, instance_id: Name) -> None:
+        region = self._region_of(instance_id)
+        region.shut_down(region.instances[instance_id])
 
     def set_check(self, instance_id: Name, check: Check, status: Status) -> None:
         self._region_of(instance_id).checks.setdefault(instance_id, {})[check] = status

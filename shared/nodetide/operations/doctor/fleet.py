@@ -24,6 +24,7 @@ _LOSS_FIXES = {
     EndReason.NEVER_BOOTED: _BOOT,
     EndReason.TERMINATED_OUTSIDE: "the cloud's audit log says who ended it",
     EndReason.STOPPED_OUTSIDE: "the cloud's audit log says who stopped it",
+    EndReason.POWERED_OFF: "check that the scheduler's controller runs, and that the machines can reach it",
     EndReason.SPOT_RECLAIMED: "more types and zones make a reclaim rarer",
     EndReason.UNCLAIMED: "check that the scheduler polls, and that the machines can reach it",
 }

@@ -4,7 +4,7 @@ from datetime import datetime
 
 import msgspec
 
-from nodetide.model.machine import Choice, Machine, MachineState, Market, Refusal, RefusalKind, Tag
+from nodetide.model.machine import Choice, Machine, MachineState, Market, Refusal, RefusalKind, Shutdown, Tag
 from nodetide.providers.azure_vm import names, refusals
 
 _BY_POWER = {
@@ -177,6 +177,7 @@ def machine(
         market=Market.SPOT if spot else Market.ON_DEMAND,
         launched_at=properties.time_created.timestamp() if properties.time_created else None,
         reclaimed=evicted,
+        shutdown=Shutdown.UNTOLD if view.power == "stopped" and state is MachineState.FAILED else None,
         detail=detail,
         refusal=refusal,
         leaves_parts=found.leaves_parts,

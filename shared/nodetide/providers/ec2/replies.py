@@ -13,6 +13,7 @@ from nodetide.model.machine import (
     Market,
     Refusal,
     RefusalKind,
+    Shutdown,
     Tag,
 )
 from nodetide.model.record import changed
@@ -27,6 +28,7 @@ BlockEnds = Callable[[], Mapping[str, float | None]]  # By the id of the reserva
 _STATES = {state.value: state for state in MachineState if state is not MachineState.FAILED}
 _SUBNET_TO_BLAME = ("InsufficientFreeAddressesInSubnet", "InvalidSubnet")
 _RECLAIMED = ("Server.SpotInstanceTermination", "Server.SpotInstanceShutdown")
+FROM_WITHIN = "Client.InstanceInitiatedShutdown"
 REFUSED_LATE = {
     "Server.InsufficientInstanceCapacity": RefusalKind.CAPACITY,
     "Client.VolumeLimitExceeded": RefusalKind.QUOTA,
@@ -64,10 +66,15 @@ def machine(stack: str, instance: Data, block_ends: BlockEnds = dict) -> Machine
         cores=cpus.get("CoreCount", 0),
         launched_at=instance["LaunchTime"].timestamp() if "LaunchTime" in instance else None,
         reclaimed=reason.get("Code") in _RECLAIMED,
+        shutdown=shutdown(state, reason.get("Code", "")),
         # A new instance has the reason "pending", which says nothing.
         detail=reason.get("Message", "") if reason.get("Code") != "pending" else "",
         refusal=late_refusal(state, reason.get("Code", ""), reason.get("Message", "")),
     )
+
+
+def shutdown(state: MachineState, code: str) -> Shutdown | None:
+    return Shutdown.WITHIN if code == FROM_WITHIN and state in (*GONE, *HALTED) else None
 
 
 def late_refusal(state: MachineState, code: str, message: str) -> Refusal | None:

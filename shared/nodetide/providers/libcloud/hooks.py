@@ -13,6 +13,7 @@ from libcloud.compute.types import NodeState
 from nodetide.model.errors import Unavailable
 from nodetide.model.ids import digest
 from nodetide.model.machine import (
+    HALTED,
     Choice,
     Condition,
     Machine,
@@ -20,6 +21,7 @@ from nodetide.model.machine import (
     Market,
     Refusal,
     RefusalKind,
+    Shutdown,
     Traits,
     refused,
 )
@@ -247,6 +249,7 @@ class Hooks:
             market=self.market(node),
             launched_at=self.started_at(node),
             reclaimed=self.reclaimed(node),
+            shutdown=Shutdown.UNTOLD if self.state(node) in HALTED else None,
             detail=fault or detail,
             refusal=self.refusal(node),
         )

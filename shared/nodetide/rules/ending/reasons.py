@@ -69,6 +69,9 @@ def meaning(reason: EndReason) -> Meaning:
         # The cloud has shown it stopped for settleTime, and we did not stop it.
         case EndReason.STOPPED_OUTSIDE:
             return Meaning(FAILURE, "something other than nodetide stopped it", True)
+        # It has been off for settleTime, by its watchdog's doing. Gone, where the cloud ends such a machine.
+        case EndReason.POWERED_OFF:
+            return Meaning(FAILURE, "it powered itself off, as it does with no job and no controller")
         # One of our launch calls made it, and it appeared only after that attempt had been given up.
         case EndReason.SURPLUS:
             return Meaning(FAILURE, "no request had a use for it")

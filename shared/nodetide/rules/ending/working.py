@@ -16,7 +16,7 @@ def may_be_working(
     """`agent` is None unless its reports are fresh."""
     machine, traits = node.machine, plugins.traits(node.owner)
     is_down = machine.down_since is not None and now - machine.down_since >= policy.settle_time
-    if machine.state in GONE or (is_down and machine.state in HALTED):
+    if machine.state in GONE or (is_down and (machine.state in HALTED or machine.shutdown)):
         return False
     if not traits.has_agent:
         # Only the cloud is a witness. A machine that was kept for debugging has been given up by its user.

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from nodetide import plugins
+from nodetide.model.agent import Agent
 from nodetide.model.ending import Drain, EndClass, EndReason, Intent, Keeper
 from nodetide.model.machine import GONE, HALTED, SOUND, Condition, Machine, MachineState, Market, Tag
 from nodetide.model.node import IN_SERVICE, IN_USE, Node, NodeState, Proposal, Way
@@ -14,7 +15,7 @@ from nodetide.model.words import span
 from nodetide.rules.demand.agents import cordons
 from nodetide.rules.ending import conditions, marks
 from nodetide.rules.ending.reasons import intent
-from nodetide.rules.lifecycle import boots
+from nodetide.rules.lifecycle import boots, power_offs
 
 DOWN = (*HALTED, MachineState.FAILED)
 MOST_NAMES = 5
@@ -58,7 +59,10 @@ def lasted(since: float, listing: Listing, policy: Policy) -> bool:
     return listing.at - max(since, listing.complete_since) >= policy.settle_time
 
 
-def seen(node: Node, machine: Machine, listing: Listing, policy: Policy, now: float) -> Proposal:
+def seen(
+    node: Node, machine: Machine, listing: Listing, policy: Policy, now: float, agent: Agent | None = None
+) -> Proposal:
+    """`agent` is that of the node's scheduler, unless it is silent."""
     if machine.state in HALTED and _may_predate_restart(node, machine, listing, policy):
         return Proposal(node)
     if node.machine.state in GONE and _is_back(node, machine, listing, policy):
@@ -73,7 +77,7 @@ def seen(node: Node, machine: Machine, listing: Listing, policy: Policy, now: fl
             refusal = changed(refusal, end_class=EndClass.GONE)
         return Proposal(node.with_machine(refusal=machine.refusal), (refusal,))
     if node.machine.state in GONE:
-        return Proposal(node, (intent(*_why_gone(node, machine, now), end_class=EndClass.GONE),))
+        return Proposal(node, (intent(*_why_gone(node, machine, agent, now), end_class=EndClass.GONE),))
     if not machine.ours and Tag.STACK in machine.tags and is_untagged(node, policy, listing.at):
         detail = f'found to have the tag of the stack "{machine.tags[Tag.STACK]}"; the machine runs on'
         return Proposal(node, (intent(EndReason.DISOWNED, detail),))
@@ -83,7 +87,7 @@ def seen(node: Node, machine: Machine, listing: Listing, policy: Policy, now: fl
     if node.state is _BOOTING or machine.queued:  # An adopted job is claimed while it waits.
         shown = _as_failed(machine, node.machine.condition) if node.machine.condition.fault else machine
         node, late = boots.advanced(node, shown, listing.at, policy, now)
-    return Proposal(node, late + _failures(node, machine, listing, policy))
+    return Proposal(node, late + _failures(node, machine, listing, policy, agent))
 
 
 def absent(node: Node, listing: Listing, policy: Policy, now: float) -> Proposal:
@@ -116,7 +120,7 @@ def last_seen(node: Node) -> Machine:
     state = MachineState.PENDING if facts.pending_since else facts.state
     ours = facts.untagged_since is None
     shown = Machine(id=node.machine_id, state=state, ours=ours, keep_alive=is_pinned, queued=facts.queued)
-    return changed(shown, condition=facts.condition)
+    return changed(shown, condition=facts.condition, shutdown=facts.shutdown)
 
 
 def is_untagged(node: Node, policy: Policy, at: float) -> bool:
@@ -169,6 +173,7 @@ def noted(node: Node, machine: Machine, policy: Policy, now: float) -> Node:
         missing_since=None,
         untagged_since=None if machine.ours or state in GONE else old.untagged_since or now,
         down_since=(old.down_since or now) if state in DOWN else None,
+        shutdown=machine.shutdown,
         pending_since=(old.pending_since or now) if is_starting else None,
         stopped_at=now if state in HALTED and old.state not in HALTED else old.stopped_at,
     )
@@ -208,7 +213,7 @@ def _was_restarted(node: Node, machine: Machine, now: float) -> bool:
     return (machine.launched_at or 0) > max(boot.ready_at or now, boot.restarted_at or 0) + CLOCK_SLACK
 
 
-def _why_gone(node: Node, machine: Machine, now: float) -> tuple[EndReason, str]:
+def _why_gone(node: Node, machine: Machine, agent: Agent | None, now: float) -> tuple[EndReason, str]:
     facts = node.machine
     if facts.ends_at is not None and now >= facts.ends_at and node.ready_at is not None:
         return EndReason.WALL_TIME, machine.detail
@@ -220,18 +225,24 @@ def _why_gone(node: Node, machine: Machine, now: float) -> tuple[EndReason, str]
         return EndReason.SPOT_RECLAIMED, machine.detail
     if _is_retired(node, now):
         return EndReason.RETIRED_BY_CLOUD, machine.detail
+    if power_offs.is_by_watchdog(node, machine, agent, now):
+        return EndReason.POWERED_OFF, ""
     if node.drain and node.state is _BOOTING:
         # One function may put it back to drain while another ends it. That is no failure, to be made up for.
         return node.drain.reason, node.drain.detail
     return EndReason.TERMINATED_OUTSIDE, machine.detail or "it was terminated, and not by nodetide"
 
 
-def _failures(node: Node, machine: Machine, listing: Listing, policy: Policy) -> tuple[Intent, ...]:
+def _failures(
+    node: Node, machine: Machine, listing: Listing, policy: Policy, agent: Agent | None
+) -> tuple[Intent, ...]:
     if machine.reclaimed and machine.state in HALTED:  # It will not come back.
         return (intent(EndReason.SPOT_RECLAIMED, machine.detail, end_class=EndClass.FAILURE, drain=Drain.NO),)
     if machine.state is _RUNNING and machine.condition is None:
         return ()  # Only a read that shows a fault can tell that it has lasted.
     if (since := node.machine.down_since) is not None and listing.at - since >= policy.settle_time:
+        if power_offs.is_by_watchdog(node, machine, agent, since):
+            return (intent(EndReason.POWERED_OFF),)
         if node.machine.state is MachineState.FAILED:
             detail = node.machine.condition.fault or machine.detail or "the cloud says it is broken"
             return (intent(EndReason.UNHEALTHY, detail),)

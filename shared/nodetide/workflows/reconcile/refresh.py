@@ -40,8 +40,9 @@ def take_events(
         raise Unavailable(unread)
 
     def observed(node: Node) -> Proposal:
-        policy = templates.policy_of(node.template)
-        node, intents = observations.seen(node, machines[node.id], listing, policy, ctx.now())
+        policy, machine = templates.policy_of(node.template), machines[node.id]
+        agent = writer.live_agents.get(node.owner) if machine.shutdown else None
+        node, intents = observations.seen(node, machine, listing, policy, ctx.now(), agent)
         # Failures wait for the pass, which sees the whole pool and can tell whether the brake should hold.
         return Proposal(node, tuple(one for one in intents if not brake.covers(node, one, needs_drain=False)))
 

@@ -187,6 +187,7 @@ class _Pass:
                 r.id for r in self.requests.values() if r.cancelled and (r.groups or r.by_administrator)
             },
             confirmed=confirmed,
+            tick=ctx.tick,
         )
         outages = brake.outages(self.nodes.values()) if self.agents else set()
         for name, nodes in grouped(due, attrgetter("template")).items():
