@@ -10,6 +10,7 @@ import base64
 import json
 import os
 import re
+import shlex
 import subprocess
 import sys
 import threading
@@ -30,6 +31,7 @@ from nodetide.workflows.writing import update
 PATIENCE = 180  # Only a failing test waits this long.
 NODETIDE = (sys.executable, "-m", "nodetide.cli")
 PACED = (sys.executable, "-P", Path(__file__).with_name("paced_agent.py"))
+WATCHDOG = Path(__file__).parents[2] / "infra/watchdog/nodetide-watchdog"
 
 
 class Machine(NamedTuple):
@@ -129,6 +131,16 @@ class Site:
     def kill(self, machine_id):
         """End a machine behind the stack's back."""
         self.ec2.terminate_instances(InstanceIds=[machine_id])
+
+    def watchdog_variables(self, machine_id, seconds):
+        """For the watchdog of a machine. Its power-off command tells the local cloud, and no more."""
+        script = "import sys, nodetide.local.cloud.control as c; c.CloudControl(sys.argv[1]).power_off(sys.argv[2])"
+        return {
+            "NODETIDE_POWER_OFF": shlex.join([sys.executable, "-c", script, self.cloud.endpoint, machine_id]),
+            "NODETIDE_WATCHDOG_TIMEOUT": str(seconds),
+            "NODETIDE_WATCHDOG_POLL": "1",
+            "NODETIDE_KEEP_FILE": str(self.directory / f"{machine_id}.keep"),
+        }
 
     def _watch(self):
         try:

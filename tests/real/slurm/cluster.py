@@ -9,13 +9,14 @@ import os
 import re
 import socket
 import subprocess
+import time
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 
 from nodetide.schedulers.slurm.nodes import NO_ADDRESS
 from tests.real.slurm import hardware
-from tests.real.support import PATIENCE, Site
+from tests.real.support import PATIENCE, WATCHDOG, Site
 
 BOOT_SCRIPT = Path(__file__).parents[3] / "infra/slurm/nodetide-slurmd"
 AT_REST = ({"idle", "powered_down"}, {"idle", "powered_down", "not_responding"})
@@ -54,7 +55,10 @@ mount -t tmpfs tmpfs /run && mkdir /run/spool && hostname "$1" || exit
 ip address replace "$NODETIDE_ADDRESSES/32" dev lo || exit
 printf '127.0.0.1 localhost\\n%s %s head\\n' "$NODETIDE_ADDRESSES" "$1" >/run/hosts
 {hardware.FIND_GPUS}
-mount --bind /run/hosts /etc/hosts && "$2" -b
+mkdir /run/munge && ln -s "$3" /run/munge/munge.socket.2 && mount --bind /run/hosts /etc/hosts || exit
+[ -z "$NODETIDE_POWER_OFF" ] || "$4" slurm $SLURMD_OPTIONS &
+"$2" $SLURMD_OPTIONS -b
+wait
 """
 
 
@@ -77,10 +81,13 @@ class Cluster:
 
     `site_lines` end slurm.conf, and replace its lines of the same key. `options` go to `slurm config`. Both
     are attributes, which `regenerate` reads again. `images` says how machines of an image id behave.
+    With `watchdog`, a machine powers off after so many seconds with no job and no controller. Unless
+    `configless`, machines read slurm.conf themselves. These are attributes too, read as a machine boots.
     """
 
-    def __init__(self, directory, templates, resume_timeouts=None, *, site_lines=(), options=()):
-        self.directory = directory
+    def __init__(self, directory, templates, resume_timeouts=None, *, site_lines=(), options=(), watchdog=None, configless=True):
+        self.directory, self.watchdog, self.configless = directory, watchdog, configless
+        self.conf_server = "head"
         self.site_lines, self.options, self.images = list(site_lines), list(options), dict(hardware.IMAGES)
         self._templates = templates
         self._resume_timeouts = resume_timeouts or {}
@@ -195,9 +202,8 @@ class Cluster:
 
     def _write_slurm_conf(self, site_lines):
         lines = [*SLURM_CONF.format(dir=self.directory).splitlines(), *self._needed, *site_lines]
+        lines = [line.replace(f"Include {self.directory}/", "Include ") for line in lines] + ["SlurmctldParameters=enable_configless"]  # TEMP
         (self.directory / "slurm.conf").write_text(_merged(lines))
-        # Only slurmd may bind to its own address: srun is called back at another.
-        (self.directory / "slurmd.conf").write_text(_merged([*lines, "CommunicationParameters=NoInAddrAny"]))
 
     @contextmanager
     def _munge(self):
@@ -211,6 +217,7 @@ class Cluster:
     @contextmanager
     def _daemon(self, name, *command, **variables):
         environment = {"PATH": os.environ["PATH"], **self._variables, **variables}
+        environment = {name: value for name, value in environment.items() if value is not None}
         with (self.directory / f"{name}.out").open("a") as log:
             process = subprocess.Popen(
                 command, env=environment, cwd="/", stdin=subprocess.DEVNULL, stdout=log, stderr=log
@@ -228,15 +235,25 @@ class Cluster:
         if not image.starts_slurmd:
             return
         command = ["unshare", "--mount", "--uts", "--pid", "--mount-proc", "--kill-child"]
-        command += ["sh", "-c", BOOT, "boot", machine.id, BOOT_SCRIPT]
+        command += ["sh", "-c", BOOT, "boot", machine.id, BOOT_SCRIPT, self.directory / "munge.socket", WATCHDOG]
         types = self.site.ec2.describe_instance_types(InstanceTypes=[instance["InstanceType"]])
         variables = hardware.variables(types["InstanceTypes"][0], image, self.directory / "sysconf.so")
         variables |= {"NODETIDE_ADDRESSES": machine.address, "NODETIDE_POLL": "0.5"}
-        variables["SLURM_CONF"] = str(self.directory / "slurmd.conf")
+        variables["NODETIDE_STATE_DIR"] = str(self.directory / f"{machine.id}.disk")
+        if self.configless:
+            variables |= {"SLURM_CONF": None, "SLURMD_OPTIONS": f"--conf-server {self.conf_server}"}
+        if self.watchdog:
+            variables |= self.site.watchdog_variables(machine.id, self.watchdog)
         running.enter_context(self._daemon(machine.id, *command, **variables))
 
     def _halt(self, machine):
         self._machines.pop(machine.id).close()
+
+    def reboot(self, machine_id):
+        """From within, so the cloud shows nothing of it."""
+        self._halt(machine := self.site.running[machine_id])
+        time.sleep(2)  # Slurm tells a reboot by comparing whole seconds.
+        self._boot(machine)
 
     def _call(self, *command):
         environment = os.environ | self._variables

@@ -21,6 +21,7 @@ IMAGES = {
 
 SYSCONF = """
 #define _GNU_SOURCE
+#include <arpa/inet.h>
 #include <dlfcn.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -31,6 +32,18 @@ long sysconf(int name) {
     if (name == _SC_PHYS_PAGES && megabytes)
         return (atol(megabytes) << 20) / real(_SC_PAGESIZE);
     return real(name);
+}
+
+/* The machines share one network, so slurmd listens only on its machine's address. */
+int bind(int socket, const struct sockaddr *to, socklen_t length) {
+    int (*real)(int, const struct sockaddr *, socklen_t) = dlsym(RTLD_NEXT, "bind");
+    const char *address = getenv("NODETIDE_ADDRESSES");
+    if (to->sa_family != AF_INET || !address)
+        return real(socket, to, length);
+    struct sockaddr_in own = *(const struct sockaddr_in *)to;
+    if (ntohs(own.sin_port) == 6818)
+        own.sin_addr.s_addr = inet_addr(address);
+    return real(socket, (struct sockaddr *)&own, length);
 }
 """
 
