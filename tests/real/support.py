@@ -134,7 +134,7 @@ class Site:
 
     def watchdog_variables(self, machine_id, seconds):
         """For the watchdog of a machine. Its power-off command tells the local cloud, and no more."""
-        script = "import sys, nodetide.local.cloud.control as c; c.CloudControl(sys.argv[1]).power_off(sys.argv[2])"
+        script = "import sys, nodetide.local.cloud as c; c.CloudControl(sys.argv[1]).power_off(sys.argv[2])"
         return {
             "NODETIDE_POWER_OFF": shlex.join([sys.executable, "-c", script, self.cloud.endpoint, machine_id]),
             "NODETIDE_WATCHDOG_TIMEOUT": str(seconds),

@@ -20,6 +20,7 @@ from nodetide.model.machine import (
     Refusal,
     RefusalKind,
     Refused,
+    Shutdown,
     Tag,
     Traits,
 )
@@ -59,6 +60,7 @@ class Real:
         default_factory=list
     )  # Each time that was once `retires_at`, and when it ceased to be.
     reclaimed: bool = False
+    shutdown: Shutdown | None = None
     protected: bool = False
     alias: str = ""  # Its host name, if somebody has changed that.
     boots: int = 0
@@ -284,6 +286,7 @@ class SimCloud:
         came_up = state is State.RUNNING and machine.state is not state
         machine.state = state
         machine.queued &= state is State.PENDING
+        machine.shutdown = None if state in (State.PENDING, State.RUNNING) else machine.shutdown
         shown = Machine(
             id=machine.id,
             state=state,
@@ -298,6 +301,7 @@ class SimCloud:
             vcpus=machine.choice.vcpus,
             launched_at=machine.launched_at,
             reclaimed=machine.reclaimed,
+            shutdown=machine.shutdown,
             refusal=machine.refusal,
             queued=machine.queued,
             ends_at=machine.ends_at,
@@ -321,6 +325,11 @@ class SimCloud:
         if machine.alive:
             machine.harmed = True
             self.enter(machine, state)
+
+    def power_off(self, machine, state, shutdown):
+        """From within. Clouds differ in what they then show."""
+        machine.shutdown, machine.impaired = shutdown, False
+        self.harm(machine, state)
 
     def bounce(self, machine, after=25):
         """Somebody else stops a machine, and starts it again."""
@@ -368,7 +377,7 @@ class SimCloud:
     def conditions(self, ids):
         found, looks = {}, self._looks.get(getcurrent(), {})
         for machine in self._reach(self.machines[id] for id in ids):
-            is_cut_off = machine.state is State.FAILED
+            is_cut_off = machine.state is State.FAILED and not machine.shutdown
             fault = "its host is unreachable" if is_cut_off else machine.fault
             condition = Condition(fault=fault, unreachable=is_cut_off, retires_at=machine.retires_at)
             if condition != SOUND:
@@ -382,7 +391,10 @@ class SimCloud:
         if not self.traits.inspects:
             return shown
         return [
-            changed(m, state=State.RUNNING) if m.state is State.FAILED and not m.refusal else m for m in shown
+            changed(m, state=State.RUNNING)
+            if m.state is State.FAILED and not (m.refusal or m.shutdown)
+            else m
+            for m in shown
         ]
 
     def _reach(self, machines=None):

@@ -85,7 +85,17 @@ class Cluster:
     `configless`, machines read slurm.conf themselves. These are attributes too, read as a machine boots.
     """
 
-    def __init__(self, directory, templates, resume_timeouts=None, *, site_lines=(), options=(), watchdog=None, configless=True):
+    def __init__(
+        self,
+        directory,
+        templates,
+        resume_timeouts=None,
+        *,
+        site_lines=(),
+        options=(),
+        watchdog=None,
+        configless=True,
+    ):
         self.directory, self.watchdog, self.configless = directory, watchdog, configless
         self.conf_server = "head"
         self.site_lines, self.options, self.images = list(site_lines), list(options), dict(hardware.IMAGES)
@@ -202,7 +212,9 @@ class Cluster:
 
     def _write_slurm_conf(self, site_lines):
         lines = [*SLURM_CONF.format(dir=self.directory).splitlines(), *self._needed, *site_lines]
-        lines = [line.replace(f"Include {self.directory}/", "Include ") for line in lines] + ["SlurmctldParameters=enable_configless"]  # TEMP
+        lines = [line.replace(f"Include {self.directory}/", "Include ") for line in lines] + [
+            "SlurmctldParameters=enable_configless"
+        ]  # TEMP
         (self.directory / "slurm.conf").write_text(_merged(lines))
 
     @contextmanager
@@ -235,7 +247,16 @@ class Cluster:
         if not image.starts_slurmd:
             return
         command = ["unshare", "--mount", "--uts", "--pid", "--mount-proc", "--kill-child"]
-        command += ["sh", "-c", BOOT, "boot", machine.id, BOOT_SCRIPT, self.directory / "munge.socket", WATCHDOG]
+        command += [
+            "sh",
+            "-c",
+            BOOT,
+            "boot",
+            machine.id,
+            BOOT_SCRIPT,
+            self.directory / "munge.socket",
+            WATCHDOG,
+        ]
         types = self.site.ec2.describe_instance_types(InstanceTypes=[instance["InstanceType"]])
         variables = hardware.variables(types["InstanceTypes"][0], image, self.directory / "sysconf.so")
         variables |= {"NODETIDE_ADDRESSES": machine.address, "NODETIDE_POLL": "0.5"}

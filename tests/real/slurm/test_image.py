@@ -137,7 +137,11 @@ def test_idle_machines_end_while_the_head_node_is_down_and_no_job_is_lost(slurm,
         assert [site.states()[id] for id in (first, second, kept)] == ["running"] * 3
     slurm.release(job)
     slurm.until_job(job, "COMPLETED")
-    slurm.until(lambda: slurm.flags("outage-3") - {"not_responding"}, "its name is back", {"idle", "powered_down"}.__eq__)
+    slurm.until(
+        lambda: slurm.flags("outage-3") - {"not_responding"},
+        "its name is back",
+        {"idle", "powered_down"}.__eq__,
+    )
     power_down(slurm, "outage-1", "outage-2", "outage-4")
 
 

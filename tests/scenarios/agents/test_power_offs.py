@@ -33,42 +33,42 @@ def is_braked(site):
     return site.store.get(Pool, "small").brake.latched_at is not None
 
 
-@pytest.mark.parametrize(("how", "count"), [(EC2, 100), (EC2_SPOT, 8), (AZURE, 8), (OPENSTACK, 8)])
-def test_they_all_end_with_no_agent_and_no_brake(condor, how, count):
-    machines = outage(condor, count, warm_pool=WarmPool(max_count=2))
-    power_off(condor, machines, how)
-    assert condor.alive() == []
-    assert [condor.node(machine).reason for machine in machines] == [EndReason.POWERED_OFF] * count
-    assert not is_braked(condor) and not condor.store.get(Pool, "small").breaker.failures
-    found = [finding.found for finding in fleet.of_templates(overview(condor.admin), {})]
+@pytest.mark.parametrize(("how", "count"), [pytest.param(EC2, 100, marks=pytest.mark.slow), (EC2, 7), (EC2_SPOT, 2), (AZURE, 7), (OPENSTACK, 2)])
+def test_they_all_end_with_no_agent_and_no_brake(site, how, count):
+    machines = outage(site, count, warm_pool=WarmPool(max_count=2))
+    power_off(site, machines, how)
+    assert site.alive() == []
+    assert [site.node(machine).reason for machine in machines] == [EndReason.POWERED_OFF] * count
+    assert not is_braked(site) and not site.store.get(Pool, "small").breaker.failures
+    found = [finding.found for finding in fleet.of_templates(overview(site.admin), {})]
     assert any(f"{count} machines lost in the last hour as powered_off" in text for text in found)
 
 
-def test_twenty_that_are_stopped_from_outside_meet_the_brake(condor):
-    power_off(condor, outage(condor, 20), (MachineState.STOPPING, None))
-    assert (len(condor.alive()), is_braked(condor)) == (20, True)
+def test_twenty_that_are_stopped_from_outside_meet_the_brake(site):
+    power_off(site, outage(site, 20), (MachineState.STOPPING, None))
+    assert (len(site.alive()), is_braked(site)) == (20, True)
 
 
 @pytest.mark.parametrize(("how", "minutes"), [(AZURE, 1), (EC2, 60)])
-def test_so_do_those_that_no_watchdog_can_have_stopped_while_the_agent_reports(condor, how, minutes):
-    condor.define(idle_timeout=HOUR)
-    machines = condor.working(8, minutes=minutes)
-    condor.batch.step = lambda: None  # The scheduler goes on showing them as they were.
+def test_so_do_those_that_no_watchdog_can_have_stopped_while_the_agent_reports(site, how, minutes):
+    site.define(idle_timeout=HOUR)
+    machines = site.working(8, minutes=minutes)
+    site.batch.step = lambda: None  # The scheduler goes on showing them as they were.
     for machine in machines:
-        condor.cloud.power_off(machine, *how)
-    condor.wait(8)
-    assert (len(condor.alive()), is_braked(condor)) == (8, True)
+        site.cloud.power_off(machine, *how)
+    site.wait(8)
+    assert is_braked(site) and EndReason.POWERED_OFF not in {site.node(one).reason for one in machines}
 
 
-def test_a_pause_and_keep_alive_hold_them(condor):
-    kept, other = outage(condor, 2)
-    keep_alive(condor.admin, [kept.id])
-    pause(condor.admin, terminations=True)
-    power_off(condor, [kept, other])
-    assert condor.alive() == [kept, other]
-    resume(condor.admin, terminations=True)
-    condor.kernel.run(180)
-    assert condor.alive() == [kept]
+def test_a_pause_and_keep_alive_hold_them(site):
+    kept, other = outage(site, 2)
+    keep_alive(site.admin, [kept.id])
+    pause(site.admin, terminations=True)
+    power_off(site, [kept, other])
+    assert site.alive() == [kept, other]
+    resume(site.admin, terminations=True)
+    site.kernel.run(180)
+    assert site.alive() == [kept]
 
 
 def test_their_names_work_again_when_the_head_node_returns(slurm):

@@ -1,4 +1,4 @@
-"""The watchdog, over a process table that the test writes, with stand-ins for every command that it acts by."""
+"""The watchdog, over a process table that the test writes, with stand-ins for the commands that it runs."""
 
 import signal
 import subprocess
@@ -13,7 +13,7 @@ NO_SUCH_ID = 5_000_000  # Above any id that Linux gives, so a signal to it reach
 # Each pause is 100 seconds of uptime. The third ends a watchdog that is still running.
 SLEEP = """read -r now _ <proc/uptime; echo "$((${now%.*} + 100)).00 0" >proc/uptime
 [ "${now%.*}" -lt 200 ] || kill "$PPID" """
-SCONTROL = 'case $1 in ping) cat ping ;; *) cat node ;; esac'
+SCONTROL = "case $1 in ping) cat ping ;; *) cat node ;; esac"
 UP = "Slurmctld(primary) at head is DOWN\nSlurmctld(backup) at spare is UP\n"
 
 
@@ -27,7 +27,7 @@ class Machine:
         self.program("scontrol", SCONTROL)
         self.program("squeue", "")
         self.program("condor_status", '[ "$1" = -direct ] && cat slots')
-        self.program("condor_config_val", 'case $1 in Nodetide*) cat keep-alive ;; *) echo address ;; esac')
+        self.program("condor_config_val", "case $1 in Nodetide*) cat keep-alive ;; *) echo address ;; esac")
         self.write(ping="Slurmctld(primary) at head is DOWN\n", address="<here>\n", slots="true\n")
 
     def program(self, name, text):
@@ -54,7 +54,12 @@ class Machine:
             "NODETIDE_WATCHDOG_TIMEOUT": "50",
         }
         return subprocess.run(
-            [WATCHDOG, scheduler], env=usual | variables, cwd=self.directory, capture_output=True, text=True, timeout=120
+            [WATCHDOG, scheduler],
+            env=usual | variables,
+            cwd=self.directory,
+            capture_output=True,
+            text=True,
+            timeout=120,
         )
 
     def powers_off(self, scheduler="slurm", **variables):
@@ -141,7 +146,9 @@ def test_the_daemon_is_frozen_for_the_last_look_and_thawed_if_the_controller_is_
         try:
             machine.process(daemon.pid, "slurmd")
             machine.write(up=UP * returns)
-            is_frozen = f"grep -Eq 'stopped|Pnd:.*40000$' /proc/{daemon.pid}/status"  # Or SIGSTOP is on its way.
+            is_frozen = (
+                f"grep -Eq 'stopped|Pnd:.*40000$' /proc/{daemon.pid}/status"  # Or about to be.
+            )
             machine.program("scontrol", f"{is_frozen} && cp up ping && touch frozen; cat ping")
             assert machine.powers_off() is not returns
             assert (machine.directory / "frozen").exists()

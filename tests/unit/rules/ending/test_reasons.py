@@ -21,6 +21,7 @@ never_joined        failure   failed   its scheduler could never use it
 unhealthy           failure   failed   it was broken
 impaired            failure   failed   it failed the cloud's checks
 stopped_outside     failure   failed   something other than nodetide stopped it
+powered_off         failure   .        it powered itself off, as it does with no job and no controller
 surplus             failure   .        no request had a use for it
 scaled_in           planned   .        no job needed it
 max_lifetime        planned   .        it reached maxLifetime

@@ -57,7 +57,9 @@ def test_slurmd_is_sent_to_the_controller_that_answered(boot, options):
     ("address", "state", "name"),
     [("9", "DOWN+CLOUD", "a-1"), ("91", "IDLE+CLOUD", "a-2"), ("9", "IDLE+CLOUD+POWERING_DOWN", "a-2")],
 )
-def test_it_takes_its_name_again_only_while_that_is_its_own(boot, tmp_path, has_rebooted, address, state, name):
+def test_it_takes_its_name_again_only_while_that_is_its_own(
+    boot, tmp_path, has_rebooted, address, state, name
+):
     boot("a-1 127.10.0.9\n")
     if has_rebooted:
         (tmp_path / "name").unlink()
