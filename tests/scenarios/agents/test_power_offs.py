@@ -33,7 +33,10 @@ def is_braked(site):
     return site.store.get(Pool, "small").brake.latched_at is not None
 
 
-@pytest.mark.parametrize(("how", "count"), [pytest.param(EC2, 100, marks=pytest.mark.slow), (EC2, 7), (EC2_SPOT, 2), (AZURE, 7), (OPENSTACK, 2)])
+@pytest.mark.parametrize(
+    ("how", "count"),
+    [pytest.param(EC2, 100, marks=pytest.mark.slow), (EC2, 7), (EC2_SPOT, 2), (AZURE, 7), (OPENSTACK, 2)],
+)
 def test_they_all_end_with_no_agent_and_no_brake(site, how, count):
     machines = outage(site, count, warm_pool=WarmPool(max_count=2))
     power_off(site, machines, how)

@@ -146,9 +146,7 @@ def test_the_daemon_is_frozen_for_the_last_look_and_thawed_if_the_controller_is_
         try:
             machine.process(daemon.pid, "slurmd")
             machine.write(up=UP * returns)
-            is_frozen = (
-                f"grep -Eq 'stopped|Pnd:.*40000$' /proc/{daemon.pid}/status"  # Or about to be.
-            )
+            is_frozen = f"grep -Eq 'stopped|Pnd:.*40000$' /proc/{daemon.pid}/status"  # Or about to be.
             machine.program("scontrol", f"{is_frozen} && cp up ping && touch frozen; cat ping")
             assert machine.powers_off() is not returns
             assert (machine.directory / "frozen").exists()
