@@ -8,7 +8,7 @@ from nodetide.model.agent import Demand, HostReport, HostState
 from nodetide.model.errors import BadInput
 from nodetide.model.node import Node, Owner
 from nodetide.model.template import Template
-from nodetide.schedulers.slurm import jobs
+from nodetide.schedulers.slurm import jobs, reboots
 from nodetide.schedulers.slurm.controller import Controller, reason
 from nodetide.schedulers.slurm.nodes import SlurmNode
 
@@ -66,6 +66,8 @@ class Slurm:
 
     def restore(self, host: HostReport) -> None:
         seen = self._last_seen().get(host.id)
+        if seen and host.state is HostState.DOWN:
+            reboots.take_back(self._slurm, seen)
         if seen is None or not (_has_old_address(seen) or _can_return(seen)):
             return
         now = self._slurm.node(host.id)

@@ -52,6 +52,8 @@ def _for_current(node: Node, host: HostReport) -> Task | None:
         return None
     if node.host.reopen and host.state is HostState.CORDONED:
         return Task(Step.UNDRAIN, host, node=node)
+    if is_powered(node) and host.state is HostState.DOWN:  # Its machine may have rebooted.
+        return Task(Step.RESTORE, host, node=node)
     has_joined = is_powered(node) or (binding is not None and binding.joined)
     return None if has_joined or node.kept_by else Task(Step.JOIN, host, node=node)
 
