@@ -212,8 +212,6 @@ class Cluster:
 
     def _write_slurm_conf(self, site_lines):
         lines = [*SLURM_CONF.format(dir=self.directory).splitlines(), *self._needed, *site_lines]
-        lines = [line.replace(f"Include {self.directory}/", "Include ") for line in lines]
-        lines.append("SlurmctldParameters=enable_configless")
         (self.directory / "slurm.conf").write_text(_merged(lines))
 
     @contextmanager

@@ -141,6 +141,7 @@ def _finish(session: Session, outcome: "Outcome", verb: str, state: str) -> None
     show_default=True,
     help="Where the programs write.",
 )
+@click.option("--overwrite", is_flag=True, help="Replace files that were edited by hand, and keep backups.")
 def config(
     session: Session,
     file: Path | None,
@@ -149,41 +150,45 @@ def config(
     max_nodes: int,
     suspend_timeout: float,
     log: Path,
+    overwrite: bool,
 ) -> None:
     """Print a node line and a partition line for each template of the stack, or of FILE.
 
     With --dir they go to DIR/nodetide.conf, beside the three power-saving programs. Those carry the stack's
     settings and this shell's proxy, certificate and AWS profile variables, but never its keys.
 
+    Lines that conflict with slurm.conf are refused. Nodes and partitions that are in use stay as they were,
+    and with --dir, the others that change are drained until slurmctld restarts.
+
     \b
     Examples:
       nodetide slurm config awsprov_templates.json
       nodetide slurm config --dir /etc/slurm --default small --stack hpc
     """
-    from nodetide.schedulers.slurm import config as configuring
-    from nodetide.schedulers.slurm import install
+    from nodetide.schedulers.slurm import regenerate
+    from nodetide.schedulers.slurm.config import Options
     from nodetide.workflows import catalog
 
     templates = load(file)[0] if file else catalog.load(session.client().store)[1]
-    directory = directory and Path(os.path.abspath(directory))
-    conf = configuring.write(
-        templates,
-        programs=install.program_paths(directory) if directory else {},
-        default=default,
-        max_nodes=max_nodes,
-        suspend_timeout=suspend_timeout,
-    )
-    paths: list[Path] = []
-    lines, warnings = conf.text.splitlines(), [*conf.warnings]
+    options = Options(default=default, max_nodes=max_nodes, suspend_timeout=suspend_timeout)
+    target = None
     if directory:
-        paths, more = install.install(directory, conf.text, session.settings(), Path(os.path.abspath(log)))
-        warnings += more
-        lines = [f"Wrote {path}" for path in paths]
-        lines += ["", "Add these to slurm.conf, merged with any values that it has, and restart slurmctld:"]
-        lines += [f"  {line}" for line in (*conf.site_settings, f"Include {directory / install.CONF}")]
-    output.warn(warnings)
-    data = {"config": conf.text, "site_settings": conf.site_settings, "files": list(map(str, paths))}
-    session.answer({**data, "warnings": warnings}, lines)
+        directory, log = (Path(os.path.abspath(path)) for path in (directory, log))
+        target = regenerate.Target(directory, session.settings(), log, overwrite)
+    done = regenerate.run(templates, options, target)
+    if target:
+        lines = [f"Wrote {path}" for path in done.files]
+        lines += ["", "slurm.conf needs these lines, in place of any that it has with the same keys:"]
+        lines += [f"  {line}" for line in done.site_settings]
+        lines += [f"It lacks {', '.join(done.missing)}." if done.missing else "It has them all."]
+        lines += [
+            'Then restart slurmctld: "scontrol reconfigure" does not add, drop or resize nodes in 22.05.'
+        ]
+    else:
+        lines = [*done.config.splitlines(), "", f"# slurm.conf itself needs: {' '.join(done.site_settings)}"]
+        lines += [f"# gres.conf needs: {line}" for line in done.gres_config.splitlines()[1:] if "=" in line]
+    output.warn(done.warnings)
+    session.answer(done._asdict(), lines)
 
 
 @click.command("slurm", cls=Command)

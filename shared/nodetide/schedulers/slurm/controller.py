@@ -1,7 +1,8 @@
 """The commands by which slurmctld is read and told."""
 
 import os
-from collections.abc import Callable, Sequence
+import re
+from collections.abc import Callable, Iterable, Sequence
 
 from nodetide import commands
 from nodetide.model import hostlist
@@ -16,10 +17,11 @@ NAMES_A_COMMAND = 500
 LONGEST_REASON = 300
 
 
-def run(command: Sequence[str]) -> str:
+def run(command: Sequence[str], **variables: str) -> str:
     """Without the variables by which a person's shell filters or reshapes the output."""
-    habits = ("SCONTROL_", "SQUEUE_", "SLURM_CLUSTERS", "SLURM_JSON", "SLURM_YAML")
-    return commands.run(command, env={k: v for k, v in os.environ.items() if not k.startswith(habits)})
+    habits = ("SCONTROL_", "SQUEUE_", "SLURM_CLUSTERS", "SLURM_JSON", "SLURM_YAML", "SLURM_TIME_FORMAT")
+    plain = {name: value for name, value in os.environ.items() if not name.startswith(habits)}
+    return commands.run(command, env=plain | variables)
 
 
 class Controller:
@@ -44,6 +46,36 @@ class Controller:
             return {name for line in set(listed.split()) for name in hostlist.expand(line)}
         except BadInput as error:
             raise Unavailable(f"cannot understand squeue: {error}") from error
+
+    def named_by_jobs(self) -> tuple[set[str], set[str], set[str]]:
+        """The nodes that jobs have, those that jobs or reservations name, and the jobs' partitions."""
+        rows = [line.split("|") for line in set(self._squeue("--format=%N|%n,%x|%P").split())]
+        reserved = re.findall(r"^ +Nodes=(\S+)", self._run(["scontrol", "show", "reservation"]), re.MULTILINE)
+
+        def names(lists: Iterable[str]) -> set[str]:
+            filled = filter(None, (one.replace("(null)", "").strip(",") for one in lists))
+            return {name for one in filled for name in hostlist.expand(one)}
+
+        try:
+            has, named, partitions = zip(*rows, strict=True) if rows else ((), (), ())
+            return names(has), names((*named, *reserved)), set(",".join(partitions).split(","))
+        except (BadInput, ValueError) as error:
+            raise Unavailable(f"cannot understand squeue: {error}") from error
+
+    def partitions(self) -> list[str]:
+        return re.findall(
+            r"^PartitionName=(\S+)", self._run(["scontrol", "--all", "show", "partition"]), re.M
+        )
+
+    def close_partition(self, name: str) -> None:
+        """Until slurmctld restarts, it takes no new job."""
+        self._run(["scontrol", "update", f"partitionname={name}", "state=drain"])
+
+    def settings(self) -> dict[str, str]:
+        """Those in force. READ_AT is when slurmctld read them."""
+        text = self._run(["scontrol", "show", "config"]).replace("Configuration data as of", "READ_AT =")
+        found = re.findall(r"^(\w+) *= (.*)", text, re.MULTILINE)
+        return {key: "" if value.strip() == "(null)" else value.strip() for key, value in found}
 
     def _squeue(self, *arguments: str) -> str:
         return self._run(["squeue", "--all", "--noheader", *arguments])

@@ -1,20 +1,24 @@
-"""Writing the programs that slurmctld runs. It gives them no PATH, no HOME and nowhere to write."""
+"""Writing our files, among them the programs that slurmctld runs with no PATH, HOME or place to write."""
 
+import json
 import os
 import shlex
 import shutil
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
+
+import msgspec
 
 from nodetide.model.errors import NodetideError
 from nodetide.schedulers.hostfactory import files, launch, shells
 from nodetide.schedulers.hostfactory.files import Content
 from nodetide.schedulers.hostfactory.install import carried
-from nodetide.schedulers.slurm.config import HEADER
+from nodetide.schedulers.slurm.conffile import HEADER
+from nodetide.schedulers.slurm.site import text_in
 from nodetide.settings import Settings
 
-CONF = "nodetide.conf"
 SITE_FILE = "nodetide.env"  # The site's own, and never written.
+COPIES = ".nodetide-written.json"  # Our files as we last wrote them, against which edits show.
 PROGRAMS = {"ResumeProgram": "resume", "SuspendProgram": "suspend", "ResumeFailProgram": "resume-fail"}
 
 _SYSTEM_PATH = ("/usr/local/bin", "/usr/bin", "/bin")
@@ -24,19 +28,36 @@ def program_paths(directory: Path) -> dict[str, Path]:
     return {key: directory / f"nodetide-{command}" for key, command in PROGRAMS.items()}
 
 
-def install(directory: Path, conf: str, settings: Settings, log: Path) -> tuple[list[Path], list[str]]:
-    """Write the configuration and the programs, and return their paths and any warnings."""
+def scripts(directory: Path, settings: Settings, log: Path) -> tuple[dict[Path, str], list[str]]:
+    """The programs, and any warnings."""
     variables, warnings = _variables(settings, directory / SITE_FILE)
-    contents = [Content(directory / CONF, conf.encode(), back_up=not shells.is_ours(directory / CONF))]
-    for key, path in program_paths(directory).items():
-        script = _script(PROGRAMS[key], variables, directory / SITE_FILE, log)
-        contents.append(Content(path, os.fsencode(script), 0o755, back_up=not shells.is_ours(path)))
+    paths = program_paths(directory).items()
+    return {
+        path: _script(PROGRAMS[key], variables, directory / SITE_FILE, log) for key, path in paths
+    }, warnings
+
+
+def last_written(directory: Path) -> dict[str, str]:
+    """By file name."""
     try:
-        backups = files.replace(contents)
+        return msgspec.convert(json.loads(text_in(directory / COPIES)), dict[str, str])
+    except (ValueError, msgspec.ValidationError):
+        return {}
+
+
+def install(directory: Path, texts: Mapping[Path, str], back_up: Collection[Path]) -> dict[Path, Path]:
+    """Returns the backups. A file that is right is left alone: its time shows if slurmctld read it."""
+    programs = program_paths(directory).values()
+    copies = json.dumps({path.name: text for path, text in texts.items()}, indent=1)
+    contents = [
+        Content(path, os.fsencode(text), 0o755 if path in programs else None, back_up=path in back_up)
+        for path, text in {**texts, directory / COPIES: copies}.items()
+        if path in programs or text_in(path) != text
+    ]
+    try:
+        return files.replace(contents)
     except OSError as error:
         raise NodetideError(f"cannot write {error.filename or directory}: {error.strerror}") from error
-    warnings += [f"{path} was not written by nodetide, and is kept as {to}" for path, to in backups.items()]
-    return [content.path for content in contents], warnings
 
 
 def _variables(settings: Settings, site_file: Path) -> tuple[dict[str, str], list[str]]:

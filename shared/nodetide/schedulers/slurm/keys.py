@@ -9,6 +9,7 @@ from nodetide.templates.keys import Form, Key, Keys
 from nodetide.templates.section import Section
 
 LONGEST_STEM = 57  # A host name has 63 characters, and ends in up to "-65533".
+MEMORY_DEFAULTS = ("DefMemPerCPU", "DefMemPerGPU", "DefMemPerNode")
 
 _STEM = rf"[A-Za-z0-9][A-Za-z0-9_-]{{0,{LONGEST_STEM - 1}}}"
 _ITEM = r"[\w.:/@+=\[\]-]+"  # In slurm.conf, a space, quote, backslash or # would end or change the line.
@@ -66,7 +67,7 @@ _PARTITION = {
     **dict.fromkeys(("DenyAccounts", "DenyQos"), _NAMES),
     **dict.fromkeys(("Alternate", "QOS"), _NAME),
     **dict.fromkeys(("DefaultTime", "MaxTime"), _TIME),
-    **dict.fromkeys(("DefMemPerCPU", "DefMemPerGPU", "DefMemPerNode"), _MEMORY),
+    **dict.fromkeys(MEMORY_DEFAULTS, _MEMORY),
     **dict.fromkeys(("MaxMemPerCPU", "MaxMemPerNode"), _MEMORY),
     **dict.fromkeys(("MaxCPUsPerNode", "MaxCPUsPerSocket", "MaxNodes", "OverTimeLimit"), _LIMIT),
     **dict.fromkeys(("DefCpuPerGPU", "GraceTime", "MinNodes"), _number(0)),
@@ -98,7 +99,7 @@ _NODE = {
     "Gres": _form(_GRES, "such as gpu:a100:4", many=True),
     "Port": _number(1, 65535),
 }
-_REFUSED = {
+REFUSED = {
     "partition": {
         "PartitionName": "give slurm.name",
         "Nodes": "it has the template's nodes, and a partition in slurm.conf may have any others",
@@ -115,7 +116,7 @@ _REFUSED = {
         **dict.fromkeys(("Boards", "SocketsPerBoard"), "give Sockets"),
     },
 }
-_EXCLUSIVE = (("DefMemPerCPU", "DefMemPerGPU", "DefMemPerNode"), ("MaxMemPerCPU", "MaxMemPerNode"))
+_EXCLUSIVE = (MEMORY_DEFAULTS, ("MaxMemPerCPU", "MaxMemPerNode"))
 SETTINGS = {"partition": tuple(_PARTITION), "node": tuple(_NODE)}
 
 
@@ -125,7 +126,7 @@ def _line(forms: dict[str, Form]) -> Form:
     def read(outer: Section, part: str) -> dict[str, str]:
         section = outer.section(part)
         given = keys.read(section, table)
-        for name, why in _REFUSED[part].items():
+        for name, why in REFUSED[part].items():
             section.refuse(name, f"cannot be set: {why}")
         for key in section.unknown():
             hint = section.hint(key) or f"; expected one of {', '.join(table)}"

@@ -32,6 +32,9 @@ class SlurmNode(NamedTuple):
     template: str = ""
     partitions: tuple[str, ...] = ()
     reason: str = ""
+    marked_at: str = ""  # When it got that reason, as Slurm writes a time.
+    memory_mb: int = 0
+    gres: str = ""
 
     @property
     def state(self) -> HostState:
@@ -113,12 +116,15 @@ def _node(name: str, record: str) -> SlurmNode:
         address="" if address in (name, NO_ADDRESS) else address,
         cores=int(cpus[2]),
         allocated=int(cpus[1]),
-        template=_template(field("AvailableFeatures").split(",")),
+        template=template_of(field("AvailableFeatures").split(",")),
         partitions=tuple(filter(None, field("Partitions").split(","))),
         reason=re.sub(r" \[[^\[\]]*@[^\[\]]*\]\s*$", "", field("Reason", ".*")),  # Without who and when.
+        marked_at="".join(re.findall(r"@([^\[\]@]*)\]\s*$", field("Reason", ".*"))),
+        memory_mb=int(field("RealMemory", "[0-9]{1,18}") or 0),
+        gres=field("Gres"),
     )
 
 
-def _template(features: Iterable[str]) -> str:
+def template_of(features: Iterable[str]) -> str:
     named = {feature.removeprefix(FEATURE) for feature in features if feature.startswith(FEATURE)}
     return named.pop() if len(named) == 1 else ""

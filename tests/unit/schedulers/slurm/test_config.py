@@ -49,7 +49,9 @@ def test_each_template_gets_nodes_and_a_partition(config):
         "PartitionName=gpu-a-100 Nodes=gpu-a-100-1 SuspendTime=300 ResumeTimeout=11700 SuspendTimeout=120"
         " DefMemPerCPU=7500",
     ]
-    assert "slurm.conf itself needs: PrivateData=cloud TreeWidth=65533 GresTypes=gpu" in result.out
+    needs = "TreeWidth=65533 ResumeTimeout=11700 PrivateData=cloud SlurmctldParameters=enable_configless"
+    assert f"slurm.conf itself needs: {needs} GresTypes=gpu\n" in result.out
+    assert "gres.conf needs: NodeName=gpu-a-100-1 AutoDetect=off Name=gpu File=/dev/nvidia[0-1]" in result.out
 
 
 def resume_timeout(result):
