@@ -14,6 +14,7 @@ from nodetide.model.request import Attempt, Request, RequestState
 from nodetide.model.status import RequestStatus, TemplateStatus
 from nodetide.model.template import HOUR, MINUTE, ClusterPolicy, Policy
 from nodetide.model.usage import NOTHING, Usage
+from nodetide.rules.demand.agents import joins
 from nodetide.rules.demand.agents.reports import is_silent
 from nodetide.rules.ending.reasons import is_failure
 from nodetide.rules.health import Troubles, troubles
@@ -51,6 +52,7 @@ class Overview(NamedTuple):
     failed_requests: Sequence[RequestStatus]  # Those of the last hour, newest first, as are the nodes.
     lost_nodes: Sequence[Node]
     slow_boots: Sequence[Node]  # Oldest first.
+    slow_joins: Sequence[Node]  # They run, and their hosts have never been usable.
     troubles: Troubles
     kept: int
     cooling: Sequence[Cooling]
@@ -89,6 +91,7 @@ def overview(client: Client) -> Overview:
             (node for node in live if _boots_slowly(node, templates.policy_of(node.template), now)),
             key=lambda node: node.since,
         ),
+        slow_joins=[n for n in live if _joins_slowly(n, templates.policy_of(n.template), now)],
         troubles=troubles(live, templates, {agent.id: agent for agent in agents}, watch, now),
         kept=sum(node.keep_alive for node in live),
         cooling=[
@@ -105,6 +108,11 @@ def overview(client: Client) -> Overview:
 def _boots_slowly(node: Node, policy: Policy, now: float) -> bool:
     usual = min(USUAL_BOOT, policy.boot_timeout / 2)
     return node.state is NodeState.BOOTING and not node.machine.queued and now - node.since > usual
+
+
+def _joins_slowly(node: Node, policy: Policy, now: float) -> bool:
+    is_slow = now - (node.ready_at or now) > min(USUAL_BOOT, policy.rejoin_timeout / 2)
+    return (is_slow or node.host.rejected) and joins.is_joining(node)
 
 
 def _has_just_failed(request: Request, now: float) -> bool:

@@ -9,7 +9,9 @@ from nodetide.model.request import Request
 from nodetide.model.words import about
 from nodetide.operations.explain import waits, words
 from nodetide.operations.explain.story import Event, Pointer, Present, Records, Story
+from nodetide.rules.demand.agents import joins
 from nodetide.rules.ending.reasons import meaning
+from nodetide.rules.launch import breaker
 from nodetide.rules.lifecycle import adoption, restoring, tags
 
 MOST_NAMESAKES = 10
@@ -27,7 +29,7 @@ def of_machine(node: Node, records: Records, launches: Sequence[Request], presen
         summary=f"{_identity(node)}. {words.sentence(_situation(node, present.now))}",
         events=sorted(events, key=lambda event: event.at),
         waits=list(waits.of_node(node, present)),
-        warnings=list(waits.hindrances([node], present)),
+        warnings=[*waits.hindrances([node], present), *_advice(node, present)],
         see_also=[Pointer(id, "its request") for id in requests if id],
     )
 
@@ -35,6 +37,14 @@ def of_machine(node: Node, records: Records, launches: Sequence[Request], presen
 def namesakes(name: str, others: Sequence[Node]) -> Iterator[Pointer]:
     for node in reversed(others[-MOST_NAMESAKES:]):
         yield Pointer(node.machine_id, f"another machine that {'had' if node.ended_at else 'has'} {name}")
+
+
+def _advice(node: Node, present: Present) -> Iterator[str]:
+    if node.boot.failed_to_join or node.host.rejected:
+        yield f"it counts against its template; {joins.way_out(node)}"
+    pool, template = present.pools.get(node.template), present.templates.templates.get(node.template)
+    if pool and template and breaker.is_open(pool.breaker, template):
+        yield breaker.describe(pool.breaker, template)
 
 
 def _identity(node: Node) -> str:
@@ -51,6 +61,8 @@ def _situation(node: Node, now: float) -> str:
     if node.state is NodeState.TERMINATED:
         life = about(max(0.0, node.since - node.launched_at))
         return f"It ended {age} ago, {life} after its launch, because {words.cause(node)}"
+    if node.state is NodeState.CLAIMED and (trouble := joins.trouble(node)):
+        return f"It runs, and {trouble}"
     return {
         NodeState.BOOTING: f"It has been booting for {age}",
         NodeState.READY: f"It has been ready for {age}, and {owner} has not taken it yet",

@@ -192,6 +192,8 @@ def _refuses_every_job(slots: Sequence[Ad]) -> bool:
 def _complaint(slots: Sequence[Ad]) -> str:
     if all(slot.get("offline") is True for slot in slots):
         return "its slots are offline"
+    if (taken := next(filter(_has_job, slots), None)) and _is_stalled(slots):
+        return f"{taken['state']}/{taken.get('activity')}"
     if any(map(cordons.is_ours, slots)):
         return ""
     if all(map(cordons.is_cordoned, slots)):

@@ -3,8 +3,8 @@
 from nodetide import plugins
 from nodetide.model.agent import Agent
 from nodetide.model.ending import EndReason
-from nodetide.model.node import IN_SERVICE, MARKED, Node
-from nodetide.model.node_parts import Binding
+from nodetide.model.node import IN_SERVICE, IN_USE, MARKED, Node
+from nodetide.model.node_parts import Activity, Binding
 from nodetide.rules.lifecycle.tags import ADOPTED_GENERATION
 
 # These follow only from reports that had no gap for the whole of a timeout, or from the scheduler's refusal.
@@ -62,8 +62,25 @@ def quoted(node: Node) -> str:
     return f" ({plugins.traits(node.owner).title}: {node.host.reason})" if node.host.reason else ""
 
 
+def trouble(node: Node) -> str:
+    """Why the host of a node that is in use does no work, if more is wrong than the want of a job."""
+    if node.state not in IN_USE:
+        return ""
+    if node.host.rejected:
+        what = "was rejected"
+    elif node.host.lost_since is not None:
+        what = "has yet to become usable" if has_yet_to_join(node) else "is missing, or takes no job"
+    elif node.host.stalled_since is not None:
+        what = "is taken by a job that does not compute"
+    elif node.host.reason and node.host.activity is not Activity.BUSY:
+        what = "is not understood" if node.host.activity is Activity.UNKNOWN else "has no work"
+    else:
+        return ""
+    return f"its host {what}{quoted(node)}"
+
+
 def way_out(node: Node) -> str:
     title = plugins.traits(node.owner).title
     if node.host.rejected:
-        return f"make the machines what {title} expects, by the template's type, attributes or image"
+        return f"make the template's type, attributes and image agree with what {title} expects of the host"
     return f"check that the image starts {title}'s daemon with the cluster's key, and can reach its head node"
