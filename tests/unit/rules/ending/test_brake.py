@@ -2,6 +2,7 @@ import pytest
 
 from nodetide.model.ending import EndReason
 from nodetide.model.node import Owner
+from nodetide.model.node_parts import Binding
 from nodetide.model.pool import Brake, Pool
 from nodetide.model.record import changed
 from nodetide.rules.ending import brake
@@ -67,6 +68,12 @@ def test_a_scheduler_is_suspect_when_it_has_lost_three_hosts_and_most_of_its_own
     others = [busy(owner=Owner.SLURM), ready(owner=Owner.HTCONDOR), ending(lost())] * 5
     found = brake.outages([lost()] * missing + [busy()] * sound + others)
     assert found == ({Owner.HTCONDOR} if is_outage else set())
+
+
+def test_hosts_that_have_yet_to_join_neither_make_an_outage_nor_hide_one():
+    joining = lost(binding=Binding(host="h", name="h", since=NOW))
+    assert brake.outages([joining] * 3) == set()
+    assert brake.outages([joining] * 9 + [lost()] * 3) == {Owner.HTCONDOR}
 
 
 def test_only_our_own_judgement_of_a_machine_in_use_is_limited():

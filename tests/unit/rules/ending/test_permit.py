@@ -220,7 +220,7 @@ def test_a_machine_is_a_suspect_while_the_brake_is_waived_too_and_not_while_it_i
     assert not is_braked(lost(kept_by=(Keeper.SCHEDULER,)), intent(EndReason.HOST_LOST), waived)
 
 
-@pytest.mark.parametrize("reason", [EndReason.UNCLAIMED, EndReason.HOST_LOST])
+@pytest.mark.parametrize("reason", [EndReason.UNCLAIMED, EndReason.NEVER_JOINED, EndReason.HOST_LOST])
 def test_a_host_that_is_there_refutes_its_absence_and_is_neither_drained_nor_a_suspect(reason):
     assert answer(busy(), intent(reason), pool=LATCHED) is Guard.JOB
     assert answer(lost(), intent(reason), agent=None) is Guard.AGENT

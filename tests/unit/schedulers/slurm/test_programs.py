@@ -98,6 +98,12 @@ def test_suspend_gives_back_only_names_that_are_still_powered_down(captured, que
     assert outcome.skipped == ["small-3", "small-4", "small-9"]
 
 
+def test_the_stack_is_told_when_a_name_has_missed_resume_timeout(captured, queue):
+    programs.suspend(queue.connect, captured.controller, ["small-8"], AT)
+    programs.suspend(queue.connect, captured.controller, ["slow-1"], AT, timed_out=True)
+    assert [message.timed_out for message in queue.sent] == [False, True]
+
+
 def test_suspend_sends_nothing_if_slurm_cannot_be_asked(captured, queue):
     captured.fails = lambda command: True
     with pytest.raises(Unavailable):
