@@ -11,7 +11,7 @@ from nodetide.model.pool import Cluster, Pool
 from nodetide.model.record import changed
 from nodetide.model.request import Attempt
 from nodetide.rules.applications import lifecycle
-from nodetide.rules.demand.agents import cordons
+from nodetide.rules.demand.agents import cordons, joins, waste
 from nodetide.rules.demand.asks import host_lists
 from nodetide.rules.demand.watches import stalls
 from nodetide.rules.ending import pending
@@ -246,6 +246,22 @@ def test_misjudging_jobs_that_do_not_start_is_caught(name, value, fault):
         patch.setattr(stalls, name, value)
 
     assert caught("P7", take_away, {fault: 0.5}, seeds=filter(has_agent, range(MOST_SEEDS)))
+
+
+@pytest.mark.parametrize("fault", ["image never joins", "image is rejected"])
+def test_buying_machines_that_never_join_again_and_again_is_caught(fault):
+    def take_away(world, patch):
+        patch.setattr(joins, "judged", lambda before, after, agent: after)
+
+    assert caught("P7", take_away, {fault: 1}, seeds=filter(has_agent, range(MOST_SEEDS)))
+
+
+def test_a_host_that_bills_with_no_work_and_no_alarm_is_caught():
+    def take_away(world, patch):
+        patch.setattr(waste, "wasted", lambda *_: [])
+
+    rates = {"job never leaves its host": 0.5}
+    assert caught("P7", take_away, rates, seeds=filter(has_agent, range(MOST_SEEDS)))
 
 
 def test_topping_up_in_another_zone_is_caught():

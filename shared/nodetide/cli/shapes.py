@@ -16,6 +16,7 @@ from nodetide.model.request import Attempt, Rejected, Request, Return
 from nodetide.model.status import ApplicationStatus, Clocks, RequestStatus, TemplateStatus
 from nodetide.model.template import Template
 from nodetide.model.words import iso, plural
+from nodetide.rules.demand.agents import joins
 from nodetide.rules.demand.watches import stalls
 
 Json = dict[str, Any]
@@ -45,6 +46,7 @@ def node(item: Node) -> Json:
         **pick(item, "reason detail call_error launched_at ready_at claimed_at stopped_at restarted_at"),
         **pick(item, "idle_since expires_at reclaim_at keep_until ended_at"),
         **pick(item.machine.condition, "fault retires_at"),
+        "host_trouble": joins.trouble(item) or None,
         "old_hosts": [
             {"host": old.host, "name": old.name, **pick(old, "since until")} for old in item.host.old_bindings
         ],

@@ -104,6 +104,7 @@ def _node_note(item: Json) -> str:
         item.get("boot_left") is not None and f"{item['boot_left']}s left to boot and join",
         item.get("idle_left") is not None and f"idle, with {item['idle_left']}s left",
         item["reason"] and f"{item['reason']}: {item['detail']}",
+        item["host_trouble"],
         item["call_error"],
         item["stray"] and "stray: the scheduler no longer lists it",
         item["state"] == "claimed" and item["machine_state"] != "running" and f"seen {item['machine_state']}",

@@ -9,7 +9,7 @@ from nodetide.model.agent import Agent
 from nodetide.model.ending import EndReason
 from nodetide.model.node import Node, NodeState
 from nodetide.model.pause import Pause
-from nodetide.model.pool import Cluster, Pool, Watch
+from nodetide.model.pool import Breaker, Cluster, Pool, Watch
 from nodetide.model.request import Attempt, Request, RequestState
 from nodetide.model.status import RequestStatus, TemplateStatus
 from nodetide.model.template import HOUR, MINUTE, ClusterPolicy, Policy
@@ -47,6 +47,7 @@ class Overview(NamedTuple):
     caps: ClusterPolicy
     used: Usage
     templates: Sequence[TemplateStatus]
+    breakers: Mapping[str, Breaker]  # By template.
     states: Mapping[str, Counter[NodeState]]  # By template, and also for one that has been removed.
     open_requests: Sequence[RequestStatus]
     failed_requests: Sequence[RequestStatus]  # Those of the last hour, newest first, as are the nodes.
@@ -83,6 +84,7 @@ def overview(client: Client) -> Overview:
         caps=templates.cluster,
         used=sum((pool.used for pool in caps.pools.values()), NOTHING),
         templates=[pools.template_status(item, caps, now) for item in templates.templates.values()],
+        breakers={pool.id: pool.breaker for pool in caps.pools.values()},
         states=states,
         open_requests=[status.of_launch(request, attempts[request.id], nodes) for request in unfinished],
         failed_requests=[status.of_launch(r, (), {}) for r in reversed(requests) if _has_just_failed(r, now)],

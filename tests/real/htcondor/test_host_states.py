@@ -4,11 +4,9 @@ import json
 
 from nodetide.model.agent import HostState
 from nodetide.model.ending import EndReason
-from tests.real.htcondor import test_scaling
+from tests.real.htcondor import workers
 from tests.real.htcondor.pool import WORKER_CONFIG
 from tests.real.htcondor.test_adapter import WORKER, host
-from tests.real.htcondor.test_adapter import pool as pool
-from tests.real.htcondor.test_scaling import cluster as cluster
 from tests.real.support import template
 
 
@@ -28,11 +26,11 @@ def test_a_suspended_job_and_somebody_s_drain_show_in_htcondor_s_words(pool):
 def test_an_image_whose_start_is_false_opens_the_breaker_and_a_probe_of_the_mended_one_closes_it(
     cluster, monkeypatch
 ):
-    monkeypatch.setitem(test_scaling.CONFIGS, "shut", f"{WORKER_CONFIG}\nSTART = false\n")
-    pool, site = cluster(test_scaling.file(template("shut", 3), rejoinTimeout="10s", breakerCooldown="30s"))
+    monkeypatch.setitem(workers.CONFIGS, "shut", f"{WORKER_CONFIG}\nSTART = false\n")
+    pool, site = cluster(workers.file(template("shut", 3), rejoinTimeout="10s", breakerCooldown="30s"))
     jobs = [pool.submit("request_cpus = 2") for _ in range(3)]
     site.until(lambda: site.client.templates()[0].breaker, "the breaker opens")
-    monkeypatch.delitem(test_scaling.CONFIGS, "shut")
+    monkeypatch.delitem(workers.CONFIGS, "shut")
     assert "HTCondor: START is false" in json.dumps(json.loads(site.nodetide("doctor", "--json").stdout))
     assert site.node(site.started[0].id).reason is EndReason.NEVER_JOINED
     for job in jobs:

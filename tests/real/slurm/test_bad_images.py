@@ -39,7 +39,9 @@ def breaker(slurm, name):
         ("slow", EndReason.RETURNED, "Slurm: ResumeTimeout reached"),
     ],
 )
-def test_three_unusable_machines_open_the_breaker_and_each_command_gives_the_cause(slurm, name, reason, words):
+def test_three_unusable_machines_open_the_breaker_and_each_command_gives_the_cause(
+    slurm, name, reason, words
+):
     site = slurm.site
     slurm.update(f"{name}-[1-3]", "state=power_up")
     site.until(lambda: breaker(slurm, name), "the breaker opens")

@@ -7,14 +7,13 @@ import pytest
 from nodetide.model.pool import Pool
 from nodetide.model.template import MINUTE
 from nodetide.operations.explain import explain
-from nodetide.schedulers.slurm import power
 from tests.scenarios.agents.site import Site
 from tests.scenarios.agents.test_host_states import findings, minutes_pass
 from tests.simulation.jobs.images import MUTE, REJECTED, WORDS, Images
 from tests.simulation.jobs.schedulers import Approving, SelfJoining
 from tests.simulation.jobs.slurm import PowerSaving
 
-QUICK = {"claim_timeout": 2 * MINUTE, "rejoin_timeout": 2 * MINUTE, "breaker_cooldown": 3 * MINUTE}
+QUICK = {"claim_timeout": 5 * MINUTE, "rejoin_timeout": 2 * MINUTE, "breaker_cooldown": 3 * MINUTE}
 
 
 class SpoiltSite(Site):
@@ -63,8 +62,8 @@ def test_a_bad_image_opens_the_breaker_with_its_cause_and_a_probe_of_the_mended_
 def test_a_burst_with_a_bad_image_is_bought_once_is_not_braked_and_is_probed_ever_less_often():
     with SpoiltSite(Approving, REJECTED, rejoin_timeout=60 * MINUTE) as site:
         site.submit(12, minutes=1)
-        site.until(site.breaker, minutes=7)
-        assert (site.alive(), site.host.health.latched_brakes) == ([], 0)
+        site.until(lambda: site.breaker() and not site.alive(), minutes=9)
+        assert site.host.health.latched_brakes == 0
         site.until(lambda: len(site.launches()) == 15, minutes=45)
         waits = [later - earlier for earlier, later in pairwise(site.launches()[11:])]
         assert all(wait > 3 * MINUTE * 2**probe for probe, wait in enumerate(waits))
@@ -72,13 +71,17 @@ def test_a_burst_with_a_bad_image_is_bought_once_is_not_braked_and_is_probed_eve
 
 def test_a_job_of_several_nodes_probes_with_one_machine_and_runs_once_that_joins():
     with SpoiltSite(PowerSaving, REJECTED) as site:
-        site.submit(1, minutes=1, machines=3)
+        site.submit(3, minutes=1)
         site.until(site.breaker)
-        site.until(lambda: len(site.launches()) > 3)
-        site.minutes(2)
-        assert len(site.launches()) == 4
+        site.batch.waiting.clear()
         site.images.bad.clear()
-        site.until(lambda: site.batch.finished)
+        site.minutes(5)
+        earlier = len(site.launches())
+        site.submit(1, minutes=1, machines=3)
+        site.wait_until(lambda: site.batch.finished)
+        nodes = [site.node(machine) for machine in site.cloud.machines.values()][earlier : earlier + 3]
+        assert [node.purpose.probe for node in nodes] == [True, False, False]
+        assert len({node.request for node in nodes}) == 1
 
 
 def test_doctor_and_explain_tell_of_a_machine_that_is_slow_to_join():
@@ -94,7 +97,7 @@ def test_a_machine_from_the_command_line_that_boots_excuses_none_that_does_not_j
         site.submit(3, minutes=1)
         site.until(site.alive)
         site.admin.request("small", 1)
-        site.until(site.breaker, minutes=6)
+        site.until(site.breaker, minutes=9)
 
 
 @pytest.mark.parametrize("agent_runs", [True, False])
@@ -117,8 +120,6 @@ def test_resume_timeout_counts_only_if_the_agent_was_there_to_give_the_address(a
         site.batch.waiting.clear()
         site.minutes(5) if agent_runs else site.kernel.run(5 * MINUTE)
         (machine,) = site.alive()
-        site.batch.lose(site.batch.table[site.node(machine).power.name])
-        power.suspend(site.client, [site.node(machine).power.name], site.kernel.time + 1, timed_out=True)
-        site.kernel.run(5)
         site.until(lambda: not site.alive())
+        assert site.node(machine).reason == "returned"
         assert site.store.get(Pool, "small").breaker.failures == failures

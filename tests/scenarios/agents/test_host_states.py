@@ -44,7 +44,9 @@ def htcondor(**attributes):
     def read(patch):
         pool = Replay()
         patch.setattr(commands, "run", pool.run)
-        pool.list_only(pool.slots("idle")[0] | {"SlotType": "Static"} | attributes)
+        pool.list_only(
+            pool.slots("idle")[0] | {"SlotType": "Static", "NodetideKeepAlive": False} | attributes
+        )
         pool.answers["direct"] = pool.answers["slots"]
         return HTCondor().hosts()
 
@@ -66,7 +68,11 @@ DRAINED = {"State": "Drained", "Draining": True, "START": False, "DrainReason": 
 STATES = {
     "slurm down": (slurm("DOWN", "bad fan"), LOST, "bad fan"),
     "slurm not responding": (slurm("IDLE+NOT_RESPONDING"), LOST, "NOT_RESPONDING"),
-    "slurm invalid after a reboot": (slurm("IDLE+DRAIN+INVALID_REG", "Low RealMemory"), LOST, "Low RealMemory"),
+    "slurm invalid after a reboot": (
+        slurm("IDLE+DRAIN+INVALID_REG", "Low RealMemory"),
+        LOST,
+        "Low RealMemory",
+    ),
     "slurm reboot issued": (slurm("DOWN+REBOOT_ISSUED", "reboot issued"), LOST, "reboot issued"),
     "slurm powering up for ever": (slurm("IDLE+NOT_RESPONDING+POWERING_UP"), LOST, ""),
     "slurm left the configuration": ((PowerSaving, lambda _: []), LOST, ""),
@@ -76,7 +82,7 @@ STATES = {
     "slurm reboot asap": (slurm("IDLE+DRAIN+REBOOT_REQUESTED", "Reboot ASAP"), HELD, "Reboot ASAP"),
     "slurm maintenance": (slurm("IDLE+MAINTENANCE+RESERVED"), HELD, "MAINTENANCE"),
     "slurm reserved": (slurm("IDLE+RESERVED"), HELD, "RESERVED"),
-    "slurm completing for ever": (slurm("IDLE+COMPLETING"), HELD, "COMPLETING"),
+    "slurm completing for ever": (slurm("IDLE+COMPLETING"), HELD, "does not compute"),
     "slurm unknown flag": (slurm("IDLE+MIGRATING"), STRAY, "MIGRATING"),
     "slurm idle, as in a partition that is down": (slurm("IDLE"), IDLE_TOO_LONG, ""),
     "slurm reboot requested": (slurm("IDLE+REBOOT_REQUESTED"), IDLE_TOO_LONG, ""),
@@ -146,7 +152,10 @@ def test_a_host_in_this_state_is_ended_or_rings_an_alarm_and_doctor_says_why(nam
             assert words in findings(site)["template small"]
         else:
             assert site.alive() == [machine]
-            assert (site.host.health.held_machines, site.host.health.strays) == (outcome == "held", outcome == "strays")
+            assert (site.host.health.held_machines, site.host.health.strays) == (
+                outcome == "held",
+                outcome == "strays",
+            )
             assert words in findings(site)[outcome]
 
 

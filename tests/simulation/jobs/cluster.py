@@ -5,6 +5,7 @@ from nodetide.model.machine import MachineState
 from nodetide.model.node import Owner
 from nodetide.schedulers.agent import run_once
 from tests.simulation.faults import Faulty
+from tests.simulation.jobs.images import MUTE, REJECTED, Images, SpendOracle
 from tests.simulation.jobs.oracle import JobOracle
 from tests.simulation.jobs.schedulers import CORES_A_UNIT, NAMINGS, Approving, Job, SelfJoining
 from tests.simulation.jobs.slurm import PowerSaving
@@ -28,6 +29,8 @@ class JobCluster:
         self.user = self.batch.user if self.powers else User(world, kind.owner)
         self.oracle = JobOracle(world, self.batch)
         self.stall_oracle = StallOracle(world, self.batch, self.oracle.machines)
+        self.images = Images(world, self.batch)
+        self.spend_oracle = SpendOracle(world, self.images, self.oracle.machines)
         world.oracle.tally[f"seeds with an agent for {kind.owner}"] = 1
 
     def live(self):
@@ -38,8 +41,10 @@ class JobCluster:
                 self._mishaps()
             else:
                 self._finish_repairs()
+            self.images.step()
             self.batch.step()
             self.oracle.watch()
+            self.spend_oracle.watch()
             self.stall_oracle.watch()
             self.kernel.sleep(self.rng.uniform(0.2, 1.8) * CYCLE)
         self.world.oracle.tally["jobs finished"] += self.batch.finished
@@ -61,6 +66,7 @@ class JobCluster:
                 machines = rng.choice((1, 1, 2)) if self.powers else 1
                 cores = rng.choice((1, 1, 1, CORES_A_UNIT, CORES_A_UNIT, 100))
                 waiting.append(Job(cores, rng.choice((20, 100, 500)), machines))
+                waiting[-1].lingers = self.world.faults.strikes("job never leaves its host")
                 if not self.powers:
                     self._vary(waiting[-1])
         elif rng.random() < 0.04:
@@ -76,7 +82,12 @@ class JobCluster:
 
     def _mishaps(self):
         batch, cloud, strikes = self.batch, self.world.cloud, self.world.faults.strikes
-        hosts = [host for host in batch.table.values() if batch.is_working(host) and host.machine.ours]
+        for flaw in (MUTE, REJECTED):
+            if not self.images.bad and strikes(flaw):
+                self.images.spoil(
+                    self.rng.choice(list(self.share.values())), flaw, self.rng.uniform(300, 2400)
+                )
+        hosts = [host for host in batch.table.values() if batch.can_work(host) and host.machine.ours]
         if not hosts:
             return
         host = self.rng.choice(hosts)
@@ -114,6 +125,8 @@ class JobCluster:
                 host.keep_alive &= host.state not in (HostState.CORDONED, HostState.STARTING)
         if self.world.host.health.held_machines:
             self._give_up_held_machines()
+            for job in batch.running:
+                job.lingers = False
         if self.world.host.health.strays:
             self._give_up_nameless_machines()
         for host in batch.table.values() if batch.cordons else ():

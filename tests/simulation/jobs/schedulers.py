@@ -30,6 +30,7 @@ class Job:
     started_at: float = 0.0
     ends_at: float = 0.0
     kills: int = 0
+    lingers: bool = False  # Once it has finished, its clean-up hangs, and it keeps its hosts.
     flaw: str = ""  # "refused" by the hosts, or it "restarts": it goes idle again as soon as it starts.
     flawed_on: tuple | None = None  # The templates on whose machines it has that flaw; None for all.
     limit: int = 0  # Its own, in seconds.
@@ -71,6 +72,7 @@ class Batch:
         self.waiting, self.running = [], []
         self.finished = 0
         self.dead_daemons = set()  # By machine id.
+        self.rejections = {}  # By machine id: why the scheduler will not use its host.
         self.learns = False  # Whether a job that is killed again and again is made shorter by its owner.
         self.cordons = {}  # By machine id: "ours" or "the site's". One outlives its daemon, and a reboot.
         self.naming = NAMINGS["as the cloud does"]
@@ -85,13 +87,16 @@ class Batch:
             and machine.id not in self.dead_daemons
         )
 
+    def can_work(self, host):
+        return self.is_working(host) and host.machine.id not in self.rejections
+
     def jobs_on(self, machine):
         hosts = [host for host in self.table.values() if host.machine is machine and self.is_working(host)]
         return [job for host in hosts for job in host.jobs if job.ends_at > self.kernel.time]
 
     def step(self):
         for job in list(self.running):
-            if self.kernel.time >= job.ends_at and all(map(self.is_working, job.hosts)):
+            if self.kernel.time >= job.ends_at and not job.lingers and all(map(self.is_working, job.hosts)):
                 self._release(job)
                 self.finished += 1
         for host in list(self.table.values()):
@@ -110,7 +115,7 @@ class Batch:
 
     def takes(self, host, job):
         is_open = host.state is HostState.UP and not host.cut_off
-        return is_open and host.free >= job.cores and self.is_working(host)
+        return is_open and host.free >= job.cores and self.can_work(host)
 
     def start(self, job, hosts):
         self.kernel.note(f"a job of {job.seconds:.0f}s starts on {[host.id for host in hosts]}")
@@ -144,7 +149,7 @@ class Batch:
         if self.world.faults.strikes("host not understood"):
             names = {"name": host.name, "address": host.address, "addresses": self._addresses(host)}
             return HostReport(id=host.id, state=HostState.UNKNOWN, **names)
-        return HostReport(
+        report = HostReport(
             id=host.id,
             name=host.name,
             address=host.address,
@@ -154,7 +159,12 @@ class Batch:
             busy_cores=host.cores - host.free,
             keep_alive=host.keep_alive and not host.cut_off,
             site_cordon=self._shows_site_cordon(host),
+            stalled=bool(host.jobs) and all(j.lingers and j.ends_at <= self.kernel.time for j in host.jobs),
         )
+        why = host.machine and self.rejections.get(host.machine.id)
+        if why and self.owner is Owner.HTCONDOR:  # It rejects nothing, but a startd can refuse every job.
+            return changed(report, state=HostState.STARTING, reason=why) if report.state == "up" else report
+        return changed(report, state=HostState.DOWN, reason=why, rejected=True) if why else report
 
     def _shows_site_cordon(self, host):
         """Only HTCondor's adapter says whose a cordon is."""

@@ -36,7 +36,7 @@ class PowerSaving(Batch):
                 self._register(host)
             idle = not host.jobs and (host.state is HostState.CORDONED or now - host.since > SUSPEND_TIME)
             if host.state is HostState.STARTING and now - host.since > RESUME_TIMEOUT:
-                self.lose(host)
+                self.lose(host, timed_out=True)
             elif idle and host.state in (HostState.UP, HostState.CORDONED):
                 self._power_down(host)
         usable = [
@@ -76,23 +76,23 @@ class PowerSaving(Batch):
             lambda: power.resume(client, self.templates[template], names, client.now(), together=together)
         )
 
-    def _power_down(self, host):
+    def _power_down(self, host, timed_out=False):
         self.kernel.note(f"{host.id} is powered down")
         host.state, host.machine, host.since = HostState.OFF, None, self.kernel.time
         if not self.world.faults.strikes("suspend never runs"):
-            self.kernel.spawn("suspend", partial(self._suspend, host))
+            self.kernel.spawn("suspend", partial(self._suspend, host, timed_out))
 
-    def _suspend(self, host):
+    def _suspend(self, host, timed_out):
         if self.world.faults.strikes("suspend late"):
             self.kernel.sleep(self.rng.uniform(0, 400))
         at = self.user.client.now()
         if host.state is HostState.OFF:
-            self.user.run(lambda: power.suspend(self.user.client, [host.id], at))
+            self.user.run(lambda: power.suspend(self.user.client, [host.id], at, timed_out=timed_out))
 
-    def lose(self, host):
+    def lose(self, host, timed_out=False):
         self.requeue(host)
         self.marked.add(host.id)
-        self._power_down(host)
+        self._power_down(host, timed_out)
 
     def join(self, report, node, template):
         host = self._find(report, "joined")

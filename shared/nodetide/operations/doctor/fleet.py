@@ -14,6 +14,7 @@ from nodetide.model.template import DEFAULT_PROVIDER, Policy
 from nodetide.model.words import about, plural, some
 from nodetide.operations.doctor.findings import Finding, State
 from nodetide.operations.overview import Overview
+from nodetide.rules.demand.agents import joins
 from nodetide.rules.demand.watches import stalls
 from nodetide.rules.health import Troubles
 from nodetide.templates.values import as_number, shown
@@ -92,7 +93,8 @@ def _troubles(status: TemplateStatus, seen: Overview) -> Iterator[tuple[State, s
             )
             yield State.WARNING, found, "push it again, which reads the unit or says what to write"
     if status.breaker:
-        yield State.FAILED, status.breaker, f"{_BOOT}; then push the fixed template, or run {release}"
+        fix = seen.breakers[name].way_out or _BOOT
+        yield State.FAILED, status.breaker, f"{fix}; then push the fixed template, or run {release}"
     if status.brake_latched:
         fix = f'"nodetide plan" lists them; if they are really dead, run {release}'
         yield State.FAILED, "its brake is latched: too many machines look dead at once", fix
@@ -110,7 +112,15 @@ def _troubles(status: TemplateStatus, seen: Overview) -> Iterator[tuple[State, s
     for reason, nodes in lost.items():
         found = f"{plural(len(nodes), 'machine')} lost in the last hour as {reason}: {nodes[0].detail}"
         story = f'"nodetide explain {shlex.quote(nodes[0].machine_id)}" has its story'
-        yield State.WARNING, found, "; ".join(filter(None, (story, _LOSS_FIXES.get(EndReason(reason)))))
+        remedy = (
+            joins.way_out(nodes[0]) if nodes[0].boot.failed_to_join else _LOSS_FIXES.get(EndReason(reason))
+        )
+        yield State.WARNING, found, "; ".join(filter(None, (story, remedy)))
+    if late := [node for node in seen.slow_joins if node.template == name]:
+        waited = about(seen.at - (late[0].ready_at or seen.at))
+        found = f"{plural(len(late), 'machine')} not usable after running for {waited}{joins.quoted(late[0])}"
+        story = f'"nodetide explain {shlex.quote(late[0].machine_id)}" has its deadline'
+        yield State.WARNING, found, f"{story}; {joins.way_out(late[0])}"
     if slow := [node for node in seen.slow_boots if node.template == name]:
         found = f"{plural(len(slow), 'machine')} still booting after {about(seen.at - slow[0].since)}"
         story = f'"nodetide explain {shlex.quote(slow[0].machine_id)}" has its deadline'
@@ -154,12 +164,22 @@ def _of_machines(found: Troubles, now: float) -> Iterator[Finding]:
             fix = f'"nodetide explain {story}" says more; {fix}'
             yield Finding(check, state, f"{plural(len(nodes), 'machine')} {what} ({names})", fix)
 
+    def causes(nodes: Sequence[Node]) -> str:
+        known = list(dict.fromkeys(filter(None, map(joins.trouble, nodes))))
+        return f": {some(known, between='; ')}" if known else ""
+
     why = next((node.call_error for node in found.stuck), "") or "the cloud still shows it"
     is_clouds = all(node.call_error and not node.exit.call_error for node in found.stuck)
     fix = "it is ended once the cloud answers" if is_clouds else "lift its protection or keep-alive mark"
     yield from finding("terminations", State.FAILED, found.stuck, f"will not end: {why}", fix)
     fix = "put each back, or return it"
-    yield from finding("strays", State.WARNING, found.strays, "that the scheduler no longer lists", fix)
+    yield from finding(
+        "strays",
+        State.WARNING,
+        found.strays,
+        f"that the scheduler no longer lists{causes(found.strays)}",
+        fix,
+    )
     fix = "have the scheduler call nodetide for them; until then only a return ends them"
     yield from finding(
         "adoption", State.WARNING, found.adopted, "adopted, and not yet reported by a scheduler", fix
@@ -168,7 +188,11 @@ def _of_machines(found: Troubles, now: float) -> Iterator[Finding]:
     yield from finding("tags", State.WARNING, found.untagged, "without this stack's tag, so never ended", fix)
     fix = "give each back to its scheduler, or return it"
     yield from finding(
-        "held", State.WARNING, found.held, "billing with no new work, and kept from ending", fix
+        "held",
+        State.WARNING,
+        found.held,
+        f"billing with no new work, and kept from ending{causes(found.held)}",
+        fix,
     )
     fix = "check that its scheduler is running; return what is not needed, and mark the rest keep-alive"
     yield from finding(

@@ -19,7 +19,7 @@ from nodetide.model.words import about, plural, span
 from nodetide.operations.explain import words
 from nodetide.operations.explain.story import Awaited, Present
 from nodetide.rules import isolation
-from nodetide.rules.demand.agents import deadlines
+from nodetide.rules.demand.agents import deadlines, joins
 from nodetide.rules.demand.agents.reports import is_silent
 from nodetide.rules.demand.asks import claims
 from nodetide.rules.demand.watches import stalls
@@ -118,8 +118,11 @@ def _in_use(node: Node, agent: Agent, policy: Policy, now: float) -> Awaited:
             f"{traits.title} to report it, which ends its adoption; until then only a return ends it"
         )
     if (until := deadlines.join_by(node, agent, policy)) is not None:
+        if node.host.rejected:
+            return Awaited(f"the next pass and report, which end it, since {traits.title} has rejected it")
+        verb = "join" if joins.has_yet_to_join(node) else "come back to"
         then = _ends("rejoinTimeout", policy.rejoin_timeout)
-        return Awaited(f"its host to come back to {traits.title}", until, then)
+        return Awaited(f"its host to {verb} {traits.title}", until, then)
     if node.drain:
         what = "its jobs to finish" if traits.has_agent else f"{traits.title} to return it"
         what += f" (it drains because {meaning(node.drain.reason).wording})"
