@@ -172,7 +172,9 @@ class Node(Record, frozen=True, kw_only=True):
 
     @property
     def detail(self) -> str:
-        return self.exit.intent.detail if self.exit.intent and self.state in MARKED else ""
+        detail = self.exit.intent.detail if self.exit.intent and self.state in MARKED else ""
+        said = self.host.reason if detail and self.boot.failed_to_join else ""
+        return detail if said in detail else f"{detail} ({said})"
 
     @property
     def drain(self) -> Intent | None:

@@ -76,7 +76,7 @@ def overview(client: Client) -> Overview:
     for node in live:
         states[node.template][node.state] += 1
     agents = client.agents()
-    lost = [node for node in nodes.values() if node.reason in _LOSSES and now - node.since < RECENT]
+    lost = [node for node in nodes.values() if _was_lost(node) and now - node.since < RECENT]
     return Overview(
         at=now,
         last_pass=watch.last_pass,
@@ -105,6 +105,10 @@ def overview(client: Client) -> Overview:
         agents=agents,
         silent_agents=[agent.id for agent in agents if is_silent(agent, watch.tick, now)],
     )
+
+
+def _was_lost(node: Node) -> bool:
+    return node.reason in _LOSSES or (node.reason is not None and node.boot.failed_to_join)
 
 
 def _boots_slowly(node: Node, policy: Policy, now: float) -> bool:

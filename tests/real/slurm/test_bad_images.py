@@ -36,7 +36,7 @@ def breaker(slurm, name):
         ("forgetful", EndReason.NEVER_JOINED, "Slurm: Low RealMemory"),
         ("blind", EndReason.NEVER_JOINED, "Slurm: gres/gpu count reported lower"),
         ("mute", EndReason.NEVER_JOINED, "not able to take a job within rejoinTimeout (10s)"),
-        ("slow", EndReason.RETURNED, "Slurm: ResumeTimeout reached"),
+        ("slow", EndReason.RETURNED, "ResumeTimeout reached"),
     ],
 )
 def test_three_unusable_machines_open_the_breaker_and_each_command_gives_the_cause(
@@ -50,7 +50,6 @@ def test_three_unusable_machines_open_the_breaker_and_each_command_gives_the_cau
     assert [node.reason for node in nodes] == [reason] * 3
     for command in (["doctor"], ["top"], ["nodes", "--all"], ["explain", nodes[0].machine_id]):
         assert words in json.dumps(json.loads(site.nodetide(*command, "--json").stdout)), command
-        print(site.nodetide(*command).stdout)  # TEMP
 
 
 def test_a_job_of_two_nodes_outlasts_a_bad_image_and_runs_once_a_probe_has_joined(slurm):

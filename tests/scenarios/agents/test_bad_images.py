@@ -5,6 +5,7 @@ from itertools import pairwise
 import pytest
 
 from nodetide.model.pool import Pool
+from nodetide.model.record import changed
 from nodetide.model.template import MINUTE
 from nodetide.operations.explain import explain
 from tests.scenarios.agents.site import Site
@@ -67,6 +68,23 @@ def test_a_burst_with_a_bad_image_is_bought_once_is_not_braked_and_is_probed_eve
         site.until(lambda: len(site.launches()) == 15, minutes=45)
         waits = [later - earlier for earlier, later in pairwise(site.launches()[11:])]
         assert all(wait > 3 * MINUTE * 2**probe for probe, wait in enumerate(waits))
+
+
+def test_after_a_burst_has_failed_a_changed_template_is_tried_with_one_machine_and_at_once():
+    def push(revision):
+        template = changed(site.templates.templates["small"], revision=revision)
+        site.push(changed(site.templates, templates={"small": template}))
+
+    with SpoiltSite(Approving, REJECTED, breaker_cooldown=600 * MINUTE) as site:
+        site.submit(12, minutes=1)
+        site.until(lambda: site.breaker() and not site.alive())
+        earlier = len(site.launches())
+        push("still bad")
+        site.minutes(9)
+        assert (len(site.launches()), site.alive()) == (earlier + 1, [])
+        site.images.bad.clear()
+        push("mended")
+        site.until(lambda: site.batch.finished == 12)
 
 
 def test_a_job_of_several_nodes_probes_with_one_machine_and_runs_once_that_joins():

@@ -82,7 +82,7 @@ STATES = {
     "slurm reboot asap": (slurm("IDLE+DRAIN+REBOOT_REQUESTED", "Reboot ASAP"), HELD, "Reboot ASAP"),
     "slurm maintenance": (slurm("IDLE+MAINTENANCE+RESERVED"), HELD, "MAINTENANCE"),
     "slurm reserved": (slurm("IDLE+RESERVED"), HELD, "RESERVED"),
-    "slurm completing for ever": (slurm("IDLE+COMPLETING"), HELD, "does not compute"),
+    "slurm completing for ever": (slurm("IDLE+COMPLETING"), HELD, "COMPLETING"),
     "slurm unknown flag": (slurm("IDLE+MIGRATING"), STRAY, "MIGRATING"),
     "slurm idle, as in a partition that is down": (slurm("IDLE"), IDLE_TOO_LONG, ""),
     "slurm reboot requested": (slurm("IDLE+REBOOT_REQUESTED"), IDLE_TOO_LONG, ""),

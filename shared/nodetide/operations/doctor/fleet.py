@@ -17,6 +17,7 @@ from nodetide.operations.overview import Overview
 from nodetide.rules.demand.agents import joins
 from nodetide.rules.demand.watches import stalls
 from nodetide.rules.health import Troubles
+from nodetide.rules.launch import breaker
 from nodetide.templates.values import as_number, shown
 
 _BOOT = "check its image, subnet, user data and volume keys"
@@ -93,8 +94,11 @@ def _troubles(status: TemplateStatus, seen: Overview) -> Iterator[tuple[State, s
             )
             yield State.WARNING, found, "push it again, which reads the unit or says what to write"
     if status.breaker:
-        fix = seen.breakers[name].way_out or _BOOT
-        yield State.FAILED, status.breaker, f"{fix}; then push the fixed template, or run {release}"
+        left = breaker.next_probe(state := seen.breakers[name], status.template) - seen.at
+        fix = f"{state.way_out or _BOOT}; then push the fixed template, or run {release}"
+        fix += " if its machines' own settings stay as they are" * bool(state.way_out)
+        trial = f"; one more machine may be tried in {about(left)}" if left > 0 else ""
+        yield State.FAILED, status.breaker + trial, fix
     if status.brake_latched:
         fix = f'"nodetide plan" lists them; if they are really dead, run {release}'
         yield State.FAILED, "its brake is latched: too many machines look dead at once", fix

@@ -9,6 +9,7 @@ from nodetide.model.template import HOUR, Policy, Template
 from nodetide.rules.demand.agents import joins
 
 THRESHOLD = 3
+BURST = 10  # Failures.
 LONGEST_COOLDOWN = 6 * HOUR
 # A reclaim says nothing about the template.
 BOOT_FAILURES = (
@@ -21,15 +22,32 @@ BOOT_FAILURES = (
 )
 
 
+def current(breaker: Breaker, template: Template) -> Breaker:
+    """Pushing a changed template is the usual repair, so it starts afresh.
+
+    Where a whole burst has failed to join, its jobs still wait, so the repair is probed first, and at once.
+    """
+    if breaker.revision == template.revision:
+        return breaker
+    if breaker.scheduler and breaker.failures >= BURST:
+        return changed(breaker, revision=template.revision, probe_at=0.0, probes=0)
+    return closed(breaker)
+
+
 def is_open(breaker: Breaker, template: Template) -> bool:
-    """Pushing a changed template is the usual repair, so it starts afresh."""
-    return breaker.probe_at is not None and breaker.revision == template.revision
+    return current(breaker, template).probe_at is not None
+
+
+def next_probe(breaker: Breaker, template: Template) -> float:
+    """When an open breaker lets one machine through."""
+    return current(breaker, template).probe_at or 0.0
 
 
 def describe(breaker: Breaker, template: Template) -> str:
+    since = "" if breaker.revision == template.revision else "; it has changed since, and is tried with one"
     return (
         f'the breaker of template "{template.name}" is open: '
-        f"{breaker.failures} machines in a row did not {failed_to(breaker)} ({breaker.reason})"
+        f"{breaker.failures} machines in a row did not {failed_to(breaker)} ({breaker.reason}){since}"
     )
 
 
@@ -78,23 +96,22 @@ def _is_to_blame(breaker: Breaker, before: Node | None, after: Node) -> bool:
     """The few stragglers of a launch whose other machines were usable are bad luck, not a bad template."""
     began = max((step.at for step in after.transitions if step.state is NodeState.BOOTING), default=0)
     if after.boot.failed_to_join:
-        return breaker.joined_at <= began
+        return after.host.rejected or breaker.joined_at <= began  # A rejection is no matter of luck.
     has_failed = after.ready_at is None and after.reason in BOOT_FAILURES
     return has_failed and max(breaker.booted_at, breaker.joined_at) <= (before or after).since
 
 
 def _failed(breaker: Breaker, node: Node, template: Template, now: float) -> Breaker:
-    breaker = breaker if breaker.revision == template.revision else closed(breaker)
+    breaker = current(breaker, template)
     probe_at = now + cooldown(breaker, template.policy)
     if not node.purpose.probe:  # A probe may be on its way.
         probe_at = max(probe_at, breaker.probe_at or 0)
     has_run = node.boot.failed_to_join and node.ready_at is not None
-    said = joins.quoted(node)
     return changed(
         breaker,
         revision=template.revision,
         failures=breaker.failures + 1,
-        reason=f"{node.reason}: {node.detail.removesuffix(said)}{said}",
+        reason=f"{node.reason}: {node.detail}",
         scheduler=plugins.traits(node.owner).title if has_run else "",
         way_out=joins.way_out(node) if has_run else "",
         probe_at=probe_at if breaker.failures + 1 >= THRESHOLD else None,
@@ -114,8 +131,9 @@ def cooldown(breaker: Breaker, policy: Policy) -> float:
     return max(policy.breaker_cooldown, min(doubled, LONGEST_COOLDOWN))
 
 
-def probing(breaker: Breaker, policy: Policy, now: float) -> Breaker:
+def probing(breaker: Breaker, template: Template, now: float) -> Breaker:
     """Hold back the next probe until this one must have become usable or failed."""
+    breaker, policy = current(breaker, template), template.policy
     breaker = changed(breaker, probes=breaker.probes + 1)
     trial = policy.boot_timeout + max(policy.claim_timeout, policy.rejoin_timeout)
     return changed(breaker, probe_at=now + trial + cooldown(breaker, policy))

@@ -308,12 +308,10 @@ def barred(template: Template, inputs: LaunchInputs) -> Wait | None:
     if wait := pause_wait(template, inputs):
         return wait
     state = inputs.caps.pool(template.name).breaker
-    if not breaker.is_open(state, template) or inputs.now >= (state.probe_at or 0):
+    if not breaker.is_open(state, template) or inputs.now >= (due := breaker.next_probe(state, template)):
         return None
     # Somebody else's probe may close it sooner.
-    until = min(
-        state.probe_at or 0, inputs.now + min(rate_limits.LONGEST_BACKOFF, template.policy.breaker_cooldown)
-    )
+    until = min(due, inputs.now + min(rate_limits.LONGEST_BACKOFF, template.policy.breaker_cooldown))
     return Wait(until, breaker.describe(state, template))
 
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from nodetide.model.pool import Defect, Pool
 from nodetide.model.record import changed
 from nodetide.model.template import Template, TemplateSet
-from nodetide.rules.launch import cooldowns, defects, pools, requests
+from nodetide.rules.launch import breaker, cooldowns, defects, pools, requests
 from nodetide.rules.launch.pools import Caps, Limit
 
 # A pause or a cap is no shortage to fall back from.
@@ -44,7 +44,7 @@ def of(name: str, templates: TemplateSet, caps: Caps, now: float) -> Outlook:
 def _alone(template: Template, caps: Caps, now: float) -> Outlook:
     units, limit, why = pools.available(template, caps, now)
     pool = caps.pool(template.name)
-    until = pool.breaker.probe_at if limit is Limit.BREAKER and not units else None
+    until = breaker.next_probe(pool.breaker, template) if limit is Limit.BREAKER and not units else None
     machines = None if units is None else units // pools.typical(template, pool).weight
     return Outlook(machines, limit, why, until)
 

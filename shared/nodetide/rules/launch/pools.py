@@ -214,7 +214,11 @@ def available(template: Template, caps: Caps, now: float) -> Available:
     if capped.units == 0 or not breaker.is_open(pool.breaker, template):
         return capped
     # A scheduler that is offered nothing asks for nothing, and the probe would never be launched.
-    probe = min(sample.weight, capped.units or UNLIMITED) if now >= (pool.breaker.probe_at or 0) else 0
+    probe = (
+        min(sample.weight, capped.units or UNLIMITED)
+        if now >= breaker.next_probe(pool.breaker, template)
+        else 0
+    )
     return Available(probe, Limit.BREAKER, breaker.describe(pool.breaker, template))
 
 

@@ -65,7 +65,11 @@ class SlurmNode(NamedTuple):
         if self.is_barred and self.reason:
             return self.reason
         is_reserved = self.state is HostState.UP and not is_busy and self.flags & _RESERVED
-        if is_reserved or self.state not in (HostState.UP, HostState.STARTING):
+        if (
+            is_reserved
+            or (is_busy and not self.allocated)
+            or self.state not in (HostState.UP, HostState.STARTING)
+        ):
             return "+".join(sorted(self.flags - {"CLOUD"}))
         return ""
 

@@ -207,7 +207,7 @@ def _reserve(ctx: Context, request: Request, call: Call, inputs: LaunchInputs, r
         used=pool.used + attempt.held - role.prepaid,
         sample=call.source.choices[0],
         unusable=None if role.placement == ANYWHERE else pool.unusable,
-        breaker=breaker.probing(pool.breaker, template.policy, inputs.now) if call.probe else pool.breaker,
+        breaker=breaker.probing(pool.breaker, template, inputs.now) if call.probe else pool.breaker,
     )
     cluster = rate_limits.launched(
         inputs.cluster, template.provider, call.source.rate, call.held.machines, inputs.now

@@ -55,14 +55,14 @@ def test_a_changed_template_starts_afresh():
 def test_each_failed_probe_doubles_the_wait_up_to_six_hours():
     state, waits = failed(3), []
     for _ in range(8):
-        state = failed(1, breaker.probing(state, POLICY, NOW), booting(probe=True))
+        state = failed(1, breaker.probing(state, SMALL, NOW), booting(probe=True))
         waits.append((state.probe_at - NOW) / 60)
     assert waits == [20, 40, 80, 160, 320, 360, 360, 360]
     assert breaker.cooldown(state, changed(POLICY, breaker_cooldown=DAY)) == DAY
 
 
 def test_a_straggler_brings_no_second_probe_and_a_probe_that_proves_nothing_holds_none_back():
-    probing = breaker.probing(failed(3), POLICY, NOW)
+    probing = breaker.probing(failed(3), SMALL, NOW)
     assert failed(1, probing).probe_at == probing.probe_at > NOW + POLICY.boot_timeout + POLICY.claim_timeout
     reclaimed = failed(1, probing, booting(probe=True), EndReason.SPOT_RECLAIMED)
     assert (reclaimed.failures, reclaimed.probe_at) == (3, NOW + 2 * POLICY.breaker_cooldown)
@@ -78,10 +78,11 @@ def test_under_an_agent_only_a_host_that_has_joined_closes_it():
     unjoined = ending(up, EndReason.UNCLAIMED, failed_to_join=True)
     counts = [breaker.after_boot(state, up, unjoined, SMALL, NOW).failures for state in (Breaker(), closed)]
     assert counts == [1, 0]
+    assert breaker.after_boot(closed, up, unjoined.with_host(rejected=True), SMALL, NOW).failures == 1
 
 
 def test_a_probe_holds_back_the_next_unless_it_got_no_machine():
-    probing = breaker.probing(failed(3), POLICY, NOW)
+    probing = breaker.probing(failed(3), SMALL, NOW)
     assert probing.probe_at > NOW + POLICY.boot_timeout
     assert breaker.probe_missed(probing, NOW).probe_at == NOW
     assert breaker.probe_missed(Breaker(), NOW) == Breaker()

@@ -47,7 +47,7 @@ def superseded(node: Node, state: PowerState | None, agent: Agent | None, now: f
         since = node.power.superseded_at or now
         node, drain = changed(node, power=changed(node.power, superseded_at=since)), Drain.FIRST
     has_failed = bool(node.host.reason) and joins.has_yet_to_join(node)
-    detail = f"Slurm powered down {node.power.name}" + joins.quoted(node) * has_failed
+    detail = f"Slurm powered down {node.power.name}"
     return Proposal(node, (intent(EndReason.RETURNED, detail, drain=drain, may_stop=not has_failed),))
 
 
