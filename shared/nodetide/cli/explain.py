@@ -1,11 +1,11 @@
-"""The command that tells the story of a request or a machine."""
+"""The command that tells the story of a request, a machine or a job."""
 
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 import click
 
-from nodetide.cli import output
+from nodetide.cli import output, shapes
 from nodetide.cli.options import Session, root
 from nodetide.cli.output import Line, Styled
 from nodetide.cli.shapes import Json
@@ -13,25 +13,36 @@ from nodetide.model.words import about, iso
 
 if TYPE_CHECKING:
     from nodetide.operations.explain import Story
+    from nodetide.operations.explain.story import JobFacts
+    from nodetide.ports import JobQueue
 
 
 @root.command()
 @click.argument("subject", metavar="ID")
-def explain(session: Session, subject: str) -> None:
-    """Tell the story of a request or a machine, and what it waits for now.
+@click.option(
+    "--scheduler", type=click.Choice(["slurm", "htcondor"]), help="Whose job it is, if both have it."
+)
+def explain(session: Session, subject: str, scheduler: str | None) -> None:
+    """Tell the story of a request, a machine or a job, and what it waits for now.
 
-    ID is the id of a request, a return or a machine, or a host name or an address. It may be live or
-    archived. Where several machines have had a name, this tells of the last and lists the others.
+    ID is the id of a request, a return or a machine, a host name, a Slurm host list or an address. It may
+    be live or archived. Where several machines have had a name, this tells of the last and lists the others.
+
+    job:ID tells why a job of Slurm or HTCondor waits, or where it ran. It asks the scheduler's own commands.
 
     \b
     Examples:
       nodetide explain key-nightly-0131
       nodetide explain ip-10-0-3-17
+      nodetide explain job:4711
     """
     from nodetide.operations.explain import explain
+    from nodetide.schedulers.htcondor.queue import CondorQueue
+    from nodetide.schedulers.slurm.queue import SlurmQueue
 
     client = session.client()
-    story = explain(client, subject.strip())
+    queues: list[JobQueue] = [SlurmQueue(), CondorQueue()]
+    story = explain(client, subject.strip(), [one for one in queues if scheduler in (None, one.owner)])
     answer = _shape(story, client.now())
     session.answer(answer, _view(answer))
     output.warn(story.warnings)
@@ -50,13 +61,25 @@ def _shape(story: "Story", now: float) -> Json:
             for wait in story.waits
         ],
         "see_also": [pointer._asdict() for pointer in story.see_also],
+        "jobs": [_job(one) for one in story.jobs],
+    }
+
+
+def _job(facts: "JobFacts") -> Json:
+    job, cause, machines = facts
+    return {
+        **shapes.pick(job, "id queue state tasks reason started_at ended_at"),
+        "cause": cause and cause.kind,
+        "why": cause and cause.why,
+        "hosts": [{"name": name, "machine": node and shapes.node(node)} for name, node in machines],
     }
 
 
 def _view(story: Json) -> Iterator[Line]:
     yield Styled(story["summary"], "bold")
-    yield ""
-    yield from output.table((), ((Styled(event["at"], "dim"), event["text"]) for event in story["events"]))
+    if story["events"]:
+        yield ""
+        yield from output.table((), ((Styled(one["at"], "dim"), one["text"]) for one in story["events"]))
     if story["waits"]:
         yield ""
         yield from map(_wait, story["waits"])

@@ -102,6 +102,7 @@ def _shape(stack: str, found: "Overview") -> Json:
             {"scheduler": a.id, "age": age(a.heard_at), "silent": a.id in found.silent_agents}
             | {"waiting_jobs": sum(gauges.waiting_demand for gauges in a.gauges.values())}
             | {"unfit_jobs": sum(job.count for job in a.unfit)}
+            | {"causes": [msgspec.structs.asdict(one) for one in a.waiting]}
             for a in found.agents
         ],
     }
@@ -111,6 +112,11 @@ def _view(item: Json) -> Iterator[Line]:
     yield from _heading(item)
     yield ""
     yield from _templates(item)
+    yield from _section(
+        "Causes of waiting jobs",
+        ("jobs", "such as", "why"),
+        [(c["count"], c["label"], c["why"]) for a in item["agents"] if not a["silent"] for c in a["causes"]],
+    )
     header = ("request", "template", "total", "active", "booting", "for", "waits for")
     yield from _section("Open requests", header, [_open_request(r) for r in item["open_requests"]])
     yield from _section(

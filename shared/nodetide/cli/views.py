@@ -92,7 +92,7 @@ def nodes(items: Sequence[Json]) -> Iterator[Line]:
 
 
 def titled(machine: Json) -> str:
-    return machine["machine_id"] + (f" ({machine['host_name']})" if machine["host_name"] else "")
+    return str(machine["machine_id"]) + (f" ({machine['host_name']})" if machine["host_name"] else "")
 
 
 def _node_note(item: Json) -> str:

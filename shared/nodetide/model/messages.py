@@ -4,7 +4,7 @@ from typing import Annotated, Any, ClassVar, Literal, get_args
 
 import msgspec
 
-from nodetide.model.agent import Demand, HostReport, Name
+from nodetide.model.agent import Demand, HostReport, Name, Waiting
 from nodetide.model.application import Application, Group
 from nodetide.model.errors import BadInput, NewerFormat
 from nodetide.model.node import NodeRef, Owner
@@ -130,6 +130,7 @@ class Report(Envelope, frozen=True, kw_only=True):
     templates: tuple[Name, ...] = ()  # Those to scale.
     hosts: tuple[HostReport, ...] = ()
     demand: tuple[Demand, ...] = ()
+    waiting: Annotated[tuple[Waiting, ...], msgspec.Meta(max_length=20)] = ()  # The same in every part.
     part: Annotated[int, msgspec.Meta(ge=0)] = 0
     parts: Annotated[int, msgspec.Meta(ge=1, le=10_000)] = 1
 

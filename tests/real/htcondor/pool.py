@@ -15,7 +15,16 @@ WORKER_CONFIG = (Path(__file__).parents[3] / "infra/htcondor/50-nodetide.config"
 # The file before it had a stored cordon, which older images still carry.
 OLDER_CONFIG = WORKER_CONFIG.partition("# A startd forgets a drain")[0]
 NOBODY = 65534
-COMMANDS = ("advertise", "config_val", "drain", "q", "reconfig", "status")  # All that the agent may use.
+COMMANDS = (
+    "advertise",
+    "config_val",
+    "drain",
+    "history",
+    "q",
+    "qedit",
+    "reconfig",
+    "status",
+)  # All that we use.
 STATIC = "NUM_SLOTS_TYPE_1 = 2\nSLOT_TYPE_1 = 50%\nSLOT_TYPE_1_PARTITIONABLE = false\n"
 MANAGER = "manager.test.invalid"
 # It notes where it runs, and lasts until the test lets it end.

@@ -26,7 +26,7 @@ def of_machine(node: Node, records: Records, launches: Sequence[Request], presen
         kind="machine",
         id=node.machine_id,
         state=node.state,
-        summary=f"{_identity(node)}. {words.sentence(_situation(node, present.now))}",
+        summary=in_brief(node, present.now),
         events=sorted(events, key=lambda event: event.at),
         waits=list(waits.of_node(node, present)),
         warnings=[*waits.hindrances([node], present), *_advice(node, present)],
@@ -45,6 +45,10 @@ def _advice(node: Node, present: Present) -> Iterator[str]:
     pool, template = present.pools.get(node.template), present.templates.templates.get(node.template)
     if pool and template and breaker.is_open(pool.breaker, template):
         yield breaker.describe(pool.breaker, template)
+
+
+def in_brief(node: Node, now: float) -> str:
+    return f"{_identity(node)}. {words.sentence(_situation(node, now))}"
 
 
 def _identity(node: Node) -> str:

@@ -1,11 +1,12 @@
 """Finding the records of a story, in the table and the archive."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from functools import cached_property
 
 from nodetide.client import Client
 from nodetide.model import history, ids
 from nodetide.model.action import Action
+from nodetide.model.agent import PowerState
 from nodetide.model.errors import Unavailable
 from nodetide.model.history import Historic
 from nodetide.model.node import Node
@@ -13,6 +14,7 @@ from nodetide.model.pool import Pool, Watch
 from nodetide.model.request import Attempt, Request, Return
 from nodetide.model.template import DAY
 from nodetide.operations.explain.story import Present, Records
+from nodetide.rules.launch.outlook import Outlook
 from nodetide.workflows import catalog, writing
 from nodetide.workflows.archive.history import Query, latest, of_machines, read
 
@@ -22,7 +24,8 @@ class Reader:
 
     def __init__(self, client: Client) -> None:
         self.client = client
-        self.warnings: list[str] = []
+        self.warnings: list[str] = []  # About the archive.
+        self.remarks: list[str] = []  # About anything else that could not be read.
 
     @cached_property
     def present(self) -> Present:
@@ -35,6 +38,19 @@ class Reader:
             pools={pool.id: pool for pool in store.list(Pool)},
             agents={agent.id: agent for agent in self.client.agents()},
         )
+
+    @cached_property
+    def outlooks(self) -> dict[str, Outlook]:
+        return catalog.outlooks(self.client.store, self.present.templates, self.present.now)
+
+    @cached_property
+    def power_states(self) -> dict[str, PowerState]:
+        return {state.id: state for state in self.client.store.list(PowerState)}
+
+    def of_hosts(self, names: Collection[str], since: float | None = None) -> list[Node]:
+        """The machines that have had any of these names."""
+        found = self._read(Query(since=since, machine=tuple(names))) if names else []
+        return [item for item in found if isinstance(item, Node)]
 
     def of_request(self, id: str) -> Records:
         sent_at = ids.created_at(id)  # By its sender's clock.

@@ -5,11 +5,13 @@ from typing import NamedTuple
 
 from nodetide.model.action import Action
 from nodetide.model.agent import Agent
+from nodetide.model.job import Job
 from nodetide.model.node import Node
 from nodetide.model.pause import Pause
 from nodetide.model.pool import Pool, Watch
 from nodetide.model.request import Attempt, Request, Return
 from nodetide.model.template import TemplateSet
+from nodetide.rules.demand.causes import Cause
 
 
 class Event(NamedTuple):
@@ -28,8 +30,14 @@ class Pointer(NamedTuple):
     why: str
 
 
+class JobFacts(NamedTuple):
+    job: Job
+    cause: Cause | None  # If it waits.
+    machines: Sequence[tuple[str, Node | None]]  # By the name of each host that it was given.
+
+
 class Story(NamedTuple):
-    kind: str  # request, return or machine.
+    kind: str  # request, return, machine, host, hosts or job.
     id: str
     state: str
     summary: str
@@ -37,6 +45,7 @@ class Story(NamedTuple):
     waits: Sequence[Awaited] = ()
     warnings: Sequence[str] = ()
     see_also: Sequence[Pointer] = ()
+    jobs: Sequence[JobFacts] = ()
 
 
 class Records(NamedTuple):

@@ -15,6 +15,7 @@ from nodetide.model.record import changed
 from nodetide.model.template import Template
 from nodetide.schedulers.htcondor import ads, cordons, jobs, slots, waiting
 from nodetide.schedulers.htcondor.ads import Ad
+from nodetide.schedulers.htcondor.queue import CondorQueue
 from nodetide.schedulers.htcondor.slots import ExecuteHost
 
 log = logging.getLogger(__name__)
@@ -30,7 +31,7 @@ class HTCondor:
 
     def __init__(self) -> None:
         self._ids: dict[str, str] = {}  # Of the last listing, by name. A claim's time can be a second off.
-        self._significant: set[str] = set()  # Jobs show these names only at times.
+        self.queue = CondorQueue()
 
     def hosts(self) -> Sequence[HostReport]:
         listed = slots.by_host(ads.status(attributes=slots.ATTRIBUTES))
@@ -54,7 +55,8 @@ class HTCondor:
         return list(reports.values())
 
     def demand(self, templates: Sequence[Template]) -> Sequence[Demand]:
-        return waiting.demand(templates, self._significant)
+        self.queue.read(templates)
+        return [need for need, _ in self.queue.kinds]
 
     def join(self, host: HostReport, node: Node, template: Template | None) -> None:
         """A startd joins by itself, but one that was stopped for a warm pool still has our cordon."""

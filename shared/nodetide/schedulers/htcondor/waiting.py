@@ -31,8 +31,8 @@ _RECORDED = re.compile(
 )
 
 
-def demand(templates: Sequence[Template], significant: set[str]) -> list[Demand]:
-    """`significant` gains the attributes of jobs that the pool's matchmaking is seen to use."""
+def demand(templates: Sequence[Template], significant: set[str]) -> list[tuple[Demand, list[Jobs]]]:
+    """Each kind, with its jobs. `significant` gains the attributes that matchmaking is seen to use."""
     schedds = jobs.schedds()
     tried = {
         str(ad.get("globaljobid")): ad for name in schedds for ad in jobs.matching(name, _TRIED, *_TRIAL)
@@ -44,7 +44,8 @@ def demand(templates: Sequence[Template], significant: set[str]) -> list[Demand]
     found = zip(waiting, matchmaking.fits(waiting, templates), kinds(waiting), strict=True)
     alike = grouped(((changed(needs, kind=kind), one) for one, needs, kind in found), lambda pair: pair[0])
     cycle = _last_cycle()
-    return [_described(needs, [one for _, one in same], tried, cycle) for needs, same in alike.items()]
+    members = ((needs, [one for _, one in same]) for needs, same in alike.items())
+    return [(_described(needs, groups, tried, cycle), groups) for needs, groups in members]
 
 
 def kinds(waiting: Sequence[Jobs]) -> list[str]:

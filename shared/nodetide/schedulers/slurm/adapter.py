@@ -1,7 +1,6 @@
 """Slurm as the agent sees it. A host is a node name, which outlasts the machines that bear it."""
 
 import re
-from collections import defaultdict
 from collections.abc import Sequence
 
 from nodetide.model.agent import Demand, HostReport, HostState
@@ -11,6 +10,7 @@ from nodetide.model.template import Template
 from nodetide.schedulers.slurm import jobs, reboots
 from nodetide.schedulers.slurm.controller import Controller, reason
 from nodetide.schedulers.slurm.nodes import SlurmNode
+from nodetide.schedulers.slurm.queue import SlurmQueue
 
 _ONE_HOST = re.compile(r"[A-Za-z0-9_.:-]+")  # scontrol reads commas and brackets as a list.
 
@@ -23,6 +23,7 @@ class Slurm:
     def __init__(self, controller: Controller | None = None) -> None:
         self._slurm = controller or Controller()
         self._seen: dict[str, SlurmNode] | None = None  # Only ever saves a command.
+        self.queue = SlurmQueue(self._slurm, self._last_seen)
 
     def hosts(self) -> Sequence[HostReport]:
         self._seen = self._slurm.nodes()
@@ -31,12 +32,8 @@ class Slurm:
         return [node.report(node.name in with_jobs) for node in self._seen.values()]
 
     def demand(self, templates: Sequence[Template]) -> Sequence[Demand]:
-        known = {template.name for template in templates}
-        partitions: defaultdict[str, set[str]] = defaultdict(set)
-        for node in self._last_seen().values():
-            for partition in node.partitions if node.template in known else ():
-                partitions[partition].add(node.template)
-        return jobs.demand(self._slurm.pending_jobs(), partitions)
+        self.queue.read(templates)
+        return jobs.demand(self.queue.jobs())
 
     def join(self, host: HostReport, node: Node, template: Template | None) -> None:
         if not _ONE_HOST.fullmatch(node.address):

@@ -19,8 +19,18 @@ LONGEST_REASON = 300
 
 def run(command: Sequence[str], **variables: str) -> str:
     """Without the variables by which a person's shell filters or reshapes the output."""
-    habits = ("SCONTROL_", "SQUEUE_", "SLURM_CLUSTERS", "SLURM_JSON", "SLURM_YAML", "SLURM_TIME_FORMAT")
+    habits = (
+        "SCONTROL_",
+        "SQUEUE_",
+        "SACCT_",
+        "SLURM_CLUSTERS",
+        "SLURM_JSON",
+        "SLURM_YAML",
+        "SLURM_TIME_FORMAT",
+    )
     plain = {name: value for name, value in os.environ.items() if not name.startswith(habits)}
+    if command[0] == "sacct" or command[-1].endswith(jobs.FORMAT):
+        plain |= jobs.VARIABLES
     return commands.run(command, env=plain | variables)
 
 
@@ -37,8 +47,17 @@ class Controller:
             raise Unavailable(f"cannot understand what scontrol says of {name}")
         return found
 
-    def pending_jobs(self) -> str:
-        return self._squeue("--states=PENDING", "--array", f"--Format={jobs.FORMAT}")
+    def jobs(self, *filters: str) -> str:
+        return self._squeue(*filters, "--sort=-p,i", f"--Format={jobs.FORMAT}")
+
+    def accounting(self, job: str, *options: str) -> str:
+        shape = ["--noheader", "--parsable2", f"--format={jobs.ACCOUNTING_FORMAT}"]
+        return self._run(
+            ["sacct", "--allusers", "--allocations", "--duplicates", f"--jobs={job}", *shape, *options]
+        )
+
+    def set_admin_comment(self, ids: Sequence[str], text: str) -> None:
+        self._run(["scontrol", "update", f"jobid={','.join(ids)}", f"admincomment={text}"])
 
     def nodes_with_jobs(self) -> set[str]:
         listed = self._squeue("--states=RUNNING,SUSPENDED,STOPPED,COMPLETING,CONFIGURING", "--format=%N")

@@ -1,65 +1,162 @@
-"""Reading `squeue`. Slurm decides what to power up, so demand only feeds the gauges."""
+"""Reading `squeue` and `sacct`. Slurm decides what to power up, so its jobs only tell people what waits."""
 
 import logging
 import math
 import re
-from collections import Counter
-from collections.abc import Collection, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from functools import lru_cache
 
+from nodetide.model import hostlist
 from nodetide.model.agent import Demand
+from nodetide.model.errors import BadInput
+from nodetide.model.job import Job, JobState
 from nodetide.model.record import changed
-from nodetide.schedulers.slurm.nodes import FEATURE
+from nodetide.schedulers.slurm.nodes import FEATURE, MARK, SlurmNode
 
 log = logging.getLogger(__name__)
 
-# No field has a width, so none is cut. The constraint comes last, since it may hold a bar.
+# No field has a width, so none is cut. A constraint may hold a bar, and a comment anything.
 FORMAT = (
-    "JobArrayID:|,Partition:|,PriorityLong:|,tres-alloc:|,tres-per-node:|,tres-per-job:|,Reason:|,Feature:"
+    "JobID:|,JobArrayID:|,State:|,StartTime:|,EndTime:|,NodeList:|,ReqNodes:|,NumNodes:|,Partition:|,"
+    "PriorityLong:|,tres-alloc:|,tres-per-node:|,tres-per-job:|,Reason:|,Feature:|comment=,admin_comment:|end"
 )
+ACCOUNTING_FORMAT = "JobID,State,Start,End,NodeList"
+VARIABLES = {"SLURM_TIME_FORMAT": "%s", "SLURM_BITSTR_LEN": "0"}  # Times as numbers, and arrays uncut.
+ID = re.compile(r"[0-9]{1,10}([_+][0-9]{1,10})?")
+LONGEST_IDS = 100_000  # In one argument, for which Linux takes 128 KB.
 
 _NOT_FOR_MACHINES = re.compile(r"Dependency|BeginTime|JobArrayTaskLimit|Assoc|QOS|Licenses")
+_FOR_MACHINES = re.compile(r"None|Resources|Priority|Node|ReqNodeNotAvail(?!, Reserved)")
+_FITS_NO_NODE = ("BadConstraints", "PartitionConfig", "PartitionNodeLimit")
+_NOTE = re.compile(rf"\[{MARK} ([^\[\]\n]*)\]")
+_STATES = {
+    **dict.fromkeys(
+        ("PENDING", "REQUEUE_HOLD", "REQUEUE_FED", "RESV_DEL_HOLD", "SPECIAL_EXIT"), JobState.WAITING
+    ),
+    **dict.fromkeys(("RUNNING", "SUSPENDED", "STOPPED", "SIGNALING", "RESIZING"), JobState.RUNNING),
+    "CONFIGURING": JobState.STARTING,
+}
 _MEGABYTES = {"K": 2**-10, "": 1, "M": 1, "G": 2**10, "T": 2**20, "P": 2**30}
 _MOST = 10**9
 
 
-def demand(output: str, partitions: Mapping[str, Collection[str]]) -> list[Demand]:
-    """A job counts once for each of its nodes. `partitions` gives the templates that each one has."""
+class Layout:
+    """Which of these templates each node and each partition has."""
+
+    def __init__(self, nodes: Iterable[SlurmNode] = (), templates: Collection[str] = ()) -> None:
+        ours = [node for node in nodes if node.template in templates]
+        self.of_node = {node.name: node.template for node in ours}
+        self.of_partition: defaultdict[str, set[str]] = defaultdict(set)
+        for node in ours:
+            for partition in node.partitions:
+                self.of_partition[partition].add(node.template)
+        self.held = {node.name: node.reason for node in ours if node.is_held}
+        usable = {node.template for node in ours if not node.is_held}
+        self.shut: Mapping[str, str] = {
+            one.template: one.reason for one in ours if one.template not in usable
+        }
+
+
+def comment(note: str) -> str:
+    """The brackets tell it from a comment to which somebody has added."""
+    return f"[{MARK} {note}]" if note else ""
+
+
+def without_steps(id: str) -> str:
+    """squeue writes some arrays as `9_[1-400:3]`, which scontrol does not take."""
+
+    def tasks(span: re.Match[str]) -> str:
+        return ",".join(map(str, range(int(span[1]), int(span[2]) + 1, int(span[3]))))
+
+    return re.sub(r"([0-9]+)-([0-9]+):([0-9]+)", tasks, id) if ":" in id else id
+
+
+def parse(output: str, layout: Layout) -> list[Job]:
+    found = []
+    for record in filter(str.strip, output.split("|end\n")):
+        try:
+            found.append(_job(record, layout))
+        except (ValueError, KeyError, ArithmeticError, BadInput):
+            # One job is not worth the report on which machines are ended.
+            log.warning("cannot understand this line of squeue: %s", record[:200])
+    return found
+
+
+def demand(jobs: Iterable[Job]) -> list[Demand]:
+    """A job counts once, however many nodes it needs."""
     counts: Counter[Demand] = Counter()
     labels: dict[Demand, str] = {}
-    for line in filter(str.strip, output.splitlines()):
-        try:
-            job = _job(line, partitions)
-        except (ValueError, KeyError, ArithmeticError):
-            # A gauge is not worth the report on which machines are ended.
-            log.warning("cannot understand this line of squeue: %s", line[:200])
-            continue
-        if job:
-            kind = changed(job, count=0, label="")
-            counts[kind] += job.count
-            labels.setdefault(kind, job.label)
+    for job in jobs:
+        if job.need:
+            counts[job.need] += job.tasks
+            labels.setdefault(job.need, f"job {job.id}"[:255])
     return [changed(kind, count=min(count, _MOST), label=labels[kind]) for kind, count in counts.items()]
 
 
-def _job(line: str, partitions: Mapping[str, Collection[str]]) -> Demand | None:
-    id, wanted, priority, total, per_node, per_job, reason, constraint = line.strip().split("|", 7)
-    templates = {name for partition in wanted.split(",") for name in partitions.get(partition, ())}
+def _job(record: str, layout: Layout) -> Job:
+    fields, _, written = record.partition("|comment=")
+    number, id, word, start, end, given, required, machines, *wishes = fields.strip().split("|", 14)
+    partitions, priority, total, per_node, per_job, reason, constraint = wishes
+    state, id = _STATES.get(word, JobState.ENDED), re.sub(r"%[0-9]+", "", id)
+    ours = _NOTE.fullmatch(written)
+    job = Job(
+        id=id,
+        state=state,
+        tasks=_tasks(id),
+        record=number,
+        reason=reason if state is JobState.WAITING else word,
+        machines=max(1, int(machines.partition("-")[0])),
+        hosts=_hosts(required if state is JobState.WAITING else given),
+        started_at=None if state is JobState.WAITING else _time(start),
+        ended_at=_time(end) if state is JobState.ENDED else None,
+        note=ours[1] if ours else "" if written in ("", "(null)") else None,
+    )
+    if state is JobState.STARTING:
+        hosts = [host for host in job.hosts if host in layout.of_node]
+        templates = frozenset(layout.of_node[host] for host in hosts)
+        need = _need(templates, total, per_node, per_job, job.machines) if hosts else None
+        return job._replace(need=need, machines=len(hosts))
+    if state is not JobState.WAITING:
+        return job
+    # An update wipes a job's reason until Slurm next looks at it, and would release one that it holds.
+    is_too_scattered = len(without_steps(id)) >= LONGEST_IDS
+    if reason == "None" or (reason == "BadConstraints" and not job.note) or is_too_scattered:
+        job = job._replace(note=None)
     is_held = int(priority) == 0 and reason != "BadConstraints"  # Slurm itself may hold what fits no node.
+    templates = _templates(job, partitions, constraint, layout)
     if not templates or is_held or _NOT_FOR_MACHINES.match(reason):
-        return None
+        return job
+    job = job._replace(need=_need(templates, total, per_node, per_job, job.machines))
+    if reason in _FITS_NO_NODE:
+        return job._replace(is_refused=True)
+    marks = [layout.held[host] for host in job.hosts if host in layout.held]
+    if marks := marks or [layout.shut[name] for name in sorted(templates) if templates <= layout.shut.keys()]:
+        return job._replace(is_blocked=True, reason=f"its nodes have been taken out of service: {marks[0]}")
+    return job._replace(is_blocked=not _FOR_MACHINES.match(reason))
+
+
+def _templates(job: Job, partitions: str, constraint: str, layout: Layout) -> frozenset[str]:
+    found = {name for partition in partitions.split(",") for name in layout.of_partition.get(partition, ())}
     if named := re.findall(rf"{FEATURE}([\w.-]+)", constraint):
-        templates &= set(named)
+        found &= set(named)
+    if len(job.hosts) >= job.machines:
+        found &= {layout.of_node.get(host) for host in job.hosts}
+    return frozenset(found)
+
+
+@lru_cache(4096)
+def _need(templates: frozenset[str], total: str, per_node: str, per_job: str, nodes: int) -> Demand:
     amounts = dict(item.split("=", 1) for item in total.split(","))
-    nodes = max(1, int(amounts.get("node", "1")))
     memory = amounts.get("mem", "0")
     number = memory.rstrip("KMGTP")
     return Demand(
-        count=nodes,
+        count=0,
         cores=min(_MOST, math.ceil(int(amounts["cpu"]) / nodes)),
         memory_mb=min(_MOST, math.ceil(float(number) * _MEGABYTES[memory[len(number) :]] / nodes)),
         gpus=min(_MOST, _gpus(per_node) or math.ceil(_gpus(per_job) / nodes)),
         templates=tuple(sorted(templates)),
         net=True,
-        label=f"job {id}"[:255],
     )
 
 
@@ -69,3 +166,36 @@ def _gpus(tres: str) -> int:
     return sum(
         int(parts[-1]) if parts[-1].isdecimal() else 1 for parts in items if parts[:2] == ["gres", "gpu"]
     )
+
+
+def _tasks(id: str) -> int:
+    """From such as `9_[1-400:3]` or `9_[1,5,20-30]`."""
+    spans = re.findall(r"([0-9]+)(?:-([0-9]+)(?::([0-9]+))?)?", id.partition("[")[2])
+    return (
+        sum(len(range(int(first), int(last or first) + 1, int(step or 1))) for first, last, step in spans)
+        or 1
+    )
+
+
+def _hosts(text: str) -> tuple[str, ...]:
+    return () if text in ("", "(null)", "None assigned") else tuple(hostlist.expand(text))
+
+
+def _time(text: str) -> float | None:
+    return float(text) if text.isdecimal() else None
+
+
+def past(output: str) -> Iterator[Job]:
+    """The runs that accounting has, in `ACCOUNTING_FORMAT`."""
+    for id, word, start, end, hosts in (
+        line.split("|") for line in output.splitlines() if line.count("|") == 4
+    ):
+        if (ended_at := _time(end)) is not None:
+            yield Job(
+                id,
+                JobState.ENDED,
+                reason=word,
+                hosts=_hosts(hosts),
+                started_at=_time(start),
+                ended_at=ended_at,
+            )

@@ -23,7 +23,7 @@ class Query(NamedTuple):
     until: float | None = None  # Records that had begun by then.
     template: str | None = None
     request: str | None = None
-    machine: str | None = None  # An id, a host name, a host list or an address.
+    machine: str | tuple[str, ...] | None = None  # Ids, host names, host lists or addresses.
 
 
 def read(store: Store, archive: Archive | None, query: Query) -> list[Historic]:

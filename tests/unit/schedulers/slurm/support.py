@@ -8,6 +8,7 @@ from pathlib import Path
 
 from nodetide.model.errors import Unavailable
 from nodetide.schedulers.slurm.controller import Controller
+from nodetide.schedulers.slurm.queue import LIVE
 
 CAPTURED = Path(__file__).parent / "captured"
 
@@ -49,7 +50,7 @@ class Captured:
             case ["scontrol", "update", *_]:
                 return ""
         assert command[0] == "squeue"
-        return self.pending if "--states=PENDING" in command else self.running
+        return self.pending if LIVE in command else self.running
 
 
 def program(folder, name, text):

@@ -20,6 +20,10 @@ def demand(captured, templates=TEMPLATES):
     return {job.label: (job.count, job.cores, job.memory_mb, job.gpus, *job.templates) for job in found}
 
 
+def pending(wishes):
+    return f"1|1|PENDING|N/A|N/A|||1|{wishes}|N/A|Resources|(null)|comment=(null)|end\n"
+
+
 def test_each_node_has_its_state_and_its_load(captured):
     assert {id: (host.state.value, host.busy_cores) for id, host in hosts(captured).items()} == {
         "gpu-1": ("starting", 4),
@@ -117,28 +121,29 @@ def test_a_shell_s_habits_hide_no_job(captured, tmp_path, monkeypatch):
 def test_demand_is_the_jobs_that_wait_for_our_nodes(captured):
     # Left out: 11 is held, 12 waits for a time, 13 for a job, and 16 for nodes that are not ours.
     assert demand(captured) == {
+        "job 1": (2, 2, 1024, 0, "small"),  # And 10. Each has two nodes, and those of 1 are powering up.
         "job 7": (1, 1, 4096, 1, "gpu"),
-        "job 8": (1, 1, 8192, 1, "gpu"),
-        "job 9_1": (3, 2, 200, 0, "small"),
-        "job 10": (2, 2, 1024, 0, "small"),
+        "job 2": (2, 1, 8192, 1, "gpu"),
+        "job 9_[1-3]": (3, 2, 200, 0, "small"),
+        "job 15": (1, 1, 1024, 0, "small"),
         "job 17": (1, 4, 1024, 0, "gpu"),
     }
 
 
 def test_a_job_for_a_template_that_the_agent_was_not_given_is_no_demand(captured):
-    assert demand(captured, [Template(name="gpu")]).keys() == {"job 7", "job 8", "job 17"}
+    assert demand(captured, [Template(name="gpu")]).keys() == {"job 7", "job 2", "job 17"}
 
 
 @pytest.mark.parametrize(
     ("tres", "gpus"), [("gres/gpu", 1), ("gres/gpu:a100:2", 2), ("gres:fpga:3,gres:gpu:a100", 1), ("N/A", 0)]
 )
 def test_gpus_are_counted_however_they_are_asked_for(captured, tres, gpus):
-    captured.pending = f"1|gpu|5|cpu=1,mem=1.50G,node=1|{tres}|N/A|Resources|(null)\n"
+    captured.pending = pending(f"gpu|5|cpu=1,mem=1.50G,node=1|{tres}")
     assert demand(captured) == {"job 1": (1, 1, 1536, gpus, "gpu")}
 
 
 def test_a_job_that_cannot_be_understood_costs_no_report(captured, caplog):
     before = demand(captured)
-    captured.pending = "99|small|1|cpu=lots|N/A|N/A|Resources|(null)\nnoise\n" + captured.pending
+    captured.pending = pending("small|1|cpu=lots|N/A") + "noise|end\n" + captured.pending
     assert demand(captured) == before
     assert "cpu=lots" in caplog.text

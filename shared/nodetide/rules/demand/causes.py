@@ -1,0 +1,233 @@
+"""Why each job waits. `explain`, `top` and the notes that users see on their jobs all come from here."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from enum import StrEnum
+from typing import NamedTuple, assert_never
+
+from nodetide.model.agent import Demand, Stall, Waiting
+from nodetide.model.job import Job, JobState
+from nodetide.model.node import IN_SERVICE, Node, NodeState, SchedulerTraits, Way
+from nodetide.model.sequences import grouped
+from nodetide.model.template import Template
+from nodetide.model.words import about, plural, some
+from nodetide.rules.demand.watches import packing, stalls
+from nodetide.rules.demand.watches.packing import PLENTY, Headroom, Shape
+from nodetide.rules.launch.outlook import Outlook
+from nodetide.rules.launch.pools import Limit
+from nodetide.rules.lifecycle.directory import holds_power_name
+
+MOST_COUNTED = 8
+_WHOLE_MACHINE = Demand(count=1, whole_machine=True)
+
+
+class Wait(StrEnum):
+    """The causes that are not a template's `Limit`."""
+
+    SCHEDULER = "scheduler"  # It is held, or waits for another job, or for the scheduler's own limits.
+    TURN = "turn"  # Nothing of ours is in its way.
+    BOOT = "boot"
+    UNFIT = "unfit"
+    STALLED = "stalled"  # Jobs like it did not start on machines that had room.
+
+
+class Cause(NamedTuple):
+    kind: Wait | Limit
+    why: str  # For administrators. It may have a cloud's words, and an operator's.
+    note: str = ""  # For the job's user: only our own words and templates' names. Empty if it is not ours.
+    until: float | None = None  # When it ends by itself, if it does.
+
+
+class CauseInputs(NamedTuple):
+    traits: SchedulerTraits
+    templates: Sequence[Template]  # Those that the agent scales.
+    outlooks: Mapping[str, Outlook]
+    nodes: Sequence[Node]  # This scheduler's.
+    stalls: Sequence[Stall] = ()
+    now: float = 0.0
+
+
+_BOOTING = Cause(Wait.BOOT, "machines are starting for it", "waiting for a machine to start")
+
+
+def of_jobs(jobs: Iterable[Job], inputs: CauseInputs) -> Iterator[tuple[Job, Cause]]:
+    """Each job that waits, with its cause. One that stands for several may come in parts, the hindered last.
+
+    Jobs are placed on paper, in the order given, on what is idle and on what can be launched. A limit is the
+    cause only for those that are left over.
+    """
+    room = _Room(inputs)
+    held = {node.power.name for node in inputs.nodes if holds_power_name(node)}
+    placing = []
+    for job in (job for job in jobs if job.waits):
+        missing = job.machines - sum(host in held for host in job.hosts)
+        if job.need is None or job.is_blocked:
+            yield job, Cause(Wait.SCHEDULER, f"{inputs.traits.title} says: {job.reason}")
+        elif job.state is JobState.STARTING:
+            yield job, room.hindrance(room.allowed(job.need), missing) or _BOOTING
+        else:
+            placing.append((job.need, missing, job))
+    for (need, missing, *_), alike in grouped(placing, lambda p: (p[0], p[1], p[2].is_refused)).items():
+        same = [job for *_, job in alike]
+        yield from _shared_out(same, room.take(same[0], need, missing, sum(job.tasks for job in same)))
+
+
+def _shared_out(jobs: Sequence[Job], shares: Iterator[tuple[int, Cause]]) -> Iterator[tuple[Job, Cause]]:
+    share, cause = next(shares)
+    for job in jobs:
+        left = job.tasks
+        while left:
+            while not share:
+                share, cause = next(shares)
+            part = min(left, share)
+            yield job if part == job.tasks else job._replace(tasks=part), cause
+            left, share = left - part, share - part
+
+
+class _Room:
+    """The machines that waiting jobs could get, by template."""
+
+    def __init__(self, inputs: CauseInputs) -> None:
+        self._inputs, self._is_powered = inputs, inputs.traits.way is Way.POWERS
+        self._templates = {template.name: template for template in inputs.templates}
+        self._shapes = {name: Shape.of(template) for name, template in self._templates.items()}
+        usable = [node for node in inputs.nodes if node.state in IN_SERVICE and not node.drain]
+        idle = Counter(node.template for node in usable if node.idle_since is not None)
+        # Where hosts are powered up by name, a machine that boots has been given its jobs.
+        coming = Counter(node.template for node in usable if is_coming(node) and not self._is_powered)
+        self._idle, self._new = {}, {}
+        for name, shape in self._shapes.items():
+            more = inputs.outlooks[name].machines
+            self._idle[name] = [Headroom.new(shape, idle[name])]
+            self._new[name] = [Headroom.new(shape, coming[name] + (PLENTY if more is None else more))]
+
+    def allowed(self, need: Demand) -> list[str]:
+        return [name for name in self._shapes if need.templates is None or name in need.templates]
+
+    def take(self, job: Job, need: Demand, missing: int, count: int) -> Iterator[tuple[int, Cause]]:
+        """Place jobs that are like this one. Gives how many of them have each cause."""
+        turn = Cause(Wait.TURN, f"{self._inputs.traits.title} has yet to start it")
+        names = self.allowed(need)
+        # A scheduler that powers hosts up knows their sizes itself.
+        able = [name for name in names if self._is_powered or Headroom.new(self._shapes[name]).holds(need)]
+        if job.is_refused or not able:
+            yield count, self._unfit(job, need, names or list(self._shapes))
+            return
+        blocks = [
+            s for s in stalls.blocked(self._inputs.stalls) if s.kind == need.kind and s.template in able
+        ]
+        able = [name for name in able if all(stall.template != name for stall in blocks)]
+        if not able:
+            note = f"jobs like it did not start on machines of {some(stall.template for stall in blocks)}"
+            yield count, Cause(Wait.STALLED, stalls.describe(blocks[0], self._inputs.now), note)
+            return
+        for tier, cause in ((self._idle, turn), (self._new, turn if self._is_powered else _BOOTING)):
+            placed = _place(tier, able, need, missing, count) if missing > 0 else count
+            yield placed, cause
+            count -= placed
+        yield count, self._limit(able) or turn
+
+    def hindrance(self, names: Sequence[str], machines: int) -> Cause | None:
+        outlooks = [self._inputs.outlooks[name] for name in names]
+        has_room = any(outlook.allows(machines) for outlook in outlooks)
+        return None if has_room else self._limit(names)
+
+    def _limit(self, names: Sequence[str]) -> Cause | None:
+        found = [(one.limit, name, one.why) for name in names if (one := self._inputs.outlooks[name]).limit]
+        if not found:
+            return None
+        notes = (_in_public(limit, name) for limit, name, _ in found)
+        until = min(filter(None, (self._inputs.outlooks[name].until for name in names)), default=None)
+        whys = (why for *_, why in found)
+        return Cause(found[0][0], some(whys, between="; "), some(notes, between="; "), until)
+
+    def _unfit(self, job: Job, need: Demand, names: Sequence[str]) -> Cause:
+        lacks = [_lack(self._templates[name], need, job.machines) for name in names]
+        if not (lacks and all(lacks)):
+            if self._is_powered:
+                return Cause(Wait.SCHEDULER, f"{self._inputs.traits.title} says: {job.reason}")
+            lacks = [
+                text or f"{name} does not meet its requirements"
+                for name, text in zip(names, lacks, strict=True)
+            ]
+        why = f"no template fits it: {some(lacks, between='; ') or 'there is none'}"
+        return Cause(Wait.UNFIT, why, why)
+
+
+def is_coming(node: Node) -> bool:
+    """Whether its host has yet to be able to take jobs."""
+    binding = node.host.binding
+    return not binding.joined if binding else node.state in (NodeState.BOOTING, NodeState.READY)
+
+
+def _place(tier: dict[str, list[Headroom]], names: Sequence[str], need: Demand, each: int, count: int) -> int:
+    """How many of `count` jobs, which need `each` machines, these templates have room for."""
+    sizes = {
+        name: need
+        if each == 1 and any(one.holds(need) or not one.empty for one in tier[name])
+        else _WHOLE_MACHINE
+        for name in names
+    }
+    seats = sum(one.machines * one.holds(sizes[name]) for name in names for one in tier[name])
+    placed = min(count, seats // each)
+    left = placed * each
+    for name in names:
+        tier[name], left = packing.fill(tier[name], sizes[name], left)
+    return placed
+
+
+def _lack(template: Template, need: Demand, machines: int) -> str:
+    shape = Shape.of(template)
+    amounts = (
+        (need.cores, shape.cores, "core"),
+        (need.memory_mb, shape.memory_mb, ""),
+        (need.gpus, shape.gpus, "GPU"),
+        (machines, PLENTY if template.max_units is None else template.max_units // shape.units, "machine"),
+    )
+    for wanted, has, noun in amounts:
+        if wanted > has:
+            return f"{template.name} has {plural(has, noun) if noun else f'{has} MB'}, and it needs {wanted}"
+    if need.seconds > shape.seconds:
+        return (
+            f"{template.name} has time for {about(shape.seconds)}, and it may run for {about(need.seconds)}"
+        )
+    return ""
+
+
+def _in_public(limit: Limit, template: str) -> str:
+    match limit:
+        case Limit.MAX_NUMBER:
+            return f"{template} is at its cap on machines"
+        case Limit.MAX_MACHINES:
+            return "the cluster is at its cap on machines"
+        case Limit.MAX_VCPUS:
+            return "the cluster is at its cap on vCPUs"
+        case Limit.PAUSE:
+            return f"launches of {template} are paused"
+        case Limit.SOLD_OUT:
+            return f"the cloud has no machine for {template} just now"
+        case Limit.BREAKER:
+            return f"launches of {template} are stopped, since its machines fail to start"
+        case Limit.DEFECT | Limit.GONE:
+            return f"{template} cannot be launched as it is set up"
+        case _:
+            assert_never(limit)
+
+
+def in_groups(demand: Iterable[Demand]) -> list[Job]:
+    """For a scheduler that does not show its jobs one by one."""
+    return [Job(need.label, JobState.WAITING, need.count, need=need) for need in demand]
+
+
+def counted(found: Iterable[tuple[Job, Cause]]) -> tuple[Waiting, ...]:
+    """The commonest causes of the jobs that are demand."""
+    counts: Counter[tuple[str, str]] = Counter()
+    examples: dict[tuple[str, str], str] = {}
+    for job, cause in found:
+        if job.need is not None:
+            counts[key := (cause.kind.value, cause.why[:255])] += job.tasks
+            examples.setdefault(key, job.id[:60])
+    return tuple(
+        Waiting(cause=kind, why=why, count=min(count, 10**9), label=examples[kind, why])
+        for (kind, why), count in counts.most_common(MOST_COUNTED)
+    )
