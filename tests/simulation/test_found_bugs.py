@@ -458,6 +458,20 @@ def test_a_forced_return_ends_a_machine_whose_stop_its_scheduler_s_keep_alive_ho
         assert not machine.alive
 
 
+def test_a_marked_machine_that_its_scheduler_s_keep_alive_holds_counts_as_held_and_not_as_stuck():
+    """Seed 45183. The cloud has refused nothing."""
+    with Site(SelfJoining) as site:
+        [machine] = site.working(1, minutes=1)
+        recover = fail_calls(site)
+        site.wait_until(lambda: site.node(machine).state == "terminating")
+        site.host_of(machine).keep_alive = True
+        site.wait(2)
+        recover()
+        site.wait(30)
+        health = site.host.health
+        assert (machine.alive, health.held_machines, health.stuck_terminations) == (True, 1, 0)
+
+
 def test_a_returned_host_that_the_site_opens_again_keeps_the_job_that_a_report_then_shows():
     with Site(SelfJoining) as site:
         [machine] = site.working(1, minutes=2)

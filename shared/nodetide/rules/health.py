@@ -7,6 +7,7 @@ from typing import NamedTuple
 from nodetide import plugins
 from nodetide.model.agent import Agent
 from nodetide.model.health import Health
+from nodetide.model.machine import GONE
 from nodetide.model.node import IN_SERVICE, Node, NodeState, Owner, SchedulerTraits, Way
 from nodetide.model.pause import Pause, Paused
 from nodetide.model.pool import Pool, Watch
@@ -45,7 +46,9 @@ def troubles(
     live = (node for node in nodes if node.state is not NodeState.TERMINATED)
     for name, alike in grouped(live, attrgetter("template")).items():
         policy, serving = templates.policy_of(name), [node for node in alike if node.state in IN_SERVICE]
-        found.stuck.extend(n for n in alike if n.state not in IN_SERVICE and is_stuck(n, policy, tick, now))
+        for node in (n for n in alike if n.state not in IN_SERVICE and is_stuck(n, policy, tick, now)):
+            is_kept = node.kept_by and not node.exit.call_error and node.machine.state not in GONE
+            (found.held if is_kept else found.stuck).append(node)
         found.blocked.extend(node for node in serving if _is_blocked(node, watch, now))
         found.strays.extend(node for node in serving if node.stray)
         found.impaired.extend(node for node in serving if conditions.is_impaired(node, policy, now))

@@ -240,7 +240,7 @@ def test_a_kept_machine_that_its_scheduler_returns_runs_on_until_an_operator_ret
     return_id = give_back(site, machine)
     site.run(20 * MINUTE)
     assert (machine.state, site.admin.status(return_id).state) == ("running", "complete")
-    assert site.host.health.stuck_terminations == 1
+    assert (site.host.health.held_machines, site.host.health.stuck_terminations) == (1, 0)
     site.give_back([machine])
     assert not machine.alive
 
