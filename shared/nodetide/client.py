@@ -415,8 +415,14 @@ class Client:
 
         def once() -> None:
             pool = self.store.strict.get(Pool, template) or Pool(id=template)
-            freed = changed(pool, brake=brake.released(pool.brake), breaker=breaker.closed(pool.breaker))
-            parts = [name for name in ("brake", "breaker") if getattr(freed, name) != getattr(pool, name)]
+            freed = changed(
+                pool, brake=brake.released(pool.brake), breaker=breaker.closed(pool.breaker), shortages={}
+            )
+            parts = [
+                name
+                for name in ("brake", "breaker", "shortages")
+                if getattr(freed, name) != getattr(pool, name)
+            ]
             agents = [new for old in self.agents() if (new := stalls.released(old, template)) != old]
             parts += ["blocked jobs"] if agents else []
             if parts:

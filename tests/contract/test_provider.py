@@ -15,6 +15,7 @@ would, where the provider can tell the two apart. The module's `LACKS` names wha
     labels    writing a host's name back
     prompt    word of a shortage in time to try the next type, or when it starts a machine
     environment  a way to give its machines variables
+    minimum   a way to ask for all of an order or none
 """
 
 import importlib
@@ -288,3 +289,11 @@ def test_tidying_harms_neither_machines_nor_a_replay(site, market):
     site.provider.tidy([parameters])
     assert ids(site.provider.launch(parameters).machines) == machines
     assert states(site, machines) == {MachineState.RUNNING}
+
+
+@pytest.mark.needs("minimum")
+def test_an_order_for_all_or_none_gets_no_part(site, market):
+    site.sell_out(site.small, 2)
+    refused = launch(site, 3, market, whole=True)
+    assert (refused.machines, {one.kind for one in refused.refusals}) == ((), {RefusalKind.CAPACITY})
+    assert len(launch(site, 2, market, whole=True).machines) == 2

@@ -103,6 +103,7 @@ class SimCloud:
     terminate_rate = Rate(batch=1000, burst=1000, per_second=20)
     traits = Traits()
     refuses_restarts = True  # After it has accepted them.
+    takes_minimum = True  # As EC2 does, for one type or one zone.
 
     def __init__(self, kernel, faults):
         self.kernel, self.faults, self.rng = kernel, faults, faults.rng
@@ -179,10 +180,13 @@ class SimCloud:
         made, refusals, units, offered = [], [], 0, list(order.choices)
         cut = self.rng.randrange(order.units) + 1 if self.faults.strikes("partial launch") else order.units
         late = self.faults.strikes("shown only after settleTime")
+        kinds = min(len({one.machine_type for one in offered}), len({one.zone for one in offered}))
+        if order.whole and self.takes_minimum and kinds == 1 and min(cut, self._left(offered)) < order.units:
+            return [], tuple(unsupported(one) if self._lacks(one) else sold_out(one) for one in offered)
         while offered and units < cut:
             # A real fleet may pick by price, so any choice on offer can come up.
             choice = self.rng.choice(offered) if self.faults.rates else offered[0]
-            if self.lacking & {choice.machine_type, (choice.machine_type, choice.zone)}:
+            if self._lacks(choice):
                 offered.remove(choice)
                 refusals.append(unsupported(choice))
             elif self._take(choice):
@@ -192,6 +196,15 @@ class SimCloud:
                 offered.remove(choice)
                 refusals.append(sold_out(choice))
         return made, tuple(refusals)
+
+    def _lacks(self, choice):
+        return bool(self.lacking & {choice.machine_type, (choice.machine_type, choice.zone)})
+
+    def _left(self, offered):
+        there = (one for one in offered if not self._lacks(one))
+        return sum(
+            one.weight * self.stock.get((one.machine_type, one.zone, one.market), NEVER) for one in there
+        )
 
     def _take(self, choice):
         key = (choice.machine_type, choice.zone, choice.market)

@@ -8,6 +8,7 @@ from tests.simulation.cloud import SimCloud, sold_out
 class NamedCloud(SimCloud):
     traits = Traits(forgets_ended=True, deletes_reclaimed=True, deletes_refused=True, replay_recreates=True)
     refuses_restarts = False
+    takes_minimum = False
 
     def last_shortages(self, choices):
         return {one: self.kernel.now() - at for one in choices if (at := self.ran_out_at.get(one))}

@@ -184,7 +184,7 @@ def generate() -> None:
 def release(session: Session, template: str) -> None:
     """Free a template's brake, close its breaker, and try its blocked jobs again.
 
-    Launches start again, and the machines that the brake was protecting are ended.
+    Launches start again, also after a shortage, and the machines that the brake was protecting are ended.
 
     \b
     Examples:

@@ -193,6 +193,7 @@ class Order(Value, frozen=True, kw_only=True):
     token: str
     units: int
     choices: tuple[Choice, ...]
+    whole: bool = False  # Fewer are of no use. A provider that can ask for all or nothing does so.
     tags: dict[str, str] = {}  # The provider adds the stack's tag and the template's own.
     account: str = "default"
     environment: dict[str, str] = {}  # Reaches the machine through its user data, as text.

@@ -41,6 +41,17 @@ class Defect(Value, frozen=True, kw_only=True):
     message: str
 
 
+class Shortage(Value, frozen=True, kw_only=True):
+    """The cloud had too few machines for a job that needs all of its own at once."""
+
+    revision: str
+    machines: int  # The fewest that it is known to have lacked.
+    at: float
+    until: float
+    rollbacks: int = 0  # How often machines have been bought in vain.
+    message: str
+
+
 class Pool(Record, frozen=True, kw_only=True):
     """Its id is the template's name. The counts change in the same write as the records that they count."""
 
@@ -55,6 +66,7 @@ class Pool(Record, frozen=True, kw_only=True):
     unusable: Defect | None = None  # Why it has no way to get a machine, as when its image has gone.
     exhausted: Defect | None = None  # When a request last found no choice left, here or in a fallback.
     bad_choices: tuple[Defect, ...] = ()  # The last few, for `doctor`.
+    shortages: dict[str, Shortage] = {}  # By zone or fabric, or "" for all of them.
     breaker: Breaker = Breaker()
     brake: Brake = Brake()
 
@@ -64,6 +76,7 @@ class Cooldown(Value, frozen=True, kw_only=True):
     kind: RefusalKind
     message: str
     late: bool = False  # The shortage showed only after a launch was accepted.
+    units: int = 1  # It says nothing to a request that can do with fewer.
 
 
 class Bucket(Value, frozen=True, kw_only=True):

@@ -83,6 +83,8 @@ class Attempt(Record, frozen=True, kw_only=True):
     revision: str = ""
     restart: bool = False  # It starts the stopped machines in `nodes`.
     probe: bool = False  # It tests an open breaker.
+    whole: bool = False  # It asks for all its units or none.
+    gathered: int | None = None  # In a request for all or none: the units that earlier attempts gave.
     stands_in_for: str = ""  # The template that was asked for, if this one is its fallback.
     member: str = ""
     dns_name: str = ""
@@ -116,6 +118,11 @@ class Attempt(Record, frozen=True, kw_only=True):
     def gave(self) -> int:
         """The units that it launched, and that were not refused after all."""
         return self.launched - self.late.units
+
+    @property
+    def lacked(self) -> int:
+        """How many units at once the cloud is known to lack, beyond those that it gave, if it refused."""
+        return self.units if self.whole and not self.launched else 1
 
     @property
     def all_refusals(self) -> tuple[Refusal, ...]:

@@ -10,7 +10,7 @@ from nodetide.templates.reader import load_templates
 from tests.contract.azure_vm.cloud import GROUP, LARGE, LOCATION, SMALL, SUBNET
 from tests.contract.azure_vm.server import IMAGE, ArmServer, connection, template
 
-LACKS = set()
+LACKS = {"minimum"}
 STACK = "Cluster-A"
 _ADDRESS = {"name": "primary", "properties": {"subnet": {"id": SUBNET}}}
 _IMAGE = dict(zip(("publisher", "offer", "sku", "version"), IMAGE.split(":"), strict=True))

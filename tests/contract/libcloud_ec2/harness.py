@@ -5,7 +5,7 @@ from urllib.parse import urlsplit
 from tests.contract.ec2.harness import launch_more_like
 from tests.contract.libcloud.support import Harness
 
-LACKS = set()
+LACKS = {"minimum"}
 
 
 class LibcloudEc2Harness(Harness):

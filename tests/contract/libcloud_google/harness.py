@@ -7,7 +7,7 @@ from nodetide.providers.libcloud.google import TAGS_KEY
 from tests.contract.libcloud.support import Harness
 from tests.contract.libcloud_google.mock import HOME, PROJECT, TOKEN, ZONES, Google
 
-LACKS = {"prompt"}
+LACKS = {"prompt", "minimum"}
 
 
 @cache

@@ -3,7 +3,7 @@
 from tests.contract.libcloud.support import Harness
 from tests.contract.libcloud_openstack.mock import PASSWORD, PROJECT, USER, OpenStack
 
-LACKS = {"spot", "prompt"}
+LACKS = {"spot", "prompt", "minimum"}
 KEYS = {"image": "Rocky 9", "network": "cluster"}
 
 

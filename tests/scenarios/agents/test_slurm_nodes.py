@@ -1,5 +1,7 @@
 """Node names that the scheduler powers up and down itself."""
 
+import pytest
+
 from nodetide.model.agent import HostState, PowerState
 from nodetide.model.template import HOUR
 from nodetide.operations.pausing import keep_alive
@@ -21,7 +23,9 @@ def test_power_saving_alone_asks_and_returns_with_one_launch_call(slurm):
     assert not any(host.address for host in slurm.batch.table.values())
 
 
-def test_a_multi_node_job_gets_all_its_machines_or_none(slurm):
+@pytest.mark.parametrize(("takes_minimum", "bought"), [(True, 0), (False, 2)])
+def test_a_multi_node_job_gets_all_its_machines_or_none(slurm, takes_minimum, bought):
+    slurm.cloud.takes_minimum = takes_minimum
     slurm.cloud.sell_out("small", left=2)
     joined = []
     slurm.batch.before_change = lambda host, verb: joined.append(verb)
@@ -29,7 +33,7 @@ def test_a_multi_node_job_gets_all_its_machines_or_none(slurm):
     slurm.batch.step()
     slurm.batch.waiting.clear()
     slurm.wait(2)
-    assert (len(slurm.cloud.machines), slurm.alive(), joined) == (2, [], ["removed"] * 3)
+    assert (len(slurm.cloud.machines), slurm.alive(), joined) == (bought, [], ["removed"] * 3)
     assert not slurm.batch.marked
 
 

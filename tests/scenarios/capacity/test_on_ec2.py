@@ -12,6 +12,7 @@ from nodetide.model.node import Node, Owner
 from nodetide.model.pool import Pool
 from nodetide.providers.ec2 import provider
 from nodetide.schedulers.hostfactory.calls import CALLS
+from nodetide.schedulers.slurm import power
 from tests.scenarios.capacity.ec2 import instances, push
 from tests.support.stack import stack as stack
 
@@ -121,3 +122,18 @@ def test_hostfactory_is_warned_before_a_capacity_block_ends_unless_it_is_extende
         CapacityBlockExtensionOfferingId="1440", CapacityReservationId=block
     )
     assert grace_minutes() == []
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [{}, {"subnetId": "subnet-a,subnet-b"}, {"priceType": "spot", "vmTypes": {"c5.large": 1, "m5.large": 1}}],
+    ids=["RunInstances", "a fleet of one type", "a fleet in one zone"],
+)
+def test_a_job_of_three_nodes_buys_nothing_where_two_are_left(stack, tmp_path, keys):
+    push(stack, tmp_path, {"templateId": "t"} | keys)
+    stack.cloud.sell_out(left=2)
+    slurm = Client(backend=stack.backend, owner=Owner.SLURM)
+    for names, bought in ("abc", 0), ("de", 2):
+        [request_id] = power.resume(slurm, "t", list(names), slurm.now(), together=True)
+        stack.settle(lambda id=request_id: stack.client.status(id).done)
+        assert len(instances(stack)) == bought

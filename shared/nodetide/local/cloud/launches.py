@@ -12,8 +12,10 @@ from nodetide.local.cloud.listing import reservation_data
 from nodetide.local.cloud.region import MachineSpec, Region, market_type, reservation_id
 from nodetide.local.cloud.wire import AwsError, Data
 from nodetide.model.machine import Market
+from nodetide.model.sequences import grouped
 
 MAX_TAGS = 50
+MAX_MINIMUM = 1000
 BLOCK = "capacity-block"
 _LIFECYCLE = {Market.ON_DEMAND: "on-demand", Market.SPOT: "spot"}
 
@@ -150,7 +152,12 @@ class _Pool:
     market: Market
     spec: MachineSpec | None = None
     error: AwsError | None = None
+    is_checked: bool = False
     launched: list[str] = field(default_factory=list)
+
+    @property
+    def weight(self) -> float:
+        return float(self.override.get("WeightedCapacity", 1))
 
     def report(self) -> Data:
         where = {"LaunchTemplateSpecification": self.template, "Overrides": self.override}
@@ -163,7 +170,7 @@ def _fleet(region: Region, parameters: Data) -> Data:
     pools = {market: _pools(region, parameters, market, fleet_id) for market in targets}
     for market, units in targets.items():
         options = parameters.get("SpotOptions" if market is Market.SPOT else "OnDemandOptions", {})
-        _fill(region, pools[market], units, options.get("AllocationStrategy", ""))
+        _fill(region, pools[market], units, options)
     every = [pool for in_market in pools.values() for pool in in_market]
     return {
         "FleetId": fleet_id,
@@ -215,23 +222,56 @@ def _pools(region: Region, parameters: Data, market: Market, fleet_id: str) -> l
     return pools
 
 
-def _fill(region: Region, pools: list[_Pool], units: float, strategy: str) -> None:
+def _fill(region: Region, pools: list[_Pool], units: float, options: Data) -> None:
     """There are no prices here, so a strategy that needs them takes the pools as listed."""
+    strategy, least = options.get("AllocationStrategy", ""), options.get("MinTargetCapacity", 0)
+    one_type, one_zone = options.get("SingleInstanceType"), options.get("SingleAvailabilityZone")
+    if least and (least > MAX_MINIMUM or not (one_type or one_zone)):
+        needs = f"must be at most {MAX_MINIMUM}, and needs SingleInstanceType or SingleAvailabilityZone"
+        raise AwsError("InvalidParameterValue", f"MinTargetCapacity {needs}.")
     if strategy.endswith("prioritized"):
         pools = sorted(pools, key=lambda pool: pool.override.get("Priority", float("inf")))
-    waiting = [(pool, pool.spec) for pool in pools if pool.spec]
+    usable = [(pool, pool.spec) for pool in pools if pool.spec]
     reservation = region.new_reservation()
+    for alike in grouped(usable, lambda p: (one_type and p[1].machine_type, one_zone and p[1].zone)).values():
+        taken = _take_in_turn(region, alike, units, strategy)
+        if taken and sum(pool.weight for pool, _ in taken) >= least:
+            for pool, spec in taken:
+                _launch(region, pool, spec, reservation)
+            return
+        for pool, spec in taken:
+            _take(region, spec, -1)
+            pool.error = AwsError("UnfulfillableCapacity", "The fleet cannot reach its MinTargetCapacity.")
+
+
+def _launch(region: Region, pool: _Pool, spec: MachineSpec, reservation: Any) -> None:
+    try:
+        if not pool.launched:  # The fleet's first machine may have settled its placement group's zone.
+            placement.check_zone(region, spec)
+        pool.launched.append(region.create(spec, reservation).id)
+    except AwsError as error:
+        _take(region, spec, -1)
+        pool.error = error
+
+
+def _take_in_turn(
+    region: Region, pools: list[tuple[_Pool, MachineSpec]], units: float, strategy: str
+) -> list[tuple[_Pool, MachineSpec]]:
+    """Takes room for each machine, and returns where."""
+    waiting, taken = list(pools), []
     while units > 0 and waiting:
         pool, spec = waiting.pop(0)
         try:
-            if not pool.launched:
+            if not pool.is_checked:
                 _check_place(region, spec, "InvalidFleetConfiguration")
+                pool.is_checked = True
         except AwsError as error:
             pool.error = error
             continue
         if _take(region, spec):
-            pool.launched.append(region.create(spec, reservation).id)
-            units -= pool.override.get("WeightedCapacity", 1)
+            taken.append((pool, spec))
+            units -= pool.weight
             waiting.insert(len(waiting) if strategy == "diversified" else 0, (pool, spec))
         else:
             pool.error = _sold_out(spec)
+    return taken

@@ -44,6 +44,8 @@ def freeze(stack: str, name: str, spec: CycleCloudSpec, order: Order, status: Cl
             short -= count * choice.weight
         if count < wanted:
             shortages.append(Place.of(choice).shortage(choice.machine_type, limit))
+    if order.whole and short > 0:
+        sets = []
     return NodeSets(token=order.token, sets=tuple(sets), shortages=tuple(shortages) if short > 0 else ())
 
 

@@ -16,8 +16,8 @@ from nodetide.model.template import Admission, ClusterPolicy, TemplateSet
 from nodetide.model.usage import NOTHING
 from nodetide.rules.applications import checks
 from nodetide.rules.applications.members import members, of_group
-from nodetide.rules.launch import launches, rate_limits, sizing
-from nodetide.rules.launch.choices import ruled_out
+from nodetide.rules.launch import all_or_nothing, launches, rate_limits, sizing, together
+from nodetide.rules.launch.choices import on_fabric, ruled_out
 from nodetide.rules.launch.launches import Halt, LaunchInputs, Wait
 from nodetide.rules.launch.pools import Caps
 from nodetide.rules.launch.preemption import Preempt, look_again, victims
@@ -75,6 +75,24 @@ def _zone(choice: Choice) -> str:
     return choice.zone
 
 
+def _essential(groups: Sequence[Group], template: str) -> int:
+    return sum(group.essential for group in groups if group.template == template)
+
+
+def _shortage_wait(request: Request, placed: Execution, inputs: LaunchInputs) -> Wait | None:
+    """If the best place for its next round has just had too few machines for one of its size."""
+    for group in request.groups:
+        source = inputs.sources[group.name]
+        there = on_fabric(
+            [c for c in source.choices if placed.zone in ("", c.zone)], next(iter(placed.fabrics), "")
+        )
+        if wait := together.shortage_wait(
+            _essential(request.groups, group.template), source._replace(choices=there), inputs
+        ):
+            return wait
+    return None
+
+
 def _common(
     groups: Sequence[Group], place: Callable[[Choice], str], attempts: Sequence[Attempt], inputs: LaunchInputs
 ) -> list[str]:
@@ -90,7 +108,19 @@ def _common(
 
     def ran_out(where: str) -> float:
         marks = (inputs.cooling(s.template, c) for s in sources for c in s.choices if place(c) == where)
-        return max((mark.since for mark in marks if mark), default=0.0)
+        short_until = (
+            all_or_nothing.short_until(
+                _essential(groups, s.template.name),
+                c,
+                inputs.caps.pool(s.template.name),
+                s.template,
+                inputs.now,
+            )
+            for s in sources
+            for c in s.choices
+            if place(c) == where
+        )
+        return max((*(mark.since for mark in marks if mark), *short_until), default=0.0)
 
     return sorted(common, key=lambda where: (where in hopeless, ran_out(where)))
 
@@ -144,6 +174,9 @@ def admission(
     for name in wanted:
         if wait := launches.barred(templates.templates[name], inputs):
             return wait
+    placed = _placed(request, attempts, inputs)
+    if wait := _shortage_wait(request, placed, inputs):
+        return wait
     line = in_order([request, *(other for other in others if other.id != request.id)], templates.cluster, now)
     ahead = line[: line.index(request)]
     caps = with_claims_of(ahead, inputs.caps, now)
@@ -163,7 +196,7 @@ def admission(
         why = f"waiting for room under {cap}{behind}"
         return Wait(rate_limits.look_again(request.created_at, now), why, rate_limited=True)
     started = changed(
-        _placed(request, attempts, inputs),
+        placed,
         state=ApplicationState.STARTING,
         round=execution.round + 1,
         admitted_at=now,

@@ -21,6 +21,7 @@ LONGEST_ELASTIC_BACKOFF = 10 * MINUTE
 
 class RollBack(NamedTuple):
     why: str
+    sold_out: bool = False
 
 
 def prepaid(member: Member, execution: Execution, attempts: Sequence[Attempt]) -> Usage:
@@ -121,7 +122,7 @@ def essential_step(
         if choices := _not_out_since(options, since, template, inputs):
             return _call(member, inputs.stalest_first(template, choices), attempts, inputs)
     mark = inputs.cooling(template, options[0][0])
-    return RollBack(f"{member.name}: {mark.message if mark else requests.last_trouble(own)}")
+    return RollBack(f"{member.name}: {mark.message if mark else requests.last_trouble(own)}", sold_out=True)
 
 
 def elastic_step(

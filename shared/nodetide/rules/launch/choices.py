@@ -62,14 +62,14 @@ def kept_together(offered: Sequence[Choice], template: Template) -> list[Choice]
     return [c if c.fabric else changed(c, fabric=c.zone or f'template "{template.name}"') for c in offered]
 
 
+def fabric_of(node: Node, offered: Sequence[Choice]) -> str:
+    alike = (c for c in offered if c.machine_type == node.machine_type and c.zone in ("", node.zone))
+    return next((choice.fabric for choice in alike), "")
+
+
 def on_one_fabric(stopped: Sequence[Node], offered: Sequence[Choice]) -> tuple[str, Sequence[Node]]:
     """The fabric of these choices that has the most of these machines, and those machines."""
     if not any(choice.fabric for choice in offered):
         return "", stopped
-
-    def fabric(node: Node) -> str:
-        alike = (c for c in offered if c.machine_type == node.machine_type and c.zone in ("", node.zone))
-        return next((choice.fabric for choice in alike), "")
-
-    found = [item for item in grouped(stopped, fabric).items() if item[0]]
+    found = [item for item in grouped(stopped, lambda node: fabric_of(node, offered)).items() if item[0]]
     return max(found, key=lambda item: len(item[1]), default=("", []))

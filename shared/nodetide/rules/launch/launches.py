@@ -9,11 +9,12 @@ from nodetide.model.node import Node
 from nodetide.model.pause import Paused
 from nodetide.model.pool import Cluster, Cooldown
 from nodetide.model.record import changed
-from nodetide.model.request import Attempt, Request
+from nodetide.model.request import MAX_COUNT, Attempt, Request
 from nodetide.model.template import Template
 from nodetide.model.usage import Usage
 from nodetide.rules.ending import pauses
 from nodetide.rules.launch import breaker, choices, cooldowns, rate_limits, requests, sizing
+from nodetide.rules.launch.fabrics import Home
 from nodetide.rules.launch.pools import Caps
 from nodetide.rules.launch.preemption import Preempt, look_again, victims
 from nodetide.rules.lifecycle import warm
@@ -40,6 +41,7 @@ class Call(NamedTuple):
     units: int
     held: Usage
     probe: bool = False
+    whole: bool = False
 
 
 class Restart(NamedTuple):
@@ -76,9 +78,13 @@ class LaunchInputs(NamedTuple):
     stopped: Sequence[Node] = ()  # With those of them that are being ended.
     own_cooldowns: Mapping[str, Cooldown] = {}
     unanswered: str = ""  # Why a fallback is not among the sources, if it may be at the next try.
+    home: Home = Home()
+    at_once: int = MAX_COUNT  # Fewer units than this are of no use to the request.
 
     def cooling(self, template: Template, choice: Choice) -> Cooldown | None:
-        return cooldowns.cooling(self.cluster, self.own_cooldowns, template.provider, choice, self.now)
+        return cooldowns.cooling(
+            self.cluster, self.own_cooldowns, template.provider, choice, self.now, self.at_once
+        )
 
     def stalest_first(self, template: Template, offered: Sequence[Choice]) -> list[Choice]:
         return sorted(offered, key=lambda c: mark.since if (mark := self.cooling(template, c)) else 0.0)
@@ -105,12 +111,11 @@ def may_fall_back(request: Request, attempts: Sequence[Attempt], own: Offering, 
 
 
 def next_step(request: Request, attempts: Sequence[Attempt], inputs: LaunchInputs) -> Step:
-    """For a plain request that is short, and whose attempts are all settled."""
+    """For a plain request that `together.next_step` lets go on."""
     first = inputs.sources[request.groups[0].template]
-    if requests.was_emptied(request, [first.template.name], inputs.cluster):
-        return EMPTIED
     inputs = inputs._replace(
-        sources=_still_open(first, attempts, inputs.sources),
+        sources=_still_open(first, attempts, inputs),
+        at_once=request.groups[0].total if request.together else 1,
         caps=inputs.caps._replace(first=first.template),
         own_cooldowns=cooldowns.of_late_refusals(attempts),
     )
@@ -130,12 +135,23 @@ def next_step(request: Request, attempts: Sequence[Attempt], inputs: LaunchInput
     step = _first_usable(request, options, attempts, inputs) or _dead_end(request, attempts, first, inputs)
     if isinstance(step, Wait):
         return no_later_than(fallback_at(request, source.template, inputs.now), step, inputs.now)
-    return rate_limited(step, attempts, inputs) if isinstance(step, Call) else step
+    if not isinstance(step, Call):
+        return step
+    if request.together and inputs.now >= fallback_at(request, source.template, inputs.now):
+        step = step._replace(whole=not _can_be_topped_up(step, options, inputs))
+    return rate_limited(step, attempts, inputs)
 
 
-def _still_open(
-    first: Offering, attempts: Sequence[Attempt], sources: Mapping[str, Offering]
-) -> dict[str, Offering]:
+def _can_be_topped_up(call: Call, options: Sequence[_Option], inputs: LaunchInputs) -> bool:
+    """Whether another call could give what this one does not. Then a part is worth having."""
+    return any(
+        choice not in call.choices and not inputs.cooling(option.source.template, choice)
+        for option in options
+        for choice in choices.on_fabric(_choices(option), call.choices[0].fabric)
+    )
+
+
+def _still_open(first: Offering, attempts: Sequence[Attempt], inputs: LaunchInputs) -> dict[str, Offering]:
     """The sources, with only the choices that this request may still use."""
     fabric = choices.fabric_in_use(attempts)
     own = [attempt for attempt in attempts if attempt.template == first.template.name]
@@ -144,9 +160,10 @@ def _still_open(
 
     def left(source: Offering) -> list[Choice]:
         offered = choices.kept_together(source.choices, source.template) if is_close else source.choices
-        return choices.not_ruled_out(choices.on_fabric(offered, fabric), source.template, attempts)
+        offered = choices.on_fabric(choices.on_fabric(offered, fabric), inputs.home.fabric)
+        return choices.not_ruled_out(offered, source.template, attempts)
 
-    return {name: source._replace(choices=left(source)) for name, source in sources.items()}
+    return {name: source._replace(choices=left(source)) for name, source in inputs.sources.items()}
 
 
 def _dead_end(request: Request, attempts: Sequence[Attempt], first: Offering, inputs: LaunchInputs) -> Step:
@@ -156,11 +173,11 @@ def _dead_end(request: Request, attempts: Sequence[Attempt], first: Offering, in
     own = [attempt for attempt in attempts if attempt.template == name]
     why = choices.last_final_refusal(own) if first.choices else ""
     why = why or "; ".join(first.missing) or f'template "{name}" has no machine type for its market'
-    return Halt(staying(why, attempts), exhausted=not choices.fabric_in_use(attempts))
+    return Halt(staying(why, attempts, inputs), exhausted=not choices.fabric_in_use(attempts))
 
 
-def staying(why: str, attempts: Sequence[Attempt]) -> str:
-    fabric = choices.fabric_in_use(attempts)
+def staying(why: str, attempts: Sequence[Attempt], inputs: LaunchInputs) -> str:
+    fabric = inputs.home.fabric or choices.fabric_in_use(attempts)
     return f"{why} (its machines must stay together, in {fabric})" if fabric else why
 
 
@@ -292,8 +309,11 @@ def _first_usable(
         until = max(backed_off(attempts), mark.since + pause, fabric_settled_at(attempts))
         if inputs.now >= until:
             return order(option.source, option.units, offered, inputs)
+        for_one = inputs._replace(at_once=1, own_cooldowns={}) if request.together else inputs
+        has_none = all(for_one.cooling(one.source.template, c) for _, one, left in cold for c in left)
+        is_everywhere = choices.fabric_in_use(attempts) in ("", inputs.home.fabric)
         waits.append(
-            Wait(until, staying(mark.message, attempts), exhausted=not choices.fabric_in_use(attempts))
+            Wait(until, staying(mark.message, attempts, inputs), exhausted=has_none and is_everywhere)
         )
     return min(waits, default=None)
 

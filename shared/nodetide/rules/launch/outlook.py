@@ -5,7 +5,7 @@ from typing import NamedTuple
 from nodetide.model.pool import Defect, Pool
 from nodetide.model.record import changed
 from nodetide.model.template import Template, TemplateSet
-from nodetide.rules.launch import breaker, cooldowns, defects, pools, requests
+from nodetide.rules.launch import all_or_nothing, breaker, cooldowns, defects, pools, requests
 from nodetide.rules.launch.pools import Caps, Limit
 
 # A pause or a cap is no shortage to fall back from.
@@ -52,17 +52,27 @@ def _alone(template: Template, caps: Caps, now: float) -> Outlook:
 def _unless_exhausted(otherwise: Outlook, template: Template, caps: Caps, now: float) -> Outlook:
     mark = _exhausted(caps.pool(template.name), template, now)
     if mark is None or otherwise.machines == 0:
-        return otherwise
-    return Outlook(0, Limit.SOLD_OUT, mark.message, mark.at + _rest(template))
+        return _unless_short(otherwise, template, caps, now)
+    return Outlook(0, Limit.SOLD_OUT, mark.message, mark.at + cooldowns.rest(template))
 
 
-def _rest(template: Template) -> float:
-    return min(cooldowns.COOLDOWN, template.policy.settle_time)
+def _unless_short(otherwise: Outlook, template: Template, caps: Caps, now: float) -> Outlook:
+    """Fewer than a job has just failed to get. Whether there is even one is for `exhausted` to say."""
+    shortages = all_or_nothing.in_force(caps.pool(template.name), template, now)
+    if mildest := max(shortages, key=lambda one: one.machines, default=None):
+        most = max(1, mildest.machines - 1)
+        if otherwise.allows(most + 1):
+            return Outlook(most, Limit.SOLD_OUT, mildest.message, mildest.until)
+    return otherwise
 
 
 def _exhausted(pool: Pool, template: Template, now: float) -> Defect | None:
     mark = pool.exhausted
-    return mark if mark and mark.revision == template.revision and now < mark.at + _rest(template) else None
+    return (
+        mark
+        if mark and mark.revision == template.revision and now < mark.at + cooldowns.rest(template)
+        else None
+    )
 
 
 def after_exhaustion(pool: Pool, template: Template, why: str, now: float) -> Pool:

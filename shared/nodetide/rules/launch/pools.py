@@ -69,6 +69,7 @@ def recounted(
             unusable=pool.unusable,
             exhausted=pool.exhausted,
             bad_choices=pool.bad_choices,
+            shortages=pool.shortages,
             brake=pool.brake,
         )
         for pool in pools

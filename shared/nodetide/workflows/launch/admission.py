@@ -12,7 +12,7 @@ from nodetide.model.request import Attempt, Request, attempt_id
 from nodetide.model.template import Template, TemplateSet
 from nodetide.model.usage import NOTHING, Usage
 from nodetide.rules.demand.powers import named_requests
-from nodetide.rules.launch import breaker, defects, outlook, pools, preemption, rate_limits, requests
+from nodetide.rules.launch import breaker, defects, fabrics, outlook, pools, preemption, rate_limits, requests
 from nodetide.rules.launch.launches import GIVING_WAY, Call, LaunchInputs, Offering, Restart, Wait
 from nodetide.rules.launch.pools import Caps
 from nodetide.rules.lifecycle import tags, warm
@@ -97,6 +97,15 @@ def read_inputs(ctx: Context, templates: TemplateSet, sources: Mapping[str, Offe
     return LaunchInputs(sources, caps, cluster, ctx.now(), stopped)
 
 
+def read_home(ctx: Context, request: Request, inputs: LaunchInputs) -> fabrics.Home:
+    """After the cluster, which each new attempt writes. Then attempts, which have nodes once settled."""
+    offered = inputs.sources[request.groups[0].template].choices
+    if not fabrics.may_have_home(request, offered, inputs.caps):
+        return fabrics.Home()
+    attempts = ctx.store.list(Attempt)
+    return fabrics.home(request, offered, attempts, ctx.store.list(Node))
+
+
 def _adopt_first(ctx: Context, templates: TemplateSet, needed: Set[str], others: Set[str]) -> None:
     """A new table may follow a lost one, whose machines still run and count against the caps.
 
@@ -152,6 +161,7 @@ def _numbered(ctx: Context, request: Request, template: Template, units: int) ->
         called_at=now,
         lease_until=ctx.deadline,
         slurm_nodes=named_requests.unfilled(request, earlier)[:units],
+        gathered=sum(one.gave for one in earlier) if request.together else None,
     )
     return request, attempt
 
@@ -185,6 +195,7 @@ def _reserve(ctx: Context, request: Request, call: Call, inputs: LaunchInputs, r
         fabric=call.choices[0].fabric,
         held=call.held + role.prepaid.without(call.held),  # All of it goes back if the call is refused.
         probe=call.probe,
+        whole=call.whole,
         member=role.member,
         round=role.round,
         second_try=role.second_try,
@@ -193,6 +204,7 @@ def _reserve(ctx: Context, request: Request, call: Call, inputs: LaunchInputs, r
     order = Order(
         token=attempt.token,
         units=call.units,
+        whole=call.whole,
         choices=call.choices,
         tags=tags.for_launch(request, attempt),
         account=request.account,

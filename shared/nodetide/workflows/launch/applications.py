@@ -145,6 +145,8 @@ def _start(
     if isinstance(step, Preempt):
         return admission.preempt(ctx, templates, request, step.victims)
     if isinstance(step, starting.RollBack):
+        if step.sold_out:
+            progress.note_shortage(ctx, templates, request, attempts)
         progress.store(
             ctx, request, lifecycle.cleaning_up(request, ApplicationState.QUEUED, step.why, inputs.now)
         )

@@ -16,7 +16,7 @@ from nodetide.model.template import Catalog, Template, TemplateSet
 from nodetide.rules.applications import checks, queue
 from nodetide.rules.demand.powers.named_requests import fail_fast, for_slurm_nodes
 from nodetide.rules.ending import pauses, pending
-from nodetide.rules.launch import launches, rate_limits, requests, vetting
+from nodetide.rules.launch import launches, rate_limits, requests, together, vetting
 from nodetide.rules.launch.launches import Call, Halt, Offering, Restart, Wait
 from nodetide.rules.launch.preemption import Preempt
 from nodetide.workflows import approvals, catalog, checkups, power_states, seats
@@ -226,10 +226,11 @@ def _act(ctx: Context, templates: TemplateSet, state: Progress) -> Wait | Halt |
     aged = catalog.aged_applications(ctx.store, templates, inputs.cluster, inputs.now)
     inputs = inputs._replace(
         unanswered=unanswered,
+        home=admission.read_home(ctx, request, inputs),
         caps=queue.with_claims_of(aged, inputs.caps, inputs.now),
         cluster=changed(inputs.cluster, aged=tuple(sorted(other.id for other in aged))),
     )
-    step = launches.next_step(request, attempts, inputs)
+    step = together.next_step(request, attempts, inputs)
     if isinstance(step, Wait | Halt) and step.exhausted:
         admission.note_exhaustion(ctx, template, step.why)
     match step := fail_fast(step, request, attempts, inputs) if request.slurm_nodes else step:

@@ -21,7 +21,7 @@ from nodetide.ports import Store
 from nodetide.rules.applications import lifecycle
 from nodetide.rules.demand.powers import named_requests
 from nodetide.rules.ending.reasons import intent
-from nodetide.rules.launch import breaker, cooldowns, defects, requests, status
+from nodetide.rules.launch import all_or_nothing, breaker, cooldowns, defects, requests, status
 from nodetide.rules.launch.attempts import refused_late
 from nodetide.workflows.context import Context
 from nodetide.workflows.nodes import NodeWriter
@@ -86,6 +86,8 @@ def _review(ctx: Context, templates: TemplateSet, request_id: str) -> Progress |
         request = requests.reviewed(before, attempts, nodes, now)
         request = named_requests.reviewed(request, nodes) if request.together else request
         has_step = requests.has_step(request, attempts)
+    if request.together and request.halted and not request.cancelled:
+        note_shortage(ctx, templates, request, attempts)  # First: no review follows the one that ends it.
     if request != before:
         store(ctx, before, request)
         request = as_stored(request)
@@ -103,6 +105,18 @@ def _review(ctx: Context, templates: TemplateSet, request_id: str) -> Progress |
             leftovers, lambda n, _: Proposal(n, (wish,) if n.ref in boots else ())
         )
     return Progress(request, attempts) if has_step else None
+
+
+def note_shortage(
+    ctx: Context, templates: TemplateSet, request: Request, attempts: Sequence[Attempt]
+) -> None:
+    miss = all_or_nothing.miss_of(request, attempts)
+    if miss and (template := templates.templates.get(miss.template)):
+        update(
+            ctx.store,
+            Pool(id=template.name),
+            lambda old: all_or_nothing.after_miss(old, template, miss, ctx.now()),
+        )
 
 
 def _learn(ctx: Context, before: Attempt, refused: Sequence[Node]) -> Attempt:
