@@ -13,6 +13,7 @@ from nodetide.model.request import Attempt
 from nodetide.rules.applications import lifecycle
 from nodetide.rules.demand.agents import cordons, joins, waste
 from nodetide.rules.demand.asks import host_lists
+from nodetide.rules.demand.powers import idling
 from nodetide.rules.demand.watches import stalls
 from nodetide.rules.ending import pending
 from nodetide.rules.launch import attempts, choices, defects
@@ -262,6 +263,13 @@ def test_a_host_that_bills_with_no_work_and_no_alarm_is_caught():
 
     rates = {"job never leaves its host": 0.5}
     assert caught("P7", take_away, rates, seeds=filter(has_agent, range(MOST_SEEDS)))
+
+
+def test_leaving_idle_machines_to_a_partition_with_no_suspend_time_is_caught():
+    def take_away(world, patch):
+        patch.setattr(idling, "left_up", lambda *_: [])
+
+    assert caught(("P1", "P5", "P7"), take_away, {}, seeds=filter(has_agent, range(MOST_SEEDS)))
 
 
 def test_topping_up_in_another_zone_is_caught():

@@ -26,6 +26,7 @@ class World:
 
     def __init__(self, seed=0, rates=None, tracing=False, has_dns=False, cloud=SimCloud):
         self.rng = random.Random(seed)
+        self.has_own_partition = seed % 5 in (1, 3)  # The site's, in which Slurm powers no idle node down.
         self.kernel = Kernel(tracing)
         self.faults = Faults(self.rng, self.kernel, rates)
         self.templates = TemplateSet()

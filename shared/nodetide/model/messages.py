@@ -131,6 +131,9 @@ class Report(Envelope, frozen=True, kw_only=True):
     hosts: tuple[HostReport, ...] = ()
     demand: tuple[Demand, ...] = ()
     waiting: Annotated[tuple[Waiting, ...], msgspec.Meta(max_length=20)] = ()  # The same in every part.
+    misconfigured: Annotated[
+        tuple[Annotated[str, msgspec.Meta(max_length=500)], ...], msgspec.Meta(max_length=10)
+    ] = ()
     part: Annotated[int, msgspec.Meta(ge=0)] = 0
     parts: Annotated[int, msgspec.Meta(ge=1, le=10_000)] = 1
 

@@ -87,3 +87,30 @@ def test_slurmctld_starts_beside_the_sites_own_lines(tmp_path):
             pass
         slurm.power_up("a-1")
         assert (slurm.show("a-1", "Gres"), slurm.show("a-1", "Partition")) == ("(null)", "a")
+
+
+def test_idle_machines_end_and_boots_last_in_the_sites_own_partitions(tmp_path):
+    with Cluster(tmp_path, {"templates": [template("a", 2, policy={"idleTimeout": "5s"})]}) as slurm:
+        slurm.site_lines += [
+            "NodeName=rack-1 NodeAddr=127.0.0.9",
+            "NodeName=own-1 State=CLOUD CPUs=2 RealMemory=1024 Features=nodetide-a",
+            "PartitionName=all Nodes=ALL SuspendTime=INFINITE ResumeTimeout=1",
+            "SuspendExcNodes=a-2",
+        ]
+        slurm.regenerate()
+        slurm.power_up("a-1", "a-2", "own-1")
+        slurm.until(lambda: len(slurm.site.alive()) == 1, "only the excluded node has a machine")
+        assert slurm.flags("a-2") == {"idle"} and "powered_down" not in slurm.flags("rack-1")
+        assert "ResumeTimeout reached" not in slurm.log("slurmctld.out")
+        assert "keeps a-2 up with no job" in slurm.nodetide("doctor").stdout
+
+
+def test_the_controller_sends_machines_the_lines_for_their_gpus(tmp_path):
+    with Cluster(tmp_path, {"templates": [unsized("gpu", "g4dn.12xlarge")]}) as slurm:
+        (tmp_path / "gres.conf").unlink()
+        assert slurm.slurm_config().returncode == 0
+        with slurm.controller_stopped():
+            ours = tmp_path / "nodetide-gres.conf"
+            ours.write_text(ours.read_text().replace("/dev/", "/run/"))  # Where these machines have them.
+        slurm.power_up("gpu-1")
+        slurm.until_job(slurm.submit("gpu", "--gres=gpu:t4:4"), "COMPLETED")

@@ -1,8 +1,9 @@
 """A scheduler that powers named nodes up and down itself, as Slurm does."""
 
+import math
 from functools import partial
 
-from nodetide.model.agent import HostState
+from nodetide.model.agent import HostState, Review
 from nodetide.model.machine import MachineState
 from nodetide.model.node import Owner
 from nodetide.schedulers.slurm import power
@@ -27,6 +28,8 @@ class PowerSaving(Batch):
         names = [f"{name}-{n}" for name in self.templates for n in range(NAMES_A_TEMPLATE)]
         self.table = {name: Host(name, name, HostState.OFF) for name in names}
         self.marked = set()
+        self.suspend_time = math.inf if world.has_own_partition else SUSPEND_TIME
+        self.excluded = frozenset()  # SuspendExcNodes.
         self._meant = {}  # By name: the machine whose address it was given.
 
     def admit(self):
@@ -34,7 +37,8 @@ class PowerSaving(Batch):
         for host in self.table.values():
             if host.state is HostState.STARTING:
                 self._register(host)
-            idle = not host.jobs and (host.state is HostState.CORDONED or now - host.since > SUSPEND_TIME)
+            is_due = now - host.since > self.suspend_time and host.id not in self.excluded
+            idle = not host.jobs and (host.state is HostState.CORDONED or is_due)
             if host.state is HostState.STARTING and now - host.since > RESUME_TIMEOUT:
                 self.lose(host, timed_out=True)
             elif idle and host.state in (HostState.UP, HostState.CORDONED):
@@ -93,6 +97,9 @@ class PowerSaving(Batch):
         self.requeue(host)
         self.marked.add(host.id)
         self._power_down(host, timed_out)
+
+    def review(self, templates):
+        return Review(exempt=self.excluded)
 
     def join(self, report, node, template):
         host = self._find(report, "joined")

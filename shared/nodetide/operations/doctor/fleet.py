@@ -146,6 +146,10 @@ def of_stack(seen: Overview) -> Iterator[Finding]:
             yield Finding(f"agent {agent.id}", State.WARNING, age, fix)
         else:
             yield Finding(f"agent {agent.id}", State.OK, age)
+            fix = "the agent checks again in each round"
+            yield from (
+                Finding(f"{agent.id} configuration", State.WARNING, why, fix) for why in agent.misconfigured
+            )
             yield from _of_stalls(agent, seen.at)
     yield from _of_machines(seen.troubles, seen.at)
 

@@ -1,16 +1,19 @@
 """Slurm as the agent sees it. A host is a node name, which outlasts the machines that bear it."""
 
+import logging
 import re
 from collections.abc import Sequence
 
-from nodetide.model.agent import Demand, HostReport, HostState
+from nodetide.model.agent import Demand, HostReport, HostState, Review
 from nodetide.model.errors import BadInput
 from nodetide.model.node import Node, Owner
-from nodetide.model.template import Template
-from nodetide.schedulers.slurm import jobs, reboots
+from nodetide.model.template import Template, TemplateSet
+from nodetide.schedulers.slurm import drift, jobs, reboots
 from nodetide.schedulers.slurm.controller import Controller, reason
 from nodetide.schedulers.slurm.nodes import SlurmNode
 from nodetide.schedulers.slurm.queue import SlurmQueue
+
+log = logging.getLogger(__name__)
 
 _ONE_HOST = re.compile(r"[A-Za-z0-9_.:-]+")  # scontrol reads commas and brackets as a list.
 
@@ -23,6 +26,7 @@ class Slurm:
     def __init__(self, controller: Controller | None = None) -> None:
         self._slurm = controller or Controller()
         self._seen: dict[str, SlurmNode] | None = None  # Only ever saves a command.
+        self._logged: tuple[str, ...] = ()
         self.queue = SlurmQueue(self._slurm, self._last_seen)
 
     def hosts(self) -> Sequence[HostReport]:
@@ -34,6 +38,14 @@ class Slurm:
     def demand(self, templates: Sequence[Template]) -> Sequence[Demand]:
         self.queue.read(templates)
         return jobs.demand(self.queue.jobs())
+
+    def review(self, templates: TemplateSet) -> Review:
+        found = drift.review(self._slurm, self._last_seen(), templates)
+        for problem in found.problems:
+            if problem not in self._logged:
+                log.warning("%s", problem)
+        self._logged = found.problems
+        return found
 
     def join(self, host: HostReport, node: Node, template: Template | None) -> None:
         if not _ONE_HOST.fullmatch(node.address):

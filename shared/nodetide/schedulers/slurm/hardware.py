@@ -88,6 +88,11 @@ def _memory(template: Template, types: Sequence[Choice]) -> int:
     return min(filter(None, known), default=0)
 
 
+def exceeds_a_type(size: sizes.Size, template: Template, file: TemplateSet) -> bool:
+    pairs = (pair for one in _types(template, file) for pair in zip(sizes.of_choice(one), size, strict=True))
+    return any(has is not None and has < (told or 0) for has, told in pairs)
+
+
 def problems(template: Template, file: TemplateSet) -> Iterator[str]:
     """With what `slurm.node` says of its size."""
     size, told = of(template, file), sizes.told(template)

@@ -21,7 +21,7 @@ CLOSED = "nodetide-config: it changes when slurmctld restarts"
 
 _SIZE = ("CPUs", "Sockets", "CoresPerSocket", "ThreadsPerCore", "RealMemory", "Gres", "TmpDisk", "Port")
 _SIZE_TOO = ("CoreSpecCount", "CpuSpecList", "MemSpecLimit")
-_NOTE = 'As it was, because it is in use. A later "nodetide slurm config" drops this.'
+NOTE = 'As it was, because it is in use. A later "nodetide slurm config" drops this.'
 
 
 class Names(NamedTuple):
@@ -116,7 +116,7 @@ def keeping(kept: Names, before: Config, after: Config) -> Config:
             settings = {
                 key: nodes if key.lower() == "nodes" else value for key, value in old.settings.items()
             }
-            lines.append(Line(settings, note=_NOTE))
+            lines.append(Line(settings, note=NOTE))
     gres = [*_only(after.gres, kept.nodes, wanted=False), *_only(before.gres, kept.nodes, wanted=True)]
     return Config(lines, gres)
 
@@ -129,6 +129,6 @@ def _only(lines: Sequence[Line], names: Collection[str], *, wanted: bool) -> Ite
             yield from () if wanted else (line._replace(note=line.note or note),)
             note = ""
         elif own := [name for name in line.names() if (name in names) is wanted]:
-            yield line.changed(NodeName=compressed(own))._replace(note=_NOTE if wanted else line.note)
+            yield line.changed(NodeName=compressed(own))._replace(note=NOTE if wanted else line.note)
         else:
             note = line.note

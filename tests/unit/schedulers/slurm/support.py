@@ -17,7 +17,7 @@ class Captured:
     def __init__(self, release):
         self.directory = CAPTURED / release
         self.nodes, self.pending, self.running = map(self.read, ("nodes", "pending", "running"))
-        self.commands = []
+        self.commands, self.config = [], ""
         self.fails = lambda command: False
         self.controller = Controller(self._run)
 
@@ -47,6 +47,10 @@ class Captured:
                 return self.nodes
             case ["scontrol", "--all", "show", "node", name]:
                 return self.record(name)
+            case ["scontrol", "show", "config"]:
+                return self.config
+            case ["scontrol", "show", "reservation"] | ["scontrol", "--all", "show", "partition"]:
+                return ""
             case ["scontrol", "update", *_]:
                 return ""
         assert command[0] == "squeue"

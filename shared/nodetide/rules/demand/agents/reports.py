@@ -26,6 +26,7 @@ def heard(agent: Agent, report: Report, tick: float, now: float) -> Agent:
         seen_at=report.after,
         unbroken_since=agent.unbroken_since if unbroken else now,
         interval=report.interval,
+        misconfigured=report.misconfigured,
     )
 
 
