@@ -13,13 +13,14 @@ from tests.real.support import template
 
 BAD_IMAGE = "ami-0badbadbadbadbad0"
 LINGERING = {"idleTimeout": "1h"}  # So that a node which was powered up waits for its job.
+BRIEF = {"settleTime": "20s"}  # Which also ends the cool-down after a shortage.
 TEMPLATES = {
     "plain": {},
     "aging": {"policy": LINGERING},
     "fragile": {"policy": LINGERING},
     "spot": {"policy": LINGERING, "priceType": "spot"},
-    "absent": {"vmType": "i3.large"},
-    "scarce": {"vmType": "r5.large"},
+    "absent": {"vmType": "i3.large", "policy": BRIEF},
+    "scarce": {"vmType": "r5.large", "policy": BRIEF},
     "forgotten": {"policy": LINGERING},
     "returned": {"policy": LINGERING},
     "unsent": {},

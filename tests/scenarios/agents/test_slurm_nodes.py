@@ -9,7 +9,6 @@ from nodetide.schedulers.slurm import power
 
 
 def test_power_saving_alone_asks_and_returns_with_one_launch_call(slurm):
-    slurm.define(min_units=4)
     slurm.submit(1, minutes=3, machines=3)
     slurm.wait(4)
     assert sorted(slurm.node(machine).power.name for machine in slurm.alive()) == [
@@ -34,6 +33,7 @@ def test_a_multi_node_job_gets_all_its_machines_or_none(slurm, takes_minimum, bo
     slurm.batch.waiting.clear()
     slurm.wait(2)
     assert (len(slurm.cloud.machines), slurm.alive(), joined) == (bought, [], ["removed"] * 3)
+    slurm.wait(2)  # The cool-down.
     assert not slurm.batch.marked
 
 

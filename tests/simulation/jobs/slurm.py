@@ -1,13 +1,18 @@
 """A scheduler that powers named nodes up and down itself, as Slurm does."""
 
 import math
+from dataclasses import dataclass, field
 from functools import partial
 
 from nodetide.model.agent import HostState, Review
 from nodetide.model.machine import MachineState
+from nodetide.model.names import Name, Needs, PlacedJob, WaitingJob
 from nodetide.model.node import Owner
+from nodetide.model.record import changed
+from nodetide.model.sequences import grouped
 from nodetide.schedulers.slurm import power
 from tests.simulation.jobs.schedulers import Batch, Host
+from tests.simulation.oracle import require
 from tests.simulation.users import User
 
 NAMES_A_TEMPLATE = 4
@@ -16,8 +21,23 @@ SUSPEND_TIME = 90
 SUSPEND_TIMEOUT = 20
 
 
+@dataclass
+class Terms:
+    """What Slurm knows of a job that has not begun."""
+
+    since: float
+    partitions: tuple
+    is_batch: bool = True
+    reruns: bool = False  # As its user asked.
+    shielded: bool = False
+    placed: list = field(default_factory=list)  # The hosts that it has been given, and waits for.
+    placed_at: float = 0.0
+    sent_back: int = 0
+
+
 class PowerSaving(Batch):
     owner = Owner.SLURM
+    shields = True
 
     def __init__(self, world, templates=None):
         """`templates` gives the name that each of its partitions' templates has now."""
@@ -27,29 +47,115 @@ class PowerSaving(Batch):
         self.templates = templates or {name: name for name in world.templates.templates}
         names = [f"{name}-{n}" for name in self.templates for n in range(NAMES_A_TEMPLATE)]
         self.table = {name: Host(name, name, HostState.OFF) for name in names}
-        self.marked = set()
+        self.marked = {}  # By name: why it is out of service.
         self.suspend_time = math.inf if world.has_own_partition else SUSPEND_TIME
         self.excluded = frozenset()  # SuspendExcNodes.
         self._meant = {}  # By name: the machine whose address it was given.
+        self._terms, self._touched = {}, {}
+        self._seen = []
+
+    def terms(self, job):
+        if job not in self._terms:
+            terms = self._terms[job] = Terms(self.kernel.time, tuple(self.templates))
+            if self.learns:  # In a seed.
+                terms.is_batch, terms.reruns = self.rng.choice(((True, True), (True, False), (False, False)))
+        return self._terms[job]
+
+    def _placed_on(self, host):
+        return [job for job in self.waiting if host in self.terms(job).placed]
+
+    def _suspend_time(self, host):
+        if host.id in self.excluded or self.suspend_time == math.inf:
+            return math.inf
+        template = self.world.templates.templates.get(self.templates[_partition(host)])
+        # Short, so that a seed has many power-downs. The agent keeps a minimum up by the real one.
+        return template.policy.idle_timeout if template and template.policy.min_units else self.suspend_time
 
     def admit(self):
         now = self.kernel.time
         for host in self.table.values():
             if host.state is HostState.STARTING:
                 self._register(host)
-            is_due = now - host.since > self.suspend_time and host.id not in self.excluded
-            idle = not host.jobs and (host.state is HostState.CORDONED or is_due)
             if host.state is HostState.STARTING and now - host.since > RESUME_TIMEOUT:
-                self.lose(host, timed_out=True)
-            elif idle and host.state in (HostState.UP, HostState.CORDONED):
-                self._power_down(host)
-        usable = [
-            h for h in self.table.values() if h.state in (HostState.UP, HostState.STARTING) and not h.jobs
+                # It is far shorter than the one that nodetide writes, so a terminal need not outlast it.
+                self._drop([job for job in self._placed_on(host) if not self.terms(job).is_batch])
+                self.lose(host, "ResumeTimeout reached", timed_out=True)
+            elif host.state in (HostState.UP, HostState.CORDONED) and not host.jobs:
+                if self._placed_on(host):
+                    host.since = now
+                elif host.state is HostState.CORDONED or now - host.since > self._suspend_time(host):
+                    self._power_down(host)
+        self._place()
+
+    def _place(self):
+        """A job is given its names before they have machines. Slurm takes those that are up first."""
+        free = [
+            host
+            for state in (HostState.UP, HostState.STARTING)
+            for host in self.table.values()
+            if host.state is state and not host.jobs and not self._placed_on(host)
+            if not (host.machine and host.machine.id in self.rejections)
         ]
-        jobs = [job for job in self.waiting if job.cores <= Host.cores]
-        if jobs and (short := sum(job.machines for job in jobs) - len(usable)) > 0:
-            together = jobs[0].machines > 1  # Then the names are those of that one job.
-            self._power_up(min(short, jobs[0].machines if together else 3), together)
+        alone = []
+        for job in self.waiting:
+            if (terms := self.terms(job)).placed or job.cores > Host.cores:
+                continue
+            hosts = [host for host in free if _partition(host) in terms.partitions][: job.machines]
+            off = self._choose(terms.partitions, job.machines - len(hosts))
+            if len(hosts) + len(off) < job.machines:
+                continue
+            free = [host for host in free if host not in hosts]
+            for host in off:
+                host.state, host.since = HostState.STARTING, self.kernel.time
+            if any(host.state is HostState.STARTING for host in hosts + off):
+                terms.placed, terms.placed_at = hosts + off, self.kernel.time
+            if len(off) > 1:
+                self._power_up(off, together=True)
+            else:
+                alone += off
+        self._power_up(alone)
+
+    def _choose(self, partitions, count):
+        for partition in self.rng.sample(partitions, len(partitions)) if count else ():
+            off = [h for h in self.table.values() if _partition(h) == partition and self._can_be_chosen(h)]
+            if len(off) >= count:
+                return off[:count]
+        return []
+
+    def _can_be_chosen(self, host):
+        return host.state is HostState.OFF and host.id not in self.marked and not self._rests(host)
+
+    def _rests(self, host):
+        return host.state is HostState.OFF and self.kernel.time - host.since <= SUSPEND_TIMEOUT
+
+    def takes(self, host, job):
+        if placed := self.terms(job).placed:
+            return host in placed and host.state in (HostState.UP, HostState.CORDONED) and self.can_work(host)
+        is_its = _partition(host) in self.terms(job).partitions and not self._placed_on(host)
+        return is_its and super().takes(host, job)
+
+    def start(self, job, hosts):
+        self.terms(job).placed = []
+        super().start(job, hosts)
+
+    def _report(self, host):
+        report = super()._report(host)
+        is_allocated = report.state is not HostState.UNKNOWN and self._placed_on(host)
+        return changed(report, busy_cores=host.cores) if is_allocated else report
+
+    def requeue(self, host):
+        super().requeue(host)
+        for job in self._placed_on(host):
+            terms = self.terms(job)
+            terms.placed, terms.sent_back = [], terms.sent_back + 1
+            if not (terms.is_batch and (terms.reruns or terms.shielded)):
+                # Only a machine's own death may end a job that has not begun, and only a terminal's.
+                has_died = host.state is not HostState.STARTING and not terms.is_batch
+                require(has_died, "P4", f"a job failed while it waited for {host.id}")
+                self._drop([job])
+
+    def _drop(self, jobs):
+        self.waiting[:] = [job for job in self.waiting if job not in jobs]
 
     def _register(self, host):
         machine = self._meant.get(host.id)
@@ -57,22 +163,17 @@ class PowerSaving(Batch):
             host.state, host.machine, host.boot = HostState.UP, machine, machine.boots
             host.since, host.dead_since = self.kernel.time, None
             self.kernel.note(f"{machine.id} is {host.id}")
+            if machine.id in self.rejections:
+                self.requeue(host)
 
-    def _power_up(self, count, together):
-        template = self.rng.choice(list(self.templates))
-        off = [
-            host
-            for host in self.table.values()
-            if host.id.startswith(template)
-            and host.state is HostState.OFF
-            and host.id not in self.marked
-            and self.kernel.time - host.since > SUSPEND_TIMEOUT
-        ][:count]
-        for host in off:
+    def _power_up(self, hosts, together=False):
+        for host in hosts:
             host.state, host.since, host.address = HostState.STARTING, self.kernel.time, ""
             self._meant.pop(host.id, None)
-        if off:
-            self.kernel.spawn("resume", partial(self._resume, template, [h.id for h in off], together))
+            for job in self._placed_on(host):  # The program does this before it calls the stack.
+                self.terms(job).shielded = self.shields
+        for partition, alike in grouped(hosts, _partition).items():
+            self.kernel.spawn("resume", partial(self._resume, partition, [h.id for h in alike], together))
 
     def _resume(self, template, names, together):
         client = self.user.client
@@ -93,9 +194,9 @@ class PowerSaving(Batch):
         if host.state is HostState.OFF:
             self.user.run(lambda: power.suspend(self.user.client, [host.id], at, timed_out=timed_out))
 
-    def lose(self, host, timed_out=False):
+    def lose(self, host, why="Not responding", timed_out=False):
         self.requeue(host)
-        self.marked.add(host.id)
+        self.marked[host.id] = why
         self._power_down(host, timed_out)
 
     def review(self, templates):
@@ -107,9 +208,91 @@ class PowerSaving(Batch):
 
     def remove(self, report, why):
         if (host := self._find(report, "removed")).state is not HostState.OFF:
-            self.lose(host)
+            self.lose(host, why)
 
     def restore(self, report):
         if (host := self.table[report.id]).state is HostState.OFF:
             host.address = ""
-            self.marked.discard(host.id)
+
+    def _local(self, time):
+        """By the clock of Slurm's host."""
+        return time + self.user.client.now() - self.kernel.time
+
+    def hosts(self):
+        reports = super().hosts()
+        self._seen = [self._name(self.table[report.id], report) for report in reports]
+        return reports
+
+    def _name(self, host, report):
+        return Name(
+            host=report,
+            template=self.templates[_partition(host)],
+            partitions=(_partition(host),),
+            closed=host.id in self.marked,
+            why=self.marked.get(host.id, ""),
+            resting=self._rests(host),
+            idle_since=self._local(host.since),
+            touched_at=self._touched.get(host.id, 0.0),
+        )
+
+    def names(self):
+        return [name for name in self._seen if name.host.state is not HostState.UNKNOWN]
+
+    def waiting_jobs(self):
+        waiting = ((job, self.terms(job)) for job in self.waiting if job.cores <= Host.cores)
+        return [
+            WaitingJob(Needs(job.machines, terms.partitions), self._local(terms.since))
+            for job, terms in waiting
+            if not terms.placed
+        ]
+
+    def placed_jobs(self):
+        return [
+            PlacedJob(
+                "", tuple(host.id for host in terms.placed), self._local(terms.placed_at), terms.is_batch
+            )
+            for terms in map(self.terms, self.waiting)
+            if terms.placed
+        ]
+
+    def shield(self, jobs):
+        for terms in self._terms.values():
+            terms.shielded = self.shields and bool(terms.placed)
+
+    def close(self, names, why):
+        self.marked |= {name: why for name in names if self.table[name].state is HostState.OFF}
+
+    def open(self, names):
+        for host in map(self.table.get, names):
+            if (
+                host.state is HostState.OFF
+                and not self._rests(host)
+                and self.marked.pop(host.id, None) is not None
+            ):
+                self._touched[host.id] = self.user.client.now()
+
+    def send_back(self, names, why):
+        self.shield(())
+        for host in map(self.table.get, names):
+            if host.state is HostState.STARTING and all(
+                self.terms(j).is_batch for j in self._placed_on(host)
+            ):
+                self.before_change(host, "removed")
+                self.lose(host, why)
+
+    def power_up(self, names):
+        hosts = [
+            h for h in map(self.table.get, names) if h.state is HostState.STARTING or self._can_be_chosen(h)
+        ]
+        self._touched |= {host.id: self.user.client.now() for host in hosts}
+        for jobs, alike in grouped(hosts, lambda host: tuple(self._placed_on(host))).items():
+            self._power_up(alike, together=bool(jobs) and len(alike) > 1)
+
+    def keep_up(self, names):
+        for host in map(self.table.get, names):
+            if host.state is HostState.UP:
+                host.since = self.kernel.time
+
+
+def _partition(host):
+    return host.id.rpartition("-")[0]

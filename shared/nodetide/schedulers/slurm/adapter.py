@@ -10,7 +10,8 @@ from nodetide.model.node import Node, Owner
 from nodetide.model.template import Template, TemplateSet
 from nodetide.schedulers.slurm import drift, jobs, reboots
 from nodetide.schedulers.slurm.controller import Controller, reason
-from nodetide.schedulers.slurm.nodes import SlurmNode
+from nodetide.schedulers.slurm.names import SlurmNames
+from nodetide.schedulers.slurm.nodes import MARK, SlurmNode
 from nodetide.schedulers.slurm.queue import SlurmQueue
 
 log = logging.getLogger(__name__)
@@ -18,14 +19,13 @@ log = logging.getLogger(__name__)
 _ONE_HOST = re.compile(r"[A-Za-z0-9_.:-]+")  # scontrol reads commas and brackets as a list.
 
 
-class Slurm:
+class Slurm(SlurmNames):
     """A node is read again before its state is changed: Slurm, or an administrator, may have moved it."""
 
     owner = Owner.SLURM
 
     def __init__(self, controller: Controller | None = None) -> None:
-        self._slurm = controller or Controller()
-        self._seen: dict[str, SlurmNode] | None = None  # Only ever saves a command.
+        super().__init__(controller)
         self._logged: tuple[str, ...] = ()
         self.queue = SlurmQueue(self._slurm, self._last_seen)
 
@@ -60,7 +60,7 @@ class Slurm:
 
     def undrain(self, host: HostReport) -> None:
         now = self._slurm.node(host.id)
-        if now.state is HostState.CORDONED and not now.is_held:
+        if now.state is HostState.CORDONED and now.reason.startswith(MARK):
             self._slurm.update([host.id], state="resume")
 
     def remove(self, host: HostReport, why: str) -> None:
@@ -77,23 +77,9 @@ class Slurm:
         seen = self._last_seen().get(host.id)
         if seen and host.state is HostState.DOWN:
             reboots.take_back(self._slurm, seen)
-        if seen is None or not (_has_old_address(seen) or _can_return(seen)):
-            return
-        now = self._slurm.node(host.id)
-        if _has_old_address(now):
+        if seen and _has_old_address(seen) and _has_old_address(self._slurm.node(host.id)):
             self._slurm.clear_addresses([host.id])
-        if _can_return(now):
-            self._slurm.update([host.id], state="resume")
-
-    def _last_seen(self) -> dict[str, SlurmNode]:
-        return self._slurm.nodes() if self._seen is None else self._seen
 
 
 def _has_old_address(node: SlurmNode) -> bool:
     return bool(node.template and node.address) and node.state is HostState.OFF
-
-
-def _can_return(node: SlurmNode) -> bool:
-    # Not while it is powering down: that would cut SuspendTimeout short, which the last machine needs to end.
-    at_rest = node.state is HostState.OFF and "POWERING_DOWN" not in node.flags
-    return bool(node.template) and at_rest and node.is_barred and not node.is_held

@@ -1,19 +1,26 @@
 """The commands by which slurmctld is read and told."""
 
+import contextlib
+import logging
 import os
 import re
-from collections.abc import Callable, Iterable, Sequence
+import secrets
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from nodetide import commands
 from nodetide.model import hostlist
 from nodetide.model.errors import BadInput, Unavailable
+from nodetide.model.names import PlacedJob, WaitingJob
 from nodetide.model.sequences import chunks
-from nodetide.schedulers.slurm import jobs, nodes
+from nodetide.schedulers.slurm import jobs, nodes, placement
 from nodetide.schedulers.slurm.nodes import MARK, NO_ADDRESS, SlurmNode
+
+log = logging.getLogger(__name__)
 
 Run = Callable[[Sequence[str]], str]
 
 NAMES_A_COMMAND = 500
+NAMES_A_FENCE = 1500  # Linux allows an argument 128 KB.
 LONGEST_REASON = 300
 
 
@@ -96,6 +103,15 @@ class Controller:
         found = re.findall(r"^(\w+) *= (.*)", text, re.MULTILINE)
         return {key: "" if value.strip() == "(null)" else value.strip() for key, value in found}
 
+    def waiting_jobs(self) -> Iterable[WaitingJob]:
+        """In the order in which Slurm takes them."""
+        fields = f"--Format={placement.WAITING}"
+        return placement.waiting(self._squeue("--states=PENDING", "--array", "--sort=-p,i", fields))
+
+    def placed_jobs(self) -> list[PlacedJob]:
+        fields = f"--Format={placement.PLACED}"
+        return placement.placed(self._squeue("--states=CONFIGURING,RUNNING,SUSPENDED", "--array", fields))
+
     def _squeue(self, *arguments: str) -> str:
         return self._run(["squeue", "--all", "--noheader", *arguments])
 
@@ -104,12 +120,48 @@ class Controller:
             changes = (f"{key}={value}" for key, value in settings.items())
             self._run(["scontrol", "update", f"nodename={','.join(chunk)}", *changes])
 
+    def update_jobs(self, ids: Sequence[str], **settings: str) -> None:
+        """Those that have moved on are passed over."""
+        changes = [f"{key}={value}" for key, value in settings.items()]
+        for chunk in chunks(ids, NAMES_A_COMMAND):
+            try:
+                self._run(["scontrol", "update", f"jobid={','.join(chunk)}", *changes])
+            except Unavailable:
+                states = "PENDING" if "starttime" in settings else "PENDING,CONFIGURING,RUNNING,SUSPENDED"
+                live = set(self._squeue(f"--states={states}", "--array", "--format=%i").split())
+                if left := [id for id in chunk if id in live]:
+                    self._run(["scontrol", "update", f"jobid={','.join(left)}", *changes])
+
+    def requeue(self, ids: Sequence[str]) -> None:
+        """Not one that has ended meanwhile, which Slurm would otherwise run again."""
+        for chunk in chunks(ids, NAMES_A_COMMAND):
+            self._run(["scontrol", "requeue", "incomplete", ",".join(chunk)])
+
+    @contextlib.contextmanager
+    def fence(self, names: Sequence[str]) -> Iterator[None]:
+        """Meanwhile Slurm gives these nodes no new job. If we die, the reservation ends by itself."""
+        terms = ["starttime=now", "duration=2", "users=root", "flags=ignore_jobs,overlap"]
+        with contextlib.ExitStack() as fences:
+            for chunk in chunks(names, NAMES_A_FENCE):
+                name = f"reservationname=nodetide-fence-{secrets.token_hex(4)}"
+                if self._try(["scontrol", "create", name, *terms, f"nodes={','.join(chunk)}"]):
+                    fences.callback(self._try, ["scontrol", "delete", name])
+            yield
+
+    def _try(self, command: Sequence[str]) -> bool:
+        try:
+            self._run(command)
+        except Unavailable as error:
+            log.warning("could not %s a reservation: %s", command[1], error)
+            return False
+        return True
+
     def clear_addresses(self, names: Sequence[str]) -> None:
         for chunk in chunks(names, NAMES_A_COMMAND):
             self.update(chunk, nodeaddr=",".join([NO_ADDRESS] * len(chunk)), nodehostname=",".join(chunk))
 
     def fail(self, names: Sequence[str], why: str) -> None:
-        """Requeue their jobs and power them down. They stay down until they are restored."""
+        """Requeue their jobs and power them down. They stay down until they are opened."""
         self.update(names, state="down", reason=reason(why))
         self.update(names, state="power_down_force")
 

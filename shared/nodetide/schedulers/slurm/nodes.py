@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from datetime import datetime
 from typing import NamedTuple
 
 from nodetide.model.agent import HostReport, HostState, one_line
@@ -14,7 +15,14 @@ MARK = "nodetide:"  # Every reason that we give starts with this.
 NO_ADDRESS = "255.255.255.255"
 
 _NO_NODES = "No nodes in the system"
-_OWN_REASONS = (MARK, "ResumeTimeout reached", "Not responding")  # Ours, and Slurm's for a missing machine.
+# What Slurm itself says of a node, if anything. Each is about a machine, and not about the name.
+_SLURMS_REASONS = re.compile(
+    r"ResumeTimeout reached|Not responding|Low (RealMemory|CPUs|TmpDisk|socket\*core\*thread count)|gres/"
+    r"|Could not unpack gres data|CoreSpec differ|RestrictedCoresPerGPU|Reported active features"
+    r"|Node unexpectedly rebooted|Node silently failed|reboot timed out|POWER_DOWN_ASAP"
+    r"|(Prolog|Epilog|Job env setup) error|Prolog/Epilog failure|Kill task failed|Duplicate jobid"
+    r"|batch job complete failure|SlurmdSpoolDir is full|switch_g_job_postfini failed|$"
+)
 _BUSY = {"ALLOCATED", "MIXED", "COMPLETING"}
 _CORDONED = {"DRAIN", "FAIL"}
 _DEAD = {"DOWN", "NOT_RESPONDING", "INVALID_REG"}
@@ -35,6 +43,7 @@ class SlurmNode(NamedTuple):
     marked_at: str = ""  # When it got that reason, as Slurm writes a time.
     memory_mb: int = 0
     gres: str = ""
+    last_busy: float = 0.0
 
     @property
     def state(self) -> HostState:
@@ -55,8 +64,18 @@ class SlurmNode(NamedTuple):
 
     @property
     def is_held(self) -> bool:
-        """Whether that mark is somebody else's, and so not ours to replace or lift."""
-        return self.is_barred and not self.reason.startswith(_OWN_REASONS)
+        """Whether that mark is an administrator's, and so not ours to replace or lift."""
+        return self.is_barred and not (self.reason.startswith(MARK) or _SLURMS_REASONS.match(self.reason))
+
+    @property
+    def is_resting(self) -> bool:
+        """Whether it is off, and has yet to sit out SuspendTimeout."""
+        return self.state is HostState.OFF and bool(self.flags & {"POWERING_DOWN", "POWER_DOWN"})
+
+    @property
+    def is_chosen(self) -> bool:
+        """Whether it is off, and Slurm's next look at power saving will power it up."""
+        return self.state is HostState.OFF and bool(self.flags & {"ALLOCATED", "MIXED", "POWER_UP"})
 
     def _complaint(self, is_busy: bool) -> str:
         """Why it takes no job. A reason can outlast the mark that it was given for."""
@@ -122,11 +141,20 @@ def _node(name: str, record: str) -> SlurmNode:
         allocated=int(cpus[1]),
         template=template_of(field("AvailableFeatures").split(",")),
         partitions=tuple(filter(None, field("Partitions").split(","))),
+        last_busy=moment(field("LastBusyTime")),
         reason=re.sub(r" \[[^\[\]]*@[^\[\]]*\]\s*$", "", field("Reason", ".*")),  # Without who and when.
         marked_at="".join(re.findall(r"@([^\[\]@]*)\]\s*$", field("Reason", ".*"))),
         memory_mb=int(field("RealMemory", "[0-9]{1,18}") or 0),
         gres=field("Gres"),
     )
+
+
+def moment(text: str) -> float:
+    """From Slurm's local time, or 0 from such as `Unknown`."""
+    try:
+        return datetime.fromisoformat(text).timestamp()
+    except (ValueError, OverflowError, OSError):
+        return 0.0
 
 
 def template_of(features: Iterable[str]) -> str:

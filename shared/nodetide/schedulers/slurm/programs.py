@@ -20,6 +20,7 @@ from nodetide.model.words import some
 from nodetide.schedulers.slurm import power
 from nodetide.schedulers.slurm.controller import Controller
 from nodetide.schedulers.slurm.nodes import FEATURE, SlurmNode
+from nodetide.schedulers.slurm.requeues import Requeues
 
 PAUSES = (1.0, 4.0)  # Between tries to read a controller that is busy.
 
@@ -49,6 +50,11 @@ def resume(
     # A machine finds its name by its address, which may have been an earlier machine's. See NO_ADDRESS too.
     with contextlib.suppress(Unavailable):
         slurm.clear_addresses([node.name for node in due])
+    requeues = Requeues(slurm)
+    with contextlib.suppress(Unavailable):  # The agent does it too.
+        placed = slurm.placed_jobs() if due else []
+        jobs = [*jobs, *(job.names for job in placed)]  # Slurm names no job when a power-up is repeated.
+        requeues.turn_on(placed, {node.name for node in due})
     sent: list[str] = []
     requests: list[str] = []
     client, outage = None, None
@@ -61,7 +67,7 @@ def resume(
             sent += batch.names
         except NodetideError as error:
             outage = error if isinstance(error, Unavailable) else None
-            problems += _failed(slurm, batch.names, f"cannot ask for a machine: {error}")
+            problems += _failed(requeues, batch.names, f"cannot ask for a machine: {error}")
     return Outcome(sent, skipped, problems, requests)
 
 
@@ -105,9 +111,9 @@ def _read(slurm: Controller) -> dict[str, SlurmNode]:
     return slurm.nodes()
 
 
-def _failed(slurm: Controller, names: Sequence[str], why: str) -> list[str]:
+def _failed(requeues: Requeues, names: Sequence[str], why: str) -> list[str]:
     try:
-        slurm.fail(names, why)
+        requeues.send_back(names, why, hurry=False)  # At once, they would only run through all the names.
     except Unavailable as error:
         return [f"{_some(names)}: {why}", f"cannot mark {_some(names)} down: {error}"]
     return [f"{_some(names)}: {why}"]

@@ -7,6 +7,7 @@ import re
 from pathlib import Path
 
 from nodetide.model.errors import Unavailable
+from nodetide.schedulers.slurm import placement
 from nodetide.schedulers.slurm.controller import Controller
 from nodetide.schedulers.slurm.queue import LIVE
 
@@ -18,6 +19,7 @@ class Captured:
         self.directory = CAPTURED / release
         self.nodes, self.pending, self.running = map(self.read, ("nodes", "pending", "running"))
         self.commands, self.config = [], ""
+        self.placed = self.waiting = ""
         self.fails = lambda command: False
         self.controller = Controller(self._run)
 
@@ -51,8 +53,10 @@ class Captured:
                 return self.config
             case ["scontrol", "show", "reservation"] | ["scontrol", "--all", "show", "partition"]:
                 return ""
-            case ["scontrol", "update", *_]:
+            case ["scontrol", "update" | "requeue" | "create" | "delete", *_]:
                 return ""
+            case ["squeue", *_, fields] if fields.endswith((placement.PLACED, placement.WAITING)):
+                return self.placed if fields.endswith(placement.PLACED) else self.waiting
         assert command[0] == "squeue"
         return self.pending if LIVE in command else self.running
 

@@ -77,15 +77,13 @@ def test_a_node_that_can_no_longer_be_understood_is_not_removed(captured, slurm)
     assert captured.updates == []
 
 
-def test_restoring_touches_only_our_own_nodes_and_marks(captured, slurm):
+def test_restoring_clears_only_the_addresses_of_our_own_nodes(captured, slurm):
     off = [host for host in slurm.hosts() if host.state is HostState.OFF]
     captured.commands.clear()
     for name in off:
         slurm.restore(name)
     assert captured.updates == [
-        "nodename=slow-1 state=resume",
         "nodename=small-8 nodeaddr=255.255.255.255 nodehostname=small-8",  # Still powering down.
-        "nodename=small-12 state=resume",
         "nodename=small-13 nodeaddr=255.255.255.255 nodehostname=small-13",
     ]
     # No command at all for rack-1, which is not ours, small-11, which is an administrator's, or the rest.
@@ -96,16 +94,3 @@ def test_an_address_that_has_been_cleared_is_not_cleared_again(captured, slurm):
     captured.change("small-13", NodeAddr="255.255.255.255")
     slurm.restore(seen := host(slurm, "small-13"))
     assert (seen.address, captured.updates) == ("", [])
-
-
-def test_a_node_that_slurm_found_dead_before_we_did_is_restored(captured, slurm):
-    captured.nodes = captured.nodes.replace("ResumeTimeout reached", "Not responding")
-    slurm.restore(host(slurm, "slow-1"))
-    assert captured.updates == ["nodename=slow-1 state=resume"]
-
-
-def test_a_mark_that_an_administrator_has_just_taken_over_stays(captured, slurm):
-    seen = host(slurm, "small-12")
-    captured.nodes = captured.nodes.replace("nodetide: no capacity", "do not use")
-    slurm.restore(seen)
-    assert captured.updates == []

@@ -19,6 +19,13 @@ class Step(StrEnum):
     UNDRAIN = "undrain"
     REMOVE = "remove"
     RESTORE = "restore"
+    # Of a scheduler that powers named hosts up.
+    SHIELD = "shield the jobs of"
+    CLOSE = "close"
+    OPEN = "open"
+    SEND_BACK = "give up"
+    POWER_UP = "power up"
+    KEEP_UP = "keep up"
 
 
 class Task(NamedTuple):

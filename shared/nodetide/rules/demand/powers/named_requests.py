@@ -7,7 +7,7 @@ from nodetide.model.node import IN_SERVICE, Node
 from nodetide.model.record import changed
 from nodetide.model.request import Attempt, Request
 from nodetide.rules.launch import breaker, cooldowns, requests
-from nodetide.rules.launch.launches import Halt, LaunchInputs, Step, Wait, fallback_at
+from nodetide.rules.launch.launches import Halt, LaunchInputs, Step, Wait, fallback_at, pause_wait
 
 
 def for_slurm_nodes(request: Request, names: Sequence[str]) -> Request:
@@ -35,13 +35,17 @@ def fail_fast(step: Step, request: Request, attempts: Sequence[Attempt], inputs:
             return Halt(f"no room for all of them under {inputs.caps.name_cap(template, need, headroom)}")
     if not isinstance(step, Wait) or step.rate_limited:
         return step
+    if paused := pause_wait(template, inputs):
+        return Halt(paused.why)
+    may_fall_back = inputs.now < fallback_at(request, template, inputs.now)
+    if may_fall_back and template.policy.fallback.templates:
+        return step
     if breaker.is_open(inputs.caps.pool(template.name).breaker, template):
         # To give up now would end the probe before it could close the breaker.
         probing = request.together and attempts and attempts[-1].probe and attempts[-1].launched
         return step if probing else Halt(step.why)
     latest = [a for a in attempts if a is attempts[-1] or a.late.at >= attempts[-1].created_at]
     sold_out = any(refusal.kind in cooldowns.SHORTAGES for a in latest for refusal in a.all_refusals)
-    may_fall_back = inputs.now < fallback_at(request, template, inputs.now)
     return Halt(step.why) if sold_out and not may_fall_back else step
 
 

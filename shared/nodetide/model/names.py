@@ -1,0 +1,64 @@
+"""What an agent sees of a scheduler that powers named hosts up and down. None of it is stored."""
+
+from typing import NamedTuple
+
+from nodetide.model.agent import HostReport, HostState
+
+
+class Name(NamedTuple):
+    """One of our host names, with a machine or without."""
+
+    host: HostReport
+    template: str
+    partitions: tuple[str, ...] = ()
+    closed: bool = False  # It has a mark that keeps jobs off it.
+    held: bool = False  # An administrator set that mark.
+    why: str = ""  # The words of the mark, if it is ours.
+    resting: bool = False  # It has just been powered down, and cannot be powered up yet.
+    chosen: bool = False  # It is still off, and is about to be powered up.
+    idle_since: float = 0.0  # From this the scheduler counts the time after which it powers it down.
+    touched_at: float = 0.0  # When this process last opened it or powered it up.
+
+    @property
+    def id(self) -> str:
+        return self.host.id
+
+    @property
+    def is_coming(self) -> bool:
+        return self.chosen or self.host.state is HostState.STARTING
+
+    @property
+    def is_spare(self) -> bool:
+        """Whether it is off, and is ours to open or close."""
+        return self.host.state is HostState.OFF and not (self.chosen or self.held)
+
+
+class Needs(NamedTuple):
+    """Which names a waiting job could have."""
+
+    machines: int = 1
+    partitions: tuple[str, ...] = ()
+    templates: tuple[str, ...] = ()  # Empty for any.
+    required: frozenset[str] = frozenset()
+    excluded: frozenset[str] = frozenset()
+
+    def admit(self, name: Name) -> bool:
+        if name.id in self.excluded or (len(self.required) >= self.machines and name.id not in self.required):
+            return False
+        is_asked_for = not self.templates or name.template in self.templates
+        return is_asked_for and any(partition in self.partitions for partition in name.partitions)
+
+
+class WaitingJob(NamedTuple):
+    needs: Needs
+    since: float
+
+
+class PlacedJob(NamedTuple):
+    """A job that has been given its names."""
+
+    id: str
+    names: tuple[str, ...]
+    since: float
+    can_go_back: bool  # To the queue: it has not begun, and no terminal waits for it.
+    reruns: bool = True  # The scheduler itself would queue it again if one of its hosts failed.

@@ -1,0 +1,59 @@
+"""Power-ups that have no machine. Their jobs have not begun, so they wait on, and do not fail."""
+
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping, Sequence
+
+from nodetide.model.agent import HostState, PowerState
+from nodetide.model.names import Name, PlacedJob
+from nodetide.model.node import IN_SERVICE, Node
+from nodetide.model.request import Request
+from nodetide.model.sequences import grouped
+from nodetide.rules.demand.powers.headroom import Headroom
+
+
+def uncounted(
+    names: Sequence[Name],
+    states: Mapping[str, PowerState],
+    requests: Mapping[str, Request],
+    nodes: Sequence[Node],
+) -> Counter[str]:
+    """By template: the power-ups for which the caps do not count a machine yet."""
+    served = {node.power.name for node in nodes if node.state in IN_SERVICE}
+
+    def is_being_launched(name: Name) -> bool:
+        request = requests.get(states[name.id].request) if name.id in states else None
+        return request is not None and request.attempts > 0 and not request.message and not request.ended_at
+
+    coming = (name for name in names if name.is_coming and name.id not in served)
+    return Counter(name.template for name in coming if not is_being_launched(name))
+
+
+def pinned(jobs: Sequence[PlacedJob]) -> dict[str, float]:
+    """The names whose failure would end a job, each with when that job was given it."""
+    return {name: job.since for job in jobs if not job.can_go_back for name in job.names}
+
+
+def to_ask_again(
+    names: Sequence[Name],
+    failed: Collection[str],
+    jobs: Sequence[PlacedJob],
+    states: Mapping[str, PowerState],
+    headroom: Headroom,
+) -> Iterator[Name]:
+    """Those of jobs that cannot go back: when there is headroom, and anyway before the scheduler gives up."""
+    since, now = pinned(jobs), headroom.now
+    waiting = (name for name in names if name.id in since and name.host.state is HostState.STARTING)
+
+    def asked(name: Name) -> PowerState:
+        """Without a request if the table has not heard of the latest power-up."""
+        state = states.get(name.id)
+        if state and state.request and state.at >= name.touched_at:
+            return state
+        return PowerState(id=name.id, at=max(since[name.id], name.touched_at))
+
+    for (template, request), alike in grouped(waiting, lambda n: (n.template, asked(n).request)).items():
+        alike = [name for name in alike if name.id in failed or not request]
+        has_room = bool(request) and headroom.room(template, len(alike)) >= len(alike)
+        rest = headroom.templates.policy_of(template).settle_time
+        if has_room or any(now - asked(name).at > rest for name in alike):
+            yield from alike

@@ -1,0 +1,100 @@
+"""The part of the agent's round that is for a scheduler which powers named hosts up and down."""
+
+import logging
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+
+from nodetide.model.agent import HostState, PowerState
+from nodetide.model.errors import NodetideError
+from nodetide.model.names import Name
+from nodetide.model.request import Request
+from nodetide.model.sequences import grouped
+from nodetide.model.template import Template
+from nodetide.model.words import some
+from nodetide.ports import PoweredScheduler
+from nodetide.rules.demand.agents.orders import Step, Task
+from nodetide.rules.demand.powers import gate, making_way, unfilled
+from nodetide.rules.demand.powers.headroom import Headroom
+
+log = logging.getLogger(__name__)
+
+
+class Powering:
+    """Each step is one call for all its names, and its failure holds up no other."""
+
+    def __init__(self, scheduler: PoweredScheduler, headroom: Headroom, interval: float) -> None:
+        self._scheduler, self._headroom, self._interval = scheduler, headroom, interval
+        self.done: list[Task] = []
+        self.failed: list[tuple[Task, str]] = []
+
+    def run(
+        self,
+        tasks: Sequence[Task],
+        states: Mapping[str, PowerState],
+        requests: Mapping[str, Request],
+        scaled: Sequence[Template],
+    ) -> list[Task]:
+        """Takes over the removals of names that are powering up. Returns the tasks that are left to do."""
+        scheduler, names = self._scheduler, self._scheduler.names()
+        starting = {
+            name.id: name for name in names if name.host.state is HostState.STARTING and not name.held
+        }
+        failed = {t.host.id: t.why for t in tasks if t.verb is Step.REMOVE and t.host.id in starting}
+        jobs = scheduler.placed_jobs()
+        # Before any is joined: the scheduler itself ends the jobs of a machine that it rejects.
+        self._step(Step.SHIELD, names[:1], lambda _: scheduler.shield(jobs), quiet=True)
+        pinned = unfilled.pinned(jobs)
+        lost = {id: why for id, why in failed.items() if id not in pinned}
+
+        left, staying = self._headroom.copy(), [name for name in names if name.id not in lost]
+        for template, count in unfilled.uncounted(staying, states, requests, left.nodes).items():
+            left.take(template, count)
+        minimums = {
+            template.name: template.policy.min_units for template in scaled if template.policy.min_units
+        }
+        unsettled = {id for id, state in states.items() if state.request}
+        plan = gate.decide(staying, left, unsettled, minimums, scheduler.waiting_jobs)
+
+        # Closed first, so that a job which goes back is not given the next name that cannot be filled.
+        for why, alike in plan.close.items():
+            self._step(Step.CLOSE, alike, partial(scheduler.close, why=why), why)
+        for why, ids in grouped(lost, lost.__getitem__).items():
+            self._step(
+                Step.SEND_BACK, [starting[id] for id in ids], partial(scheduler.send_back, why=why), why
+            )
+        self._step(Step.OPEN, plan.open, scheduler.open)
+        again = list(unfilled.to_ask_again(names, failed, jobs, states, self._headroom))
+        self._step(Step.POWER_UP, again, scheduler.power_up, "its job cannot be requeued")
+        self._step(Step.POWER_UP, plan.power_up, scheduler.power_up, "minNumber")
+        self._step(Step.KEEP_UP, self._to_keep_up(names, minimums), scheduler.keep_up, quiet=True)
+        rest = [task for task in tasks if not (task.verb is Step.REMOVE and task.host.id in failed)]
+        return rest + [Task(Step.DRAIN, name.host, making_way.WHY) for name in plan.drain]
+
+    def _to_keep_up(self, names: Sequence[Name], minimums: Mapping[str, int]) -> list[Name]:
+        kept = []
+        for template, least in minimums.items():
+            timeout = self._headroom.templates.policy_of(template).idle_timeout
+            after = min(timeout / 2, timeout - 3 * self._interval)
+            kept += gate.to_keep_up(names, template, least, after, self._headroom.now)
+        return kept
+
+    def _step(
+        self,
+        verb: Step,
+        names: Sequence[Name],
+        do: Callable[[list[str]], object],
+        why: str = "",
+        *,
+        quiet: bool = False,
+    ) -> None:
+        if not (ids := [name.id for name in names]):
+            return
+        try:
+            do(ids)
+        except NodetideError as error:
+            log.warning("could not %s %s: %s", verb, some(ids, 5), error)
+            self.failed.append((Task(verb, names[0].host, why), str(error)))
+        else:
+            if not quiet:
+                log.info("%s %s%s", verb, some(ids, 5), f": {why}" if why else "")
+                self.done += [Task(verb, name.host, why) for name in names]

@@ -1,0 +1,114 @@
+"""Jobs that may not be requeued, where the scheduler powers names up. The fake raises if one fails."""
+
+import pytest
+
+from nodetide.model.machine import Tag
+from nodetide.model.record import changed
+from nodetide.model.template import MINUTE, ClusterPolicy
+from nodetide.operations import pausing
+from tests.simulation.jobs.slurm import PowerSaving
+from tests.simulation.oracle import Violation
+
+
+def two_templates(slurm, **cluster):
+    small = slurm.templates.templates["small"]
+    other = changed(small, name="other", spec={"types": ["medium"]})
+    templates = {"small": small, "other": other}
+    slurm.push(changed(slurm.templates, templates=templates, cluster=ClusterPolicy(**cluster)))
+    slurm.batch = PowerSaving(slurm)
+    slurm.round()
+
+
+def submit(slurm, count, minutes, *partitions, machines=1, **terms):
+    slurm.submit(count, minutes, machines=machines)
+    found = [slurm.batch.terms(job) for job in slurm.batch.waiting[-count:]]
+    for one in found:
+        vars(one).update(terms, partitions=partitions or ("small",))
+    return found
+
+
+def test_names_beyond_a_cap_are_closed_with_its_name_and_their_jobs_run_in_turn(slurm):
+    slurm.define(cap=1)
+    slurm.round()
+    assert list(slurm.batch.marked.values()) == ['limited by maxNumber (1) of template "small"'] * 3
+    jobs = submit(slurm, 3, 1)
+    slurm.wait_until(lambda: slurm.batch.finished == 3)
+    assert (len(slurm.cloud.machines), [job.sent_back for job in jobs]) == (1, [0, 0, 0])
+
+
+def test_a_job_that_is_placed_before_the_agent_hears_of_a_pause_goes_back_once(slurm):
+    pausing.pause(slurm.admin, reason="audit")
+    [job] = submit(slurm, 1, 1)
+    slurm.wait(3)
+    assert (job.sent_back, len(slurm.batch.marked), slurm.alive()) == (1, 4, [])
+    pausing.resume(slurm.admin)
+    slurm.wait_until(lambda: slurm.batch.finished)
+
+
+def test_the_judge_sees_a_job_fail_that_is_not_shielded(slurm):
+    slurm.batch.shields = False
+    pausing.pause(slurm.admin)
+    submit(slurm, 1, 1)
+    with pytest.raises(Violation, match="P4"):
+        slurm.wait(3)
+
+
+def test_a_terminals_job_keeps_its_names_through_a_pause_that_outlasts_resume_timeout(slurm):
+    pausing.pause(slurm.admin)
+    [job] = submit(slurm, 1, 1, machines=2, is_batch=False)
+    slurm.wait(9)
+    pausing.resume(slurm.admin)
+    slurm.wait_until(lambda: slurm.batch.finished)
+    assert (job.sent_back, len({machine.tags[Tag.REQUEST] for machine in slurm.alive()})) == (0, 1)
+
+
+def test_a_sold_out_template_is_closed_and_its_machine_stays_in_service(slurm):
+    two_templates(slurm)
+    submit(slurm, 1, 10)
+    slurm.wait_until(lambda: slurm.batch.running)
+    slurm.cloud.sell_out("small")
+    [job] = submit(slurm, 1, 1)
+    slurm.wait_until(lambda: job.sent_back)
+    job.partitions = ("small", "other")
+    assert (sorted(slurm.batch.marked), len(slurm.batch.running)) == (["small-1", "small-2", "small-3"], 1)
+    slurm.wait_until(lambda: slurm.batch.finished)
+    assert job.sent_back == 1
+
+
+def test_headroom_that_comes_free_is_kept_for_the_first_job_however_many_nodes_it_needs(slurm):
+    two_templates(slurm, max_machines=2)
+    submit(slurm, 1, 1), submit(slurm, 1, 4)
+    slurm.wait_until(lambda: len(slurm.batch.running) == 2)
+    submit(slurm, 1, 1, "other", machines=3)  # It can never run, and holds up no other.
+    submit(slurm, 1, 1, "other", machines=2)
+    slurm.wait(3)
+    [late] = submit(slurm, 1, 1)
+    late.partitions = ()  # Until the first host has been powered down.
+    slurm.wait_until(lambda: len(slurm.alive()) == 1)
+    slurm.wait(1)
+    assert [name for name in slurm.batch.table if name not in slurm.batch.marked] == ["small-1", "other-0"]
+    slurm.wait_until(lambda: slurm.batch.finished == 3)
+
+
+def test_a_template_that_is_never_idle_makes_way_for_an_older_job_of_another(slurm):
+    two_templates(slurm, max_machines=2, ageing=2 * MINUTE)
+    submit(slurm, 2, 1)
+    slurm.wait_until(lambda: len(slurm.batch.running) == 2)
+    submit(slurm, 1, 1, "other", machines=2)
+    wide = slurm.batch.waiting[-1]
+    submit(slurm, 40, 1)
+    slurm.wait_until(lambda: wide.started_at)
+    assert (slurm.batch.finished < 10, slurm.killed) == (True, [])
+
+
+def test_min_number_keeps_the_same_machines_within_the_cap_and_replaces_none_in_a_pause(slurm):
+    slurm.define(cap=2, min_units=3)
+    slurm.wait(12)
+    assert len(slurm.alive()) == len(slurm.cloud.machines) == 2
+    pausing.pause(slurm.admin)
+    slurm.cloud.reclaim(slurm.alive()[0])
+    slurm.wait(4)
+    assert len(slurm.alive()) == 1
+    pausing.resume(slurm.admin)
+    slurm.wait(1)
+    assert len(slurm.alive()) == 2
