@@ -34,6 +34,7 @@ def test_each_pair_of_provisioning_and_power_states_has_its_meaning(site):
         for machine in (*site.provider.list(), *site.provider.describe([vm.id])):
             assert (machine.state, machine.refusal and machine.refusal.kind) == (state, kind), vm
             assert not machine.reclaimed and (code or "") in machine.detail
+            assert (machine.shutdown == "untold") == ((vm.provisioning, vm.power) == ("Succeeded", "stopped"))
 
 
 def test_many_machines_take_few_reads_and_what_the_listing_omits_is_asked_for(site):

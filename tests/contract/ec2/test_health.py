@@ -84,3 +84,21 @@ def test_whatever_the_statuses_only_the_host_s_check_cuts_a_machine_off():
         assert found.retires_at == next(
             (at for code, mark, at in events if code in codes[:2] and not mark), None
         )
+
+
+@pytest.mark.parametrize(
+    ("settings", "state"),
+    [
+        ({}, "stopped"),
+        ({"InstanceInitiatedShutdownBehavior": "terminate"}, "terminated"),
+        ({"InstanceMarketOptions": {"MarketType": "spot"}}, "terminated"),
+    ],
+)
+def test_a_shutdown_from_within_is_told_from_a_stop(aws, settings, state):
+    ids = own, other = aws.stranger(**settings), aws.stranger()
+    aws.boot()
+    aws.cloud.power_off(own)
+    aws.provider.stop([other])
+    aws.boot()
+    shown = {one.id: (one.state, one.shutdown, one.reclaimed) for one in aws.provider.describe(ids)}
+    assert shown == {own: (state, "within", False), other: ("stopped", None, False)}

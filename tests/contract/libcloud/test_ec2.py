@@ -111,3 +111,10 @@ def test_a_template_that_was_stored_before_the_safe_defaults_keeps_its_settings(
 def test_a_machine_with_no_ipv4_address_is_known_by_its_ipv6_one(ec2):
     ec2.running(network=(aws := Ec2Harness(ec2.cloud)).ipv6_only_subnet())
     assert [one.address for one in ec2.provider.list()] == [aws.instances()[0]["Ipv6Address"]]
+
+
+def test_a_shutdown_from_within_is_told_from_a_stop(ec2):
+    [own], [other] = ec2.running(), ec2.running()
+    ec2.cloud.power_off(own)
+    ec2.provider.stop([other])
+    assert {one.id: one.shutdown for one in ec2.provider.list()} == {own: "within", other: None}

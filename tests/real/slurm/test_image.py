@@ -145,6 +145,34 @@ def test_idle_machines_end_while_the_head_node_is_down_and_no_job_is_lost(slurm,
     power_down(slurm, "outage-1", "outage-2", "outage-4")
 
 
+def test_a_job_that_is_given_a_powered_off_node_as_the_controller_returns_runs_elsewhere(slurm, monkeypatch):
+    monkeypatch.setattr(slurm, "watchdog", 3)
+    slurm.power_up("outage-1")
+    machine = slurm.machine_of("outage-1")
+    slurm.site.after_reports()
+    with slurm.agent_stopped():
+        with slurm.controller_stopped():
+            slurm.until(slurm.site.alive, "it has ended", lambda ids: machine not in ids)
+        job = slurm.submit("outage", "--nodelist=outage-1", "--no-requeue")
+        slurm.until(lambda: f"JobId={job} NodeList" in slurm.log("slurmctld.out"), "it is given the node")
+    assert (
+        slurm.until(lambda: slurm.job(job), "it is over", {"COMPLETED", "NODE_FAIL", "FAILED"}.__contains__)
+        == "COMPLETED"
+    )
+    power_down(slurm, "outage-1")
+
+
+def test_a_machine_that_never_got_its_name_powers_off(slurm, monkeypatch):
+    monkeypatch.setattr(slurm, "watchdog", 3)
+    with slurm.agent_stopped():
+        slurm.update("outage-2", "state=power_up")
+        [machine] = slurm.until(slurm.site.alive, "it is launched")
+        with slurm.controller_stopped():
+            slurm.site.until_empty()
+    assert "powering off" in slurm.log(f"{machine}.out")
+    slurm.until_at_rest("outage-2")
+
+
 def test_a_warm_machine_starts_again_under_a_new_name(slurm):
     slurm.power_up("warm-1")
     machine = slurm.machine_of("warm-1")

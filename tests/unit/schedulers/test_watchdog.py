@@ -148,11 +148,16 @@ def test_the_daemon_is_frozen_for_the_last_look_and_thawed_if_the_controller_is_
             machine.write(up=UP * returns)
             is_frozen = f"grep -Eq 'stopped|Pnd:.*40000$' /proc/{daemon.pid}/status"  # Or about to be.
             machine.program("scontrol", f"{is_frozen} && cp up ping && touch frozen; cat ping")
-            assert machine.powers_off() is not returns
+            assert machine.powers_off(NODETIDE_POWER_OFF=f"{is_frozen} && touch off") is not returns
             assert (machine.directory / "frozen").exists()
-            assert subprocess.call(is_frozen, shell=True) == returns
+            assert not returns or subprocess.call(is_frozen, shell=True) == 1
         finally:
             daemon.send_signal(signal.SIGKILL)
+
+
+def test_a_power_off_that_fails_is_tried_again(machine):
+    machine.program("sleep", SLEEP.replace("200", "400"))
+    assert machine.powers_off(NODETIDE_POWER_OFF="[ -e tried ] && touch off || ! touch tried")
 
 
 @pytest.mark.parametrize("name", ["TIMEOUT", "POLL"])

@@ -1,6 +1,6 @@
 import pytest
 
-from nodetide.model.machine import MachineState
+from nodetide.model.machine import MachineState, Shutdown
 from nodetide.model.node import Owner
 from nodetide.model.node_parts import Activity
 from nodetide.model.record import changed
@@ -24,6 +24,13 @@ def test_a_machine_in_use_may_be_working_until_the_cloud_shows_it_gone_or_long_s
     for state in (MachineState.STOPPING, MachineState.STOPPED):
         assert works(altered(node, machine_state=state, down_since=SETTLED + 1))
         assert not works(altered(node, machine_state=state, down_since=SETTLED))
+
+
+def test_a_machine_that_is_off_and_still_billed_is_not_working_either():
+    node = altered(busy(), machine_state=MachineState.FAILED, down_since=SETTLED)
+    assert works(node, agent=None)
+    assert not works(off := node.with_machine(shutdown=Shutdown.UNTOLD), agent=None)
+    assert works(off.with_machine(down_since=SETTLED + 1), agent=None)
 
 
 @pytest.mark.parametrize(
