@@ -7,6 +7,7 @@ from nodetide.schedulers.agent import run_once
 from tests.simulation.faults import Faulty
 from tests.simulation.jobs.images import MUTE, REJECTED, Images, SpendOracle
 from tests.simulation.jobs.oracle import JobOracle
+from tests.simulation.jobs.outages import HeadNode
 from tests.simulation.jobs.schedulers import CORES_A_UNIT, NAMINGS, Approving, Job, SelfJoining
 from tests.simulation.jobs.slurm import PowerSaving
 from tests.simulation.jobs.stalls import StallOracle
@@ -31,6 +32,7 @@ class JobCluster:
         self.stall_oracle = StallOracle(world, self.batch, self.oracle.machines)
         self.images = Images(world, self.batch)
         self.spend_oracle = SpendOracle(world, self.images, self.oracle.machines)
+        self.head_node = HeadNode(world, self.batch, self.oracle)
         world.oracle.tally[f"seeds with an agent for {kind.owner}"] = 1
 
     def live(self):
@@ -39,6 +41,7 @@ class JobCluster:
             if self.world.busy:
                 self._submit()
                 self._mishaps()
+                self.head_node.may_go_down()
             else:
                 self._finish_repairs()
             self.images.step()
@@ -53,6 +56,9 @@ class JobCluster:
         port = Faulty(self.batch, "scheduler", self.world.faults)
         is_alone = len(self.world.site_templates.shares) == 1
         while not self.retired:
+            if self.head_node.is_down:
+                self.kernel.sleep(INTERVAL)
+                continue
             self.user.run(
                 lambda: run_once(self.user.client, port, INTERVAL, () if is_alone else [*self.share.values()])
             )
