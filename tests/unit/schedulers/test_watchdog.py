@@ -134,6 +134,13 @@ def test_slurm_s_last_word_on_the_node_stands(machine, node, jobs, is_free):
     assert machine.powers_off() is is_free
 
 
+def test_a_job_of_which_only_a_step_was_seen_outlasts_that_step(machine):
+    machine.write(**{"name": "small-1\n", "name.free": ""})
+    machine.process(NO_SUCH_ID, "slurmstepd")
+    machine.program("sleep", f"rm -rf proc/{NO_SUCH_ID}; {SLEEP.replace('200', '300')}")
+    assert not machine.powers_off()
+
+
 @pytest.mark.parametrize("grep", ["exit 137", "exec /bin/sleep 100"])
 def test_a_look_that_fails_or_hangs_may_hide_a_job(machine, grep):
     machine.program("grep", f'case $* in *environ*) {grep} ;; esac; exec /bin/grep "$@"')

@@ -87,7 +87,9 @@ def answers(node: Node, present: Present) -> list[tuple[Intent, Decision]]:
     else:
         listing = Listing(watch.last_pass or 0, watch.complete_since.get(node.provider))
         shown = {} if node.machine.missing_since else {node.id: observations.last_seen(node)}
-        inputs = PassInputs(templates, present.agents, watch.heard_at, {node.provider: listing}, shown)
+        inputs = PassInputs(
+            templates, present.agents, watch.heard_at, {node.provider: listing}, shown, tick=watch.tick
+        )
         intents = reviewed(node, inputs, policy, now).intents
     live = agent if agent and not is_silent(agent, watch.tick, now) else None
     pool = present.pools.get(node.template) or Pool(id=node.template)
