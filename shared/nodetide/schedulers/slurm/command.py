@@ -178,7 +178,7 @@ def config(
     done = regenerate.run(templates, options, target)
     if target:
         lines = [f"Wrote {path}" for path in done.files]
-        lines += ["", "slurm.conf needs these lines, in place of any that it has with the same keys:"]
+        lines += ["", "slurm.conf needs each of these once. Your own values are merged in:"]
         lines += [f"  {line}" for line in done.site_settings]
         lines += [f"It lacks {', '.join(done.missing)}." if done.missing else "It has them all."]
         lines += [

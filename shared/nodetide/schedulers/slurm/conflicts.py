@@ -28,6 +28,8 @@ def problems(site: Site, ours: Config, before: Config, programs: Mapping[str, Pa
     yield from _repeated_names(site, ours.lines)
     yield from _lost_names(site, ours.lines, before.lines)
     yield from _leaking_defaults(site, ours.lines)
+    for again in [line for line in site.lines if line.is_a(INCLUDE)][1:]:
+        yield f"{again.where}: our file is included a second time, which stops slurmctld; keep one Include"
     mine = [line for line in conffile.partitions(ours.lines).values() if line.is_on("Default")]
     for line in conffile.partitions(site.lines).values() if mine else ():
         if line.is_on("Default") and line.value != mine[0].value:

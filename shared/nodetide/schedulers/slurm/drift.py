@@ -19,7 +19,7 @@ from nodetide.schedulers.slurm.nodes import FEATURE, SlurmNode
 
 OUTGROWN = "nodetide-config: it is larger than its template's machines"
 
-_AGAIN = 'run "nodetide slurm config --dir" again, and restart slurmctld'
+_AGAIN = 'run "nodetide slurm config --dir DIR" with no FILE, and restart slurmctld'
 
 
 def review(slurm: Controller, nodes: Mapping[str, SlurmNode], file: TemplateSet) -> Review:
@@ -89,7 +89,7 @@ def _of_files(settings: Mapping[str, str], file: TemplateSet) -> Iterator[str]:
     written = dict(config.STAMP.findall(text))
     wanted = {template.name: config.version(template, file) for template in config.used(file)}
     if stale := [name for name in written | wanted if written.get(name) != wanted.get(name)]:
-        yield f"{path} is out of date for the template {some(stale)}; {_AGAIN}"
+        yield f"{path} no longer matches the templates ({some(stale)}); {_AGAIN}"
     elif datetime.fromtimestamp(written_at).isoformat() > settings.get("READ_AT", "9"):
         yield f"{path} has changed since slurmctld read it; restart slurmctld"
     elif outgoing.NOTE in text:

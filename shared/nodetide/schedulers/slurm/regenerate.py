@@ -72,6 +72,8 @@ def run(file: TemplateSet, options: Options, target: Target | None) -> Outcome:
             warnings.append(
                 f"slurmctld sends its nodes only the files that lie beside {site.path}; see --dir"
             )
+        elif site.get(INCLUDE) not in ("", CONF):
+            warnings.append(f'change "Include {site.get(INCLUDE)}" to "Include {CONF}"; do not have both')
     return Outcome(
         config=conffile.text_of(final.lines),
         gres_config=conffile.text_of(final.gres) if final.gres else "",

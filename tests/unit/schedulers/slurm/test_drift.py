@@ -71,8 +71,8 @@ def test_names_that_outgrow_their_template_are_closed_unless_slurm_checks_no_siz
     [
         (SMALL, "2999", ""),
         (SMALL, "2000", "has changed since slurmctld read it"),
-        (changed(SMALL, max_units=3), "2999", "is out of date for the template small"),
-        (changed(SMALL, slurm={"node": {"Weight": "2"}}), "2999", "is out of date for the template small"),
+        (changed(SMALL, max_units=3), "2999", "no longer matches the templates (small)"),
+        (changed(SMALL, slurm={"node": {"Weight": "2"}}), "2999", "no longer matches the templates (small)"),
     ],
 )
 def test_a_file_that_is_behind_the_templates_or_ahead_of_slurmctld_is_told(

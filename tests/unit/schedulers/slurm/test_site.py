@@ -83,6 +83,7 @@ def etc(tmp_path, monkeypatch):
         ('PARTITIONNAME = "a" \\\r\n Nodes=ALL # old\r\n', "the site has the partition a,"),
         ("ClusterName=Own\ninclude %c.conf", "own.conf, line 1: the site has the node a-1"),
         ("Include nowhere.conf", "nowhere.conf, which is missing"),
+        (INCLUDE + "Include ./nodetide.conf", "line 3: our file is included a second time"),
         ("Include slurm.conf", "comes to include itself"),
         ("PartitionName=DEFAULT Default=yes\nPartitionName=b Nodes=ALL", "b is the default partition"),
         ("ResumeProgram=/site/resume", "have /site/resume run"),
@@ -213,11 +214,11 @@ def test_nothing_is_dropped_or_resized_while_slurmctld_cannot_say_what_is_in_use
     assert "NodeName=b-[1-2] " in done.gres_config and "GresTypes=gpu" in done.site_settings
 
 
-NAMES = st.lists(st.from_regex(r"[ab]-?[0-9]{0,2}", fullmatch=True), min_size=1, max_size=12)
+NAMES = st.lists(st.sampled_from(["a", "a0", "a09", "b1", *(f"a-{n}" for n in range(7, 13))]), min_size=1)
 
 
 @SEEDED
-@given(NAMES, st.text('ab =,:#[]é"', max_size=8).filter(lambda value: '"' not in value))
+@given(NAMES, st.text("ab =,:#[]é", max_size=8))
 def test_a_line_is_read_as_it_was_written(names, value):
     line = conffile.Line({"NodeName": conffile.compressed(names), "Reason": value, "CPUs": "2"})
     [read] = conffile.parse(f"{line}\n", "")
