@@ -22,6 +22,7 @@ from nodetide.schedulers.hostfactory import calls
 from nodetide.workflows.archive import mover
 from nodetide.workflows.reconcile import reports
 from nodetide.workflows.terminate import batches
+from tests.simulation.jobs.slurm import PowerSaving
 from tests.simulation.scenario import has_agent
 from tests.simulation.seeds import simulate
 
@@ -270,6 +271,20 @@ def test_leaving_idle_machines_to_a_partition_with_no_suspend_time_is_caught():
         patch.setattr(idling, "left_up", lambda *_: [])
 
     assert caught(("P1", "P5", "P7"), take_away, {}, seeds=filter(has_agent, range(MOST_SEEDS)))
+
+
+def test_failing_a_node_under_a_job_that_may_not_be_requeued_is_caught():
+    def take_away(world, patch):
+        patch.setattr(PowerSaving, "shields", False)
+
+    assert caught("P4", take_away, {"sold out": 1}, seeds=filter(has_agent, range(4 * MOST_SEEDS)))
+
+
+def test_never_giving_closed_names_back_is_caught():
+    def take_away(world, patch):
+        patch.setattr(PowerSaving, "open", lambda self, names: None)
+
+    assert caught("P5", take_away, {"sold out": 1}, seeds=filter(has_agent, range(4 * MOST_SEEDS)))
 
 
 def test_topping_up_in_another_zone_is_caught():

@@ -60,5 +60,11 @@ class PlacedJob(NamedTuple):
     id: str
     names: tuple[str, ...]
     since: float
-    can_go_back: bool  # To the queue: it has not begun, and no terminal waits for it.
+    is_batch: bool  # No terminal waits for it.
+    is_launched: bool = False  # The scheduler has told its hosts to begin.
     reruns: bool = True  # The scheduler itself would queue it again if one of its hosts failed.
+
+    @property
+    def can_go_back(self) -> bool:
+        """To the queue, with nothing lost."""
+        return self.is_batch and not self.is_launched

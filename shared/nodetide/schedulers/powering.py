@@ -40,9 +40,12 @@ class Powering:
             name.id: name for name in names if name.host.state is HostState.STARTING and not name.held
         }
         failed = {t.host.id: t.why for t in tasks if t.verb is Step.REMOVE and t.host.id in starting}
-        jobs = scheduler.placed_jobs()
+        coming = {name.id for name in names if name.is_coming}
+        dead = unfilled.dead_since(names, self._headroom.nodes)
+        jobs = scheduler.placed_jobs() if coming or dead else ()
         # Before any is joined: the scheduler itself ends the jobs of a machine that it rejects.
-        self._step(Step.SHIELD, names[:1], lambda _: scheduler.shield(jobs), quiet=True)
+        shielded = unfilled.to_shield(jobs, coming, dead)
+        self._step(Step.SHIELD, names[:1], lambda _: scheduler.shield(shielded), quiet=True)
         pinned = unfilled.pinned(jobs)
         lost = {id: why for id, why in failed.items() if id not in pinned}
 
@@ -74,7 +77,7 @@ class Powering:
         kept = []
         for template, least in minimums.items():
             timeout = self._headroom.templates.policy_of(template).idle_timeout
-            after = min(timeout / 2, timeout - 3 * self._interval)
+            after = min(timeout, gate.SHORTEST_SUSPEND_TIME) - 3 * self._interval
             kept += gate.to_keep_up(names, template, least, after, self._headroom.now)
         return kept
 

@@ -6,6 +6,7 @@ from functools import partial
 
 import pytest
 
+from nodetide.rules.demand.powers.gate import SHORTEST_SUSPEND_TIME
 from tests.real.slurm import hardware
 from tests.real.slurm.cluster import Cluster
 from tests.real.support import PATIENCE, template
@@ -13,6 +14,7 @@ from tests.real.support import PATIENCE, template
 TEMPLATES = {
     "one": {},
     "other": {},
+    "lasting": {"policy": {"idleTimeout": "1h"}},
     "absent": {"vmType": "i3.large", "policy": {"settleTime": "20s"}},
     "forgetful": {"imageId": hardware.LOW_MEMORY},
     "late": {"imageId": hardware.NO_SLURMD},
@@ -171,15 +173,41 @@ def test_a_name_that_slurm_drained_returns_once_its_machine_has_gone(slurm):
     until_idle(slurm)
 
 
+def test_a_job_that_is_given_a_node_whose_machine_has_gone_runs_on_another(slurm):
+    until_idle(slurm)
+    slurm.power_up("lasting-1")
+    machine = slurm.machine_of("lasting-1")
+    with slurm.agent_stopped():
+        slurm.site.kill(machine)
+        slurm.site.until_empty()
+        slurm.until(slurm.site.client.now, "a second has passed", (slurm.site.client.now() + 1).__lt__)
+        job = slurm.submit("lasting")
+        slurm.until_job(job, "RUNNING")
+    slurm.until_requeued(job)
+    slurm.until(lambda: slurm.job(job, "Requeue"), "it is as its user had it", "0".__eq__)
+    slurm.run("scontrol", "update", f"jobid={job}", "partition=one", "starttime=now")
+    finish(slurm, job)
+    until_idle(slurm)
+
+
 def test_min_number_keeps_the_same_machine_past_suspend_time(slurm):
     until_idle(slurm)
     slurm.options.append("--overwrite")  # The short ResumeTimeout is an edit.
-    slurm.regenerate(templates(one={"policy": {"minNumber": 1, "idleTimeout": "15s"}}))
+    slurm.regenerate(
+        templates(
+            one={
+                "policy": {
+                    "minNumber": 1,
+                }
+            }
+        )
+    )
     (machine,) = slurm.until(slurm.site.alive, "a machine is launched")
     slurm.until(
         lambda: slurm.run("sinfo", "-h", "-p", "one", "-o", "%t").split(), "it is up", lambda s: "idle" in s
     )
-    slurm.site.after_reports(20)
+    until = slurm.site.client.now() + SHORTEST_SUSPEND_TIME + 10
+    slurm.until(slurm.site.client.now, "SuspendTime has passed", until.__lt__)
     job = slurm.submit("one")
     finish(slurm, job)
     assert slurm.ran_on(job) == slurm.site.alive() == [machine]

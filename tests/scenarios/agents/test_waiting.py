@@ -53,6 +53,7 @@ def test_the_judge_sees_a_job_fail_that_is_not_shielded(slurm):
         slurm.wait(3)
 
 
+@pytest.mark.slow
 def test_a_terminals_job_keeps_its_names_through_a_pause_that_outlasts_resume_timeout(slurm):
     pausing.pause(slurm.admin)
     [job] = submit(slurm, 1, 1, machines=2, is_batch=False)
@@ -62,6 +63,7 @@ def test_a_terminals_job_keeps_its_names_through_a_pause_that_outlasts_resume_ti
     assert (job.sent_back, len({machine.tags[Tag.REQUEST] for machine in slurm.alive()})) == (0, 1)
 
 
+@pytest.mark.slow
 def test_a_sold_out_template_is_closed_and_its_machine_stays_in_service(slurm):
     two_templates(slurm)
     submit(slurm, 1, 10)
@@ -75,21 +77,20 @@ def test_a_sold_out_template_is_closed_and_its_machine_stays_in_service(slurm):
     assert job.sent_back == 1
 
 
+@pytest.mark.slow
 def test_headroom_that_comes_free_is_kept_for_the_first_job_however_many_nodes_it_needs(slurm):
     two_templates(slurm, max_machines=2)
     submit(slurm, 1, 1), submit(slurm, 1, 4)
     slurm.wait_until(lambda: len(slurm.batch.running) == 2)
     submit(slurm, 1, 1, "other", machines=3)  # It can never run, and holds up no other.
     submit(slurm, 1, 1, "other", machines=2)
-    slurm.wait(3)
-    [late] = submit(slurm, 1, 1)
-    late.partitions = ()  # Until the first host has been powered down.
     slurm.wait_until(lambda: len(slurm.alive()) == 1)
     slurm.wait(1)
     assert [name for name in slurm.batch.table if name not in slurm.batch.marked] == ["small-1", "other-0"]
     slurm.wait_until(lambda: slurm.batch.finished == 3)
 
 
+@pytest.mark.slow
 def test_a_template_that_is_never_idle_makes_way_for_an_older_job_of_another(slurm):
     two_templates(slurm, max_machines=2, ageing=2 * MINUTE)
     submit(slurm, 2, 1)

@@ -124,10 +124,7 @@ class JobOracle:
             and (jobs := self.batch.jobs_on(machine))
             and host.jobs
         ):
-            # Slurm is told of a spot warning at once, so that it requeues the job.
-            allowed = (
-                machine.warned or self.world.oracle.is_forced(machine) or self._is_past_a_limit(machine, jobs)
-            )
+            allowed = self.world.oracle.is_forced(machine) or self._is_past_a_limit(machine, jobs)
             require(allowed, "P3", f"{host.id} had a job, and was removed")
 
     def unsettled(self):

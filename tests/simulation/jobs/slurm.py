@@ -10,6 +10,7 @@ from nodetide.model.names import Name, Needs, PlacedJob, WaitingJob
 from nodetide.model.node import Owner
 from nodetide.model.record import changed
 from nodetide.model.sequences import grouped
+from nodetide.rules.demand.powers.gate import SHORTEST_SUSPEND_TIME
 from nodetide.schedulers.slurm import power
 from tests.simulation.jobs.schedulers import Batch, Host
 from tests.simulation.oracle import require
@@ -25,6 +26,7 @@ SUSPEND_TIMEOUT = 20
 class Terms:
     """What Slurm knows of a job that has not begun."""
 
+    id: str
     since: float
     partitions: tuple
     is_batch: bool = True
@@ -52,11 +54,11 @@ class PowerSaving(Batch):
         self.excluded = frozenset()  # SuspendExcNodes.
         self._meant = {}  # By name: the machine whose address it was given.
         self._terms, self._touched = {}, {}
-        self._seen = []
+        self._seen, self._looked_at = [], 0.0
 
     def terms(self, job):
         if job not in self._terms:
-            terms = self._terms[job] = Terms(self.kernel.time, tuple(self.templates))
+            terms = self._terms[job] = Terms(str(len(self._terms)), self.kernel.time, tuple(self.templates))
             if self.learns:  # In a seed.
                 terms.is_batch, terms.reruns = self.rng.choice(((True, True), (True, False), (False, False)))
         return self._terms[job]
@@ -69,7 +71,8 @@ class PowerSaving(Batch):
             return math.inf
         template = self.world.templates.templates.get(self.templates[_partition(host)])
         # Short, so that a seed has many power-downs. The agent keeps a minimum up by the real one.
-        return template.policy.idle_timeout if template and template.policy.min_units else self.suspend_time
+        has_minimum = template and template.policy.min_units
+        return max(template.policy.idle_timeout, SHORTEST_SUSPEND_TIME) if has_minimum else self.suspend_time
 
     def admit(self):
         now = self.kernel.time
@@ -219,7 +222,7 @@ class PowerSaving(Batch):
         return time + self.user.client.now() - self.kernel.time
 
     def hosts(self):
-        reports = super().hosts()
+        reports, self._looked_at = super().hosts(), self.kernel.time
         self._seen = [self._name(self.table[report.id], report) for report in reports]
         return reports
 
@@ -249,7 +252,7 @@ class PowerSaving(Batch):
     def placed_jobs(self):
         return [
             PlacedJob(
-                "", tuple(host.id for host in terms.placed), self._local(terms.placed_at), terms.is_batch
+                terms.id, tuple(h.id for h in terms.placed), self._local(terms.placed_at), terms.is_batch
             )
             for terms in map(self.terms, self.waiting)
             if terms.placed
@@ -257,7 +260,8 @@ class PowerSaving(Batch):
 
     def shield(self, jobs):
         for terms in self._terms.values():
-            terms.shielded = self.shields and bool(terms.placed)
+            is_new = terms.placed_at >= self._looked_at and terms.shielded and terms.placed
+            terms.shielded = self.shields and (bool(is_new) or any(job.id == terms.id for job in jobs))
 
     def close(self, names, why):
         self.marked |= {name: why for name in names if self.table[name].state is HostState.OFF}
@@ -272,11 +276,12 @@ class PowerSaving(Batch):
                 self._touched[host.id] = self.user.client.now()
 
     def send_back(self, names, why):
-        self.shield(())
         for host in map(self.table.get, names):
             if host.state is HostState.STARTING and all(
                 self.terms(j).is_batch for j in self._placed_on(host)
             ):
+                for job in self._placed_on(host):
+                    self.terms(job).shielded = self.shields
                 self.before_change(host, "removed")
                 self.lose(host, why)
 

@@ -10,6 +10,7 @@ from nodetide.model import ids, sizes
 from nodetide.model.errors import BadInput
 from nodetide.model.template import Template, TemplateSet
 from nodetide.model.words import span
+from nodetide.rules.demand.powers.gate import SHORTEST_SUSPEND_TIME
 from nodetide.rules.launch import requests
 from nodetide.schedulers.slurm import conffile, hardware
 from nodetide.schedulers.slurm.conffile import INCLUDE, NODE, NODE_SET, PARTITION, Line
@@ -126,8 +127,9 @@ def resume_timeout(template: Template, file: TemplateSet) -> float:
 
 def _timers(template: Template, file: TemplateSet, suspend_timeout: float) -> dict[str, str]:
     """A node has the longest of those that its partitions set, and the cluster's only if none does."""
+    idle = max(template.policy.idle_timeout, SHORTEST_SUSPEND_TIME if template.policy.min_units else 0)
     times = {
-        "SuspendTime": min(template.policy.idle_timeout, LONGEST_SUSPEND_TIME),
+        "SuspendTime": min(idle, LONGEST_SUSPEND_TIME),
         "ResumeTimeout": resume_timeout(template, file),
         "SuspendTimeout": min(suspend_timeout, LONGEST_TIMEOUT),
     }

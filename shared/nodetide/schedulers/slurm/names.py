@@ -44,15 +44,11 @@ class SlurmNames:
         return self._slurm.waiting_jobs()
 
     def placed_jobs(self) -> Sequence[PlacedJob]:
-        return self._slurm.placed_jobs() if self._coming() else ()
-
-    def _coming(self) -> set[str]:
-        ours = (node for node in self._last_seen().values() if node.template)
-        return {node.name for node in ours if node.is_chosen or node.state is HostState.STARTING}
+        return self._slurm.placed_jobs()
 
     def shield(self, jobs: Sequence[PlacedJob]) -> None:
-        self._requeues.turn_off(jobs, coming := self._coming())
-        self._requeues.turn_on(jobs, coming)
+        self._requeues.turn_off_except(jobs)
+        self._requeues.turn_on(jobs)
 
     def close(self, names: Sequence[str], why: str) -> None:
         seen, self._marks[reason(why)] = self._last_seen(), why

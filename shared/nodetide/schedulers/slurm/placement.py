@@ -21,9 +21,7 @@ def placed(output: str) -> list[PlacedJob]:
     try:
         rows = (line.strip().split("|") for line in output.splitlines() if line.strip())
         return [
-            PlacedJob(
-                id, _names(nodes), moment(start), state == "CONFIGURING" and batch != "0", requeue != "0"
-            )
+            PlacedJob(id, _names(nodes), moment(start), batch != "0", state != "CONFIGURING", requeue != "0")
             for id, state, batch, requeue, start, nodes in rows
         ]
     except (ValueError, BadInput) as error:

@@ -17,6 +17,7 @@ from nodetide.model.agent import HostState
 from nodetide.model.errors import BadInput, NodetideError, Unavailable
 from nodetide.model.sequences import grouped
 from nodetide.model.words import some
+from nodetide.rules.demand.powers.unfilled import to_shield
 from nodetide.schedulers.slurm import power
 from nodetide.schedulers.slurm.controller import Controller
 from nodetide.schedulers.slurm.nodes import FEATURE, SlurmNode
@@ -54,7 +55,7 @@ def resume(
     with contextlib.suppress(Unavailable):  # The agent does it too.
         placed = slurm.placed_jobs() if due else []
         jobs = [*jobs, *(job.names for job in placed)]  # Slurm names no job when a power-up is repeated.
-        requeues.turn_on(placed, {node.name for node in due})
+        requeues.turn_on(to_shield(placed, {node.name for node in due}, {}))
     sent: list[str] = []
     requests: list[str] = []
     client, outage = None, None

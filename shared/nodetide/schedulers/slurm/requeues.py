@@ -13,7 +13,7 @@ from pathlib import Path
 from nodetide.model.agent import HostState
 from nodetide.model.errors import Unavailable
 from nodetide.model.names import PlacedJob
-from nodetide.rules.demand.powers.unfilled import pinned
+from nodetide.rules.demand.powers.unfilled import pinned, to_shield
 from nodetide.schedulers.slurm.controller import Controller
 
 _PREFIX = "nodetide-requeue."
@@ -25,16 +25,15 @@ class Requeues:
     def __init__(self, slurm: Controller) -> None:
         self._slurm = slurm
 
-    def turn_on(self, jobs: Sequence[PlacedJob], coming: Collection[str]) -> None:
-        """For the jobs that wait for one of these names."""
-        if ids := [job.id for job in _waiting_for(coming, jobs) if not job.reruns]:
+    def turn_on(self, jobs: Sequence[PlacedJob]) -> None:
+        if ids := [job.id for job in jobs if not job.reruns]:
             self._note(ids)
             self._slurm.update_jobs(ids, requeue="1")
             self._note(ids)  # The agent may have just done with an earlier file of that name.
 
-    def turn_off(self, jobs: Sequence[PlacedJob], coming: Collection[str]) -> None:
-        """For all other jobs. One that was placed since `jobs` were read has it back in the next round."""
-        self._turn_off(self.turned_on() - {job.id for job in _waiting_for(coming, jobs)})
+    def turn_off_except(self, jobs: Sequence[PlacedJob]) -> None:
+        """One that was placed since `jobs` were read has it back in the next round."""
+        self._turn_off(self.turned_on() - {job.id for job in jobs})
 
     def turned_on(self) -> set[str]:
         with _errors():
@@ -50,8 +49,8 @@ class Requeues:
             nodes, jobs = self._slurm.nodes(), self._slurm.placed_jobs()
             starting = {n for n in names if n in nodes and nodes[n].state is HostState.STARTING}
             lost = {name for name in starting - pinned(jobs).keys() if not nodes[name].is_held}
-            ids = [job.id for job in _waiting_for(lost, jobs)]
-            self.turn_on(jobs, lost)
+            self.turn_on(waiting := to_shield(jobs, lost, {}))
+            ids = [job.id for job in waiting]
             with contextlib.suppress(Unavailable):  # The nodes' failure does it too, as NODE_FAIL in sacct.
                 self._slurm.requeue(ids)
             self._slurm.fail([name for name in names if name in lost], why)
@@ -77,10 +76,6 @@ class Requeues:
         if not (folder := self._slurm.settings().get("StateSaveLocation")):
             raise Unavailable('"scontrol show config" does not give StateSaveLocation')
         return Path(folder)
-
-
-def _waiting_for(names: Collection[str], jobs: Sequence[PlacedJob]) -> list[PlacedJob]:
-    return [job for job in jobs if job.can_go_back and any(name in names for name in job.names)]
 
 
 @contextlib.contextmanager

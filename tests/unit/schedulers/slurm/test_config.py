@@ -33,6 +33,11 @@ def settings(result):
     return [line for line in result.out.splitlines() if line and not line.startswith("#")]
 
 
+def test_a_template_with_a_minimum_leaves_the_agent_time_to_keep_it_up(config):
+    result = config([template("small", policy={"idleTimeout": "5s", "minNumber": 1})])
+    assert "SuspendTime=120 " in result.out
+
+
 def test_each_template_gets_nodes_and_a_partition(config):
     policy = {"idleTimeout": "5m", "bootTimeout": "2h"}
     big = template("GPU_a.100", 1, {"ncpus": 8, "mem": 60000, "ngpus": 2}, policy=policy)

@@ -92,12 +92,11 @@ def test_no_node_is_failed_under_a_job_that_could_not_be_made_requeueable(captur
     assert not any("nodename" in update for update in captured.updates) and verbs(captured)[-1] == "delete"
 
 
-def test_another_process_turns_requeueing_off_again_once_the_jobs_nodes_are_up(captured, slurm):
+def test_another_process_turns_requeueing_off_again_and_only_where_it_was_off(captured, slurm):
     captured.placed = f"7|CONFIGURING|1|0|{AT}|small-[3,9]\n8|CONFIGURING|1|1|{AT}|small-10\n"
     slurm.shield(slurm.placed_jobs())
-    captured.change("small-9", State="ALLOCATED+CLOUD")
     for _ in range(2):
-        (other := Slurm(captured.controller)).shield(other.placed_jobs())
+        Slurm(captured.controller).shield([])
     assert captured.updates == ["jobid=7 requeue=1", "jobid=7 requeue=0"]
 
 

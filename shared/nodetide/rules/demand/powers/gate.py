@@ -5,7 +5,7 @@ none of them wants is open to every template, and a power-up that loses the race
 """
 
 from collections import Counter, defaultdict, deque
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from nodetide.model.agent import HostState
@@ -16,6 +16,8 @@ from nodetide.rules.demand.powers.headroom import Headroom
 from nodetide.rules.launch.pools import Limit
 
 PATIENCE = 60.0  # Slurm looks at every waiting job within this. A name that it leaves does not suit the job.
+MOST_KINDS = 200  # Of waiting jobs, in one round. Each costs a look at every name.
+SHORTEST_SUSPEND_TIME = 120.0  # With a minNumber, whose hosts the agent must have time to keep up.
 
 
 class Gate(NamedTuple):
@@ -32,13 +34,22 @@ class _Shares:
         self.names, self.left, self.at_first = names, headroom.copy(), headroom
         # A mark cannot be lifted from a name that rests, nor before the table knows of its power-down.
         usable = (n for n in names if n.is_spare and not (n.closed and (n.resting or n.id in unsettled)))
-        self.spare = grouped(sorted(usable, key=lambda n: (n.resting, n.closed)), lambda n: n.template)
+        self.spare = {
+            template: sorted(alike, key=lambda name: (name.resting, name.closed))
+            for template, alike in grouped(usable, lambda name: name.template).items()
+        }
         self.given: defaultdict[str, dict[str, Name]] = defaultdict(dict)
         self.taken: Counter[str] = Counter()  # Of those, the ones that count against the caps.
         self._suitable: dict[Needs, dict[str, deque[Name]]] = {}
 
     def is_contested(self) -> bool:
-        return any(self.left.room(template) < len(spare) for template, spare in self.spare.items())
+        """Whether the names could not all be filled."""
+        left = self.left.copy()
+        for template, spare in self.spare.items():
+            if left.room(template) < len(spare):
+                return True
+            left.take(template, len(spare))
+        return False
 
     def has_room(self) -> bool:
         return any(self.left.room(template) for template in self.spare)
@@ -104,10 +115,10 @@ def decide(
     minimums: Mapping[str, int],
     queue: Callable[[], Iterable[WaitingJob]],
 ) -> Gate:
-    """`headroom` is what the power-ups under way leave. `queue` is read only if some name must be closed."""
+    """`headroom` is what the power-ups under way leave. `queue` is read only if not all names fit in it."""
     shares, drain = _Shares(names, headroom, unsettled), []
     if shares.is_contested() and (shares.has_room() or _is_cluster_full(shares)):
-        jobs, unserved = list(queue()), set()
+        jobs, unserved = list(_first_kinds(queue())), set()
         for job in jobs:
             if job.needs not in unserved and not shares.serve(job.needs):
                 unserved.add(job.needs)
@@ -126,6 +137,15 @@ def decide(
     shut = (n for n in names if n.is_spare and n.id not in opened and _needs_mark(n, causes[n.template]))
     close = grouped(shut, lambda name: causes[name.template])
     return Gate(close, [name for name in names if name.id in opened and name.closed], power_up, drain)
+
+
+def _first_kinds(jobs: Iterable[WaitingJob]) -> Iterator[WaitingJob]:
+    kinds = set()
+    for job in jobs:
+        kinds.add(job.needs)
+        if len(kinds) > MOST_KINDS:
+            return
+        yield job
 
 
 def _is_cluster_full(shares: _Shares) -> bool:

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from nodetide.model.agent import HostState, PowerState
+from nodetide.model.machine import GONE, HALTED
 from nodetide.model.names import Name, PlacedJob
 from nodetide.model.node import IN_SERVICE, Node
 from nodetide.model.request import Request
@@ -26,6 +27,32 @@ def uncounted(
 
     coming = (name for name in names if name.is_coming and name.id not in served)
     return Counter(name.template for name in coming if not is_being_launched(name))
+
+
+def dead_since(names: Sequence[Name], nodes: Sequence[Node]) -> dict[str, float]:
+    """Hosts that the scheduler takes for up, each with when its machine was seen stopped or gone."""
+    up = {(n.id, n.host.address) for n in names if n.host.state not in (HostState.OFF, HostState.STARTING)}
+    latest = {node.power.name: node for node in sorted(nodes, key=lambda node: node.power.at)}
+    return {
+        name: at
+        for name, node in latest.items()
+        if (name, node.address) in up and node.machine.state in (*HALTED, *GONE)
+        if (at := node.machine.down_since or node.ended_at)
+    }
+
+
+def to_shield(
+    jobs: Sequence[PlacedJob], coming: Collection[str], dead: Mapping[str, float]
+) -> list[PlacedJob]:
+    """Batch jobs that have not begun: they wait for a host, or were given only hosts that had died."""
+
+    def is_stillborn(job: PlacedJob) -> bool:
+        return bool(job.names) and all(dead.get(name, job.since) < job.since for name in job.names)
+
+    def waits(job: PlacedJob) -> bool:
+        return job.can_go_back and any(name in coming or name in dead for name in job.names)
+
+    return [job for job in jobs if waits(job) or (job.is_batch and is_stillborn(job))]
 
 
 def pinned(jobs: Sequence[PlacedJob]) -> dict[str, float]:
