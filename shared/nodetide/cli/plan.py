@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from nodetide.cli import output
+from nodetide.cli import output, views
 from nodetide.cli.options import Session, root
 from nodetide.cli.output import Line, Styled
 from nodetide.cli.shapes import Json
@@ -34,5 +34,8 @@ def _view(steps: Sequence[Json], held: Sequence[Json]) -> Iterator[Line]:
     for title, items in (("The next pass would:", steps), ("Held back:", held)):
         if items:
             yield Styled(title, "bold")
-            rows = ((item["action"], item["id"], item["template"], item["why"]) for item in items)
+            rows = (
+                (item["action"], views.titled(item["id"], item["host_name"]), item["template"], item["why"])
+                for item in items
+            )
             yield from output.table(("do", "to", "template", "why"), rows)

@@ -128,7 +128,13 @@ def _view(item: Json) -> Iterator[Line]:
         "Machines lost in the last hour",
         ("machine", "template", "ago", "reason", "detail"),
         [
-            (views.titled(m), m["template"], about(m["age"]), Styled(m["reason"], "red"), m["detail"])
+            (
+                views.titled(m["machine_id"], m["host_name"]),
+                m["template"],
+                about(m["age"]),
+                Styled(m["reason"], "red"),
+                m["detail"],
+            )
             for m in item["lost_machines"]
         ],
     )

@@ -91,8 +91,8 @@ def nodes(items: Sequence[Json]) -> Iterator[Line]:
     return columns(items, keys, note=_node_note)
 
 
-def titled(machine: Json) -> str:
-    return str(machine["machine_id"]) + (f" ({machine['host_name']})" if machine["host_name"] else "")
+def titled(id: str, host_name: str | None) -> str:
+    return f"{id} ({host_name})" if host_name else id
 
 
 def _node_note(item: Json) -> str:

@@ -39,6 +39,6 @@ def _bounds(text: str, item: str) -> tuple[range, int]:
 
 
 def spelt_out(given: str | Iterable[str]) -> list[str]:
-    """The names in these host lists. Text without brackets is one name, whatever else it has in it."""
+    """The names in these host lists. Text with no bracket or comma is one name, whatever it has in it."""
     texts = [given] if isinstance(given, str) else given
-    return [name for text in texts for name in (expand(text) if "[" in text else [text])]
+    return [name for text in texts for name in (expand(text) if "[" in text or "," in text else [text])]

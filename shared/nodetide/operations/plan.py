@@ -31,6 +31,7 @@ class PlanStep(NamedTuple):
     id: str
     template: str
     why: str
+    host_name: str | None = None  # The scheduler's name for a machine.
 
 
 class PassPlan(NamedTuple):
@@ -61,7 +62,9 @@ def plan(ctx: Context) -> PassPlan:
         calls |= {node.id} if decision.answer is Answer.TERMINATE else set()
     found = ((node, _what_and_why(before.get(node.id), node, node.id in calls)) for node in after)
     steps = [
-        PlanStep(what[0], "machine", node.machine_id, node.template, what[1]) for node, what in found if what
+        PlanStep(what[0], "machine", node.machine_id, node.template, what[1], node.host_name or None)
+        for node, what in found
+        if what
     ]
     steps += _request_steps(ctx, run.store.original(Request), run.sent, writer.pauses)
     steps += _pool_steps(ctx.store.list(Pool), run.store.original(Pool))
@@ -77,7 +80,9 @@ def plan(ctx: Context) -> PassPlan:
 def _held(node: Node, intent: Intent, decision: Decision) -> PlanStep:
     drains = intent.end_class is EndClass.PLANNED and node.state in IN_USE and node.drain is None
     why = f"{intent.reason}: {intent.detail}; but {decision.why}"
-    return PlanStep("drain" if drains else "end", "machine", node.machine_id, node.template, why)
+    return PlanStep(
+        "drain" if drains else "end", "machine", node.machine_id, node.template, why, node.host_name or None
+    )
 
 
 def _what_and_why(before: Node | None, after: Node, is_called: bool) -> tuple[str, str] | None:

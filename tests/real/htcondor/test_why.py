@@ -2,6 +2,12 @@
 
 import json
 
+import pytest
+
+from nodetide.model.errors import Unavailable
+from nodetide.schedulers.htcondor.queue import CondorQueue
+from tests.e2e.support import until
+from tests.real.htcondor.pool import MANAGER
 from tests.real.htcondor.workers import file, finish, flavored, machine_of, wants
 
 
@@ -59,3 +65,23 @@ def test_an_agent_that_may_not_edit_jobs_says_so_once_and_still_scales(cluster):
     told(pool, site, "resume")
     finish(pool, site, *jobs)
     assert (site.directory / "agent.log").read_text().count("users will not see why their jobs wait") == 1
+
+
+def test_each_schedd_has_ids_of_its_own_and_a_note_stays_text(pool):
+    other, text = "submit.test.invalid", 'a", 1) || true "b'
+    pool.start(other, "DAEMON_LIST = MASTER SCHEDD\nSCHEDD_HOST =")
+    until(lambda: other in pool.run("condor_status", "-schedd", "-af", "Name"))
+    pool.submit('+NodetideWhy = "mine\\t2.0"')
+    pool.submit(schedd=other)
+    queue = CondorQueue()
+    assert [(job.queue, job.id) for job in queue.find("1")] == [(MANAGER, "1.0"), (other, "1.0")]
+    [job] = queue.find(f"{other}#1.0")
+    queue.write_note([job, job._replace(id="9.0")], "one has left the queue")
+    queue.write_note([job], text)
+    queue.read([])
+    assert {job.queue: job.note for job in queue.jobs()} == {MANAGER: "mine?2.0", other: text}
+
+    pool.kill(other)
+    with pytest.raises(Unavailable, match="give job:SCHEDD#1"):
+        queue.find("1")
+    assert len(queue.find(f"{MANAGER}#1")) == 1

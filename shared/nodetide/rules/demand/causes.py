@@ -18,6 +18,7 @@ from nodetide.rules.launch.pools import Limit
 from nodetide.rules.lifecycle.directory import holds_power_name
 
 MOST_COUNTED = 8
+MOST_HEADROOMS = 20  # The scraps on other machines are forgotten, or many kinds of job would take long.
 _WHOLE_MACHINE = Demand(count=1, whole_machine=True)
 
 
@@ -108,8 +109,8 @@ class _Room:
         """Place jobs that are like this one. Gives how many of them have each cause."""
         turn = Cause(Wait.TURN, f"{self._inputs.traits.title} has yet to start it")
         names = self.allowed(need)
-        # A scheduler that powers hosts up knows their sizes itself.
-        able = [name for name in names if self._is_powered or Headroom.new(self._shapes[name]).holds(need)]
+        fitting = [name for name in names if Headroom.new(self._shapes[name]).holds(need)]
+        able = names if self._is_powered else fitting  # Such a scheduler knows its hosts' sizes itself.
         if job.is_refused or not able:
             yield count, self._unfit(job, need, names or list(self._shapes))
             return
@@ -121,8 +122,9 @@ class _Room:
             note = f"jobs like it did not start on machines of {some(stall.template for stall in blocks)}"
             yield count, Cause(Wait.STALLED, stalls.describe(blocks[0], self._inputs.now), note)
             return
+        sizes = {name: need if missing == 1 and name in fitting else _WHOLE_MACHINE for name in able}
         for tier, cause in ((self._idle, turn), (self._new, turn if self._is_powered else _BOOTING)):
-            placed = _place(tier, able, need, missing, count) if missing > 0 else count
+            placed = _place(tier, sizes, missing, count) if missing > 0 else count
             yield placed, cause
             count -= placed
         yield count, self._limit(able) or turn
@@ -160,19 +162,14 @@ def is_coming(node: Node) -> bool:
     return not binding.joined if binding else node.state in (NodeState.BOOTING, NodeState.READY)
 
 
-def _place(tier: dict[str, list[Headroom]], names: Sequence[str], need: Demand, each: int, count: int) -> int:
+def _place(tier: dict[str, list[Headroom]], sizes: Mapping[str, Demand], each: int, count: int) -> int:
     """How many of `count` jobs, which need `each` machines, these templates have room for."""
-    sizes = {
-        name: need
-        if each == 1 and any(one.holds(need) or not one.empty for one in tier[name])
-        else _WHOLE_MACHINE
-        for name in names
-    }
-    seats = sum(one.machines * one.holds(sizes[name]) for name in names for one in tier[name])
+    seats = sum(one.machines * one.holds(size) for name, size in sizes.items() for one in tier[name])
     placed = min(count, seats // each)
     left = placed * each
-    for name in names:
-        tier[name], left = packing.fill(tier[name], sizes[name], left)
+    for name, size in sizes.items():
+        after, left = packing.fill(tier[name], size, left)
+        tier[name] = [one for one in after if one.cores][-MOST_HEADROOMS:]
     return placed
 
 

@@ -66,12 +66,12 @@ class CondorQueue:
         wanted = f"ClusterId == {int(cluster)}" + (f" && ProcId == {int(process)}" if process else "")
         found: list[Job] = []
         for schedd in [named] if named else schedds:
-            query = ("-name", schedd, "-constraint", wanted)
-            live = _read("condor_q", *query, "-allusers")
-            past = (
-                [] if live and process else _read("condor_history", *query, *["-match", "1"] * bool(process))
-            )
-            by_process = {_number(ad, "procid") or 0: ad for ad in (*past, *live)}
+            try:
+                known = _ads_of(schedd, wanted, is_one=bool(process))
+            except Unavailable as error:
+                way_out = f"; to ask only one, give job:SCHEDD#{id}" * (not named and len(schedds) > 1)
+                raise type(error)(f"cannot read the schedd {schedd}: {error}{way_out}") from error
+            by_process = {_number(ad, "procid") or 0: ad for ad in known}
             found += [job for _, ad in sorted(by_process.items()) for job in _runs(schedd, ad)]
         return found
 
@@ -100,6 +100,19 @@ def _notes(schedd: str) -> dict[str, str]:
     except Unavailable:
         return {}
     return {id: text.strip() for id, _, text in (line.partition(" ") for line in lines)}
+
+
+def _ads_of(schedd: str, constraint: str, is_one: bool) -> list[Ad]:
+    """From its history, and then from its queue."""
+    query = ("-name", schedd, "-constraint", constraint)
+    live = _read("condor_q", *query, "-allusers")
+    try:
+        past = [] if live and is_one else _read("condor_history", *query, *["-match", "1"] * is_one)
+    except Unavailable:
+        if not live:
+            raise
+        past = []
+    return [*past, *live]
 
 
 def _read(program: str, *query: str) -> list[Ad]:

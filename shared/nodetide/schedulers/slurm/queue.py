@@ -39,7 +39,7 @@ class SlurmQueue:
             return ()
         # Given one id, squeue fails if it is unknown, just as if the controller were down.
         found = jobs.parse(self._slurm.jobs("--states=all", f"--jobs={id},{id}"), jobs.Layout())
-        shown = {(job.id, job.ended_at) for job in found}
+        shown = {(name, job.ended_at) for job in found for name in (job.id, job.record)}
         return [*(run for run in self._past(id) if (run.id, run.ended_at) not in shown), *found]
 
     def _past(self, id: str) -> list[Job]:
