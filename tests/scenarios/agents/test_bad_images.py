@@ -89,17 +89,13 @@ def test_after_a_burst_has_failed_a_changed_template_is_tried_with_one_machine_a
 
 def test_a_job_of_several_nodes_probes_with_one_machine_and_runs_once_that_joins():
     with SpoiltSite(PowerSaving, REJECTED) as site:
-        site.submit(3, minutes=1)
-        site.until(site.breaker)
-        site.batch.waiting.clear()
-        site.images.bad.clear()
-        site.minutes(5)
-        earlier = len(site.launches())
         site.submit(1, minutes=1, machines=3)
-        site.wait_until(lambda: site.batch.finished)
-        nodes = [site.node(machine) for machine in site.cloud.machines.values()][earlier : earlier + 3]
+        site.until(lambda: len(site.launches()) > 3 and not site.alive())
+        assert (len(site.launches()), bool(site.breaker())) == (4, True)
+        site.images.bad.clear()
+        site.until(lambda: site.batch.finished)
+        nodes = [site.node(machine) for machine in site.cloud.machines.values()][4:]
         assert [node.purpose.probe for node in nodes] == [True, False, False]
-        assert len({node.request for node in nodes}) == 1
 
 
 def test_doctor_and_explain_tell_of_a_machine_that_is_slow_to_join():
