@@ -4,15 +4,34 @@ import contextlib
 import os
 import signal
 import subprocess
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextvars import ContextVar
 
 from nodetide.model.errors import Unavailable
 
 TIMEOUT = 30.0
 
+_FENCE: ContextVar[Callable[[], None] | None] = ContextVar("fence", default=None)
+
 
 class CannotRun(Unavailable):
     """The command never started, so it did nothing."""
+
+
+@contextlib.contextmanager
+def fenced(check: Callable[[], None]) -> Iterator[None]:
+    """Call `check`, which may raise, just before each command that this thread begins."""
+    token = _FENCE.set(check)
+    try:
+        yield
+    finally:
+        _FENCE.reset(token)
+
+
+def pass_fence() -> None:
+    """For a command that is no program, such as a call to a server."""
+    if check := _FENCE.get():
+        check()
 
 
 def run(
@@ -20,6 +39,7 @@ def run(
 ) -> str:
     """The command's output. No shell is involved. One that fails, hangs or is missing raises Unavailable."""
     pipe = subprocess.PIPE
+    pass_fence()
     try:
         process = subprocess.Popen(
             command, stdin=pipe, stdout=pipe, stderr=pipe, env=env, start_new_session=True

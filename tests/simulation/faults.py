@@ -54,6 +54,8 @@ FAULTS = CALL_FAULTS | {
     "skewed clock": 0.7,
     "table lost": 0.15,
     "agent goes down": 0.05,
+    "agent stalls in a task": 0.05,
+    "agent stalls in a command": 0.1,
     "head node goes down": 0.03,
     "machine never joins": 0.08,
     "image never joins": 0.02,

@@ -10,7 +10,8 @@ from nodetide.operations.pausing import resume
 from tests.simulation.cloud import Elsewhere, SimCloud
 from tests.simulation.faults import Faulty
 from tests.simulation.host import ARCHIVE_EVERY, TICK
-from tests.simulation.jobs.cluster import INTERVAL, KINDS, JobCluster
+from tests.simulation.jobs.agents import INTERVAL
+from tests.simulation.jobs.cluster import KINDS, JobCluster
 from tests.simulation.kernel import Violation
 from tests.simulation.operator import Operator
 from tests.simulation.oracle import SITE_RECORDS, Oracle, require
@@ -22,8 +23,9 @@ from tests.simulation.world import World
 PATIENCE = 2 * 3600  # Longer than any chain of deadlines that a seed can set.
 # What a site may have, with the share of seeds that have it. None of these is a fault.
 FEATURES = {
-    "several schedulers": 0.2,  # Of the seeds with an agent, as are site host names.
+    "several schedulers": 0.2,  # Of the seeds with an agent, as are the next two.
     "site host names": 0.5,
+    "standby agent": 0.5,
     "second provider": 0.15,
     "wall times": 0.12,
     "call-in": 0.15,
@@ -46,7 +48,7 @@ class Scenario(World):
         )  # Most faults need few machines, and a seed must be cheap.
         self.features = {name for name, share in FEATURES.items() if self.rng.random() < share}
         if not has_agent(seed):
-            self.features -= {"several schedulers", "site host names"}
+            self.features -= {"several schedulers", "site host names", "standby agent"}
         self.host.has_call_in = "call-in" in self.features
         self.site_templates = SiteTemplates(self, self.features)
         self.policy = self.site_templates.policy

@@ -5,25 +5,27 @@ from functools import partial
 
 import pytest
 
+from nodetide import commands
 from nodetide.model.machine import Launched
+from nodetide.model.node import Owner
 from nodetide.model.node_parts import Activity
 from nodetide.model.pool import Cluster, Pool
 from nodetide.model.record import changed
 from nodetide.model.request import Attempt
 from nodetide.rules.applications import lifecycle
-from nodetide.rules.demand.agents import cordons, joins, waste
+from nodetide.rules.demand.agents import cordons, joins, leadership, waste
 from nodetide.rules.demand.asks import host_lists
 from nodetide.rules.demand.powers import idling
 from nodetide.rules.demand.watches import stalls
 from nodetide.rules.ending import pending
-from nodetide.rules.launch import attempts, choices, defects
+from nodetide.rules.launch import attempts, choices, defects, fabrics
 from nodetide.rules.lifecycle import observations
 from nodetide.schedulers.hostfactory import calls
 from nodetide.workflows.archive import mover
 from nodetide.workflows.reconcile import reports
 from nodetide.workflows.terminate import batches
 from tests.simulation.jobs.slurm import PowerSaving
-from tests.simulation.scenario import has_agent
+from tests.simulation.scenario import Scenario, has_agent
 from tests.simulation.seeds import simulate
 
 pytestmark = pytest.mark.slow
@@ -58,6 +60,14 @@ def caught(promises, take_away, rates=None, seeds=range(MOST_SEEDS)):
         if violation and violation.startswith(promises):
             return play(seed, lambda world: None) is None
     return False
+
+
+def seeds_with(feature, scheduler, rates):
+    for seed in filter(has_agent, range(4 * MOST_SEEDS)):
+        with Scenario(seed, rates) as world:
+            has_both = feature in world.features and scheduler in world.clusters
+        if has_both:
+            yield seed
 
 
 def test_storing_the_attempt_only_after_the_call_is_caught():
@@ -285,6 +295,27 @@ def test_never_giving_closed_names_back_is_caught():
         patch.setattr(PowerSaving, "open", lambda self, names: None)
 
     assert caught("P5", take_away, {"sold out": 1}, seeds=filter(has_agent, range(4 * MOST_SEEDS)))
+
+
+@pytest.mark.parametrize("safeguard", ["the fence", "the wait after a take-over"])
+def test_a_deposed_agent_that_reopens_a_drained_host_is_caught(safeguard):
+    def take_away(world, patch):
+        if safeguard == "the fence":
+            patch.setattr(commands, "pass_fence", lambda: None)
+        else:
+            patch.setattr(leadership, "is_sole", lambda *_: True)
+
+    stall = "agent stalls in a task" if safeguard == "the fence" else "agent stalls in a command"
+    rates = {stall: 0.2}
+    assert caught("P3", take_away, rates, seeds=seeds_with("standby agent", Owner.HPCPACK, rates))
+
+
+def test_launching_a_scheduler_s_next_machines_in_another_zone_is_caught():
+    def take_away(world, patch):
+        patch.setattr(fabrics, "may_have_home", lambda *_: False)
+
+    rates = {"sold out": 1}
+    assert caught("one zone", take_away, rates, seeds=seeds_with("one zone", Owner.SLURM, rates))
 
 
 def test_topping_up_in_another_zone_is_caught():

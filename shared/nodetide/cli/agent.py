@@ -2,14 +2,14 @@
 
 import logging
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING
 
 import click
 
 from nodetide.cli import output, shapes, views
 from nodetide.cli.options import Duration, F, Session, root
-from nodetide.model.errors import BadInput
+from nodetide.model.errors import BadInput, NodetideError
 from nodetide.model.words import plural
 
 if TYPE_CHECKING:
@@ -43,7 +43,7 @@ def agent_options(command: F) -> F:
 
 @agent.command()
 def status(session: Session) -> None:
-    """Show each agent's last report: machines by template, and jobs that fit none.
+    """Show who leads and who stands by, and the last report: machines by template, and jobs that fit none.
 
     \b
     Examples:
@@ -58,17 +58,31 @@ def serve(
 ) -> None:
     from nodetide.client import Client
     from nodetide.schedulers import service
-    from nodetide.schedulers.agent import run_once
+    from nodetide.schedulers.standby import Candidate
 
     if interval > LONGEST_INTERVAL:
         raise BadInput(f"--interval is {interval:g}s; expected at most {LONGEST_INTERVAL}s")
     settings = session.settings()
-    with _logging(), service.only_agent(settings, scheduler.owner):
-        client = Client(settings, owner=scheduler.owner)
+    with _logging(), service.identity(settings, scheduler.owner) as me:
+        candidate = Candidate(Client(settings, owner=scheduler.owner), scheduler, me, interval, only)
         if not once:
-            service.serve(lambda: run_once(client, scheduler, interval, only), interval)
+            service.serve(candidate.round, interval)
+            with suppress(NodetideError):  # Then the others wait for its silence.
+                candidate.leave()
             return
-        result = run_once(client, scheduler, interval, only)
+        result = candidate.only_round()
+    if result is None:
+        listed = plural(len(scheduler.hosts()), "host")
+        leader = (
+            str(candidate.leader)
+            if candidate.leader and candidate.leader.id
+            else "another agent on this host"
+        )
+        session.answer(
+            {"hosts": 0, "waiting": 0, "done": [], "failed": [], "leader": leader},
+            [f"Changed and reported nothing, since {leader} leads. The scheduler answers, with {listed}."],
+        )
+        return
     data = {
         "hosts": result.hosts,
         "waiting": result.waiting,

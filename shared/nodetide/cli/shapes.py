@@ -9,6 +9,7 @@ from nodetide.model import history, ids, sizes
 from nodetide.model.action import Action
 from nodetide.model.agent import Agent
 from nodetide.model.history import Historic
+from nodetide.model.lead import Sender
 from nodetide.model.node import IN_SERVICE, Node, NodeState
 from nodetide.model.pause import Pause
 from nodetide.model.push import Flag
@@ -66,10 +67,20 @@ def clocks(item: Clocks) -> Json:
     return {name: None if left is None else math.ceil(left) for name, left in asdict(item).items()}
 
 
+def _sender(item: Sender) -> Json:
+    return {"host": item.host, "id": item.id[:6]}
+
+
 def agent(item: Agent) -> Json:
     return {
         "scheduler": item.id,
         "heard_at": iso(item.heard_at or None),
+        "leader": _sender(item.lead.leader) | {"since": iso(item.lead.since)}
+        if item.lead.leader.id
+        else None,
+        "standbys": [
+            _sender(one.sender) | {"heard_at": iso(one.heard_at)} for one in item.lead.standbys.values()
+        ],
         "templates": [{"name": name, **asdict(gauges)} for name, gauges in item.gauges.items()],
         "unfit": [{"label": job.label, **pick(job, "count cores memory_mb gpus")} for job in item.unfit],
         "blocked": [

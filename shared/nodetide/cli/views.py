@@ -120,6 +120,10 @@ def _node_note(item: Json) -> str:
 def agents(items: Sequence[Json]) -> Iterator[Line]:
     for item in items:
         yield Styled(f"{item['scheduler']}: last report at {item['heard_at'] or 'no time yet'}", "bold")
+        if item["leader"]:
+            yield "{host} ({id}) leads, since {since}".format(**item["leader"])
+        for standby in item["standbys"]:
+            yield "{host} ({id}) stands by, last heard at {heard_at}".format(**standby)
         header = ("template", "requested", "working", "draining", "waiting jobs")
         yield from table(header, (list(template.values()) for template in item["templates"]))
         if item["unfit"]:

@@ -1,5 +1,6 @@
 """What travels on the three queues. Any message may arrive late, twice or out of order."""
 
+import math
 from typing import Annotated, Any, ClassVar, Literal, get_args
 
 import msgspec
@@ -7,6 +8,7 @@ import msgspec
 from nodetide.model.agent import Demand, HostReport, Name, Waiting
 from nodetide.model.application import Application, Group
 from nodetide.model.errors import BadInput, NewerFormat
+from nodetide.model.lead import Sender
 from nodetide.model.node import NodeRef, Owner
 from nodetide.model.record import Value
 from nodetide.model.request import Rejected
@@ -127,6 +129,9 @@ class Report(Envelope, frozen=True, kw_only=True):
     report: RequestId
     after: Time  # The last pass, as the agent read it before it looked. This needs no trust in its clock.
     interval: Annotated[float, msgspec.Meta(gt=0, le=3600)]
+    sender: Sender = Sender()
+    # The newest power-up that it had read of before it looked, by the clock of the scheduler's programs.
+    powered_at: Time | None = None
     templates: tuple[Name, ...] = ()  # Those to scale.
     hosts: tuple[HostReport, ...] = ()
     demand: tuple[Demand, ...] = ()
@@ -136,6 +141,24 @@ class Report(Envelope, frozen=True, kw_only=True):
     ] = ()
     part: Annotated[int, msgspec.Meta(ge=0)] = 0
     parts: Annotated[int, msgspec.Meta(ge=1, le=10_000)] = 1
+
+    @property
+    def after_power_ups(self) -> float:
+        """Later than each power-up that its agent had read of, and earlier than any since its look."""
+        return self.sent_at if self.powered_at is None else math.nextafter(self.powered_at, math.inf)
+
+
+class Bid(Envelope, frozen=True, kw_only=True):
+    """An agent has no round under way, and would lead if its leader is silent."""
+
+    queue: ClassVar[QueueName] = "events"
+
+    scheduler: Owner
+    sender: Sender
+    after: Time  # The last pass, as it read it.
+    interval: Annotated[float, msgspec.Meta(gt=0, le=3600)]
+    stays: bool = True  # It goes on standing by.
+    leaving: bool = False  # It is stopping, and so would not lead.
 
 
 class QueueBarrier(Envelope, frozen=True, kw_only=True, tag="marker"):
@@ -186,6 +209,7 @@ Message = (
     | Claim
     | Listed
     | Report
+    | Bid
     | QueueBarrier
     | MachineEvent
     | CallIn

@@ -81,5 +81,6 @@ class TemplateStatus(msgspec.Struct, frozen=True, kw_only=True):
     breaker: str = ""  # Why launches are stopped, if they are.
     unusable: str = ""  # Why it has no way to get a machine, if it has none.
     bad_choices: tuple[str, ...] = ()  # Why the cloud has lately refused some of its choices for good.
+    shortages: tuple[str, ...] = ()  # Why jobs that need several machines at once are waiting.
     brake_latched: bool = False
     pauses: tuple[Pause, ...] = ()  # Its own, and the stack's.

@@ -1,7 +1,8 @@
-"""Keeping an agent running: one for each scheduler, round after round."""
+"""Keeping an agent running: who it is, and round after round."""
 
 import errno
 import logging
+import os
 import signal
 import socket
 import sys
@@ -9,9 +10,11 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 from nodetide.model.errors import BadInput, NodetideError, Unavailable
 from nodetide.model.ids import digest
+from nodetide.model.lead import Sender
 from nodetide.model.node import Owner
 from nodetide.settings import Settings
 
@@ -19,19 +22,35 @@ log = logging.getLogger(__name__)
 
 
 @contextmanager
-def only_agent(settings: Settings, owner: Owner) -> Iterator[None]:
-    """Hold a name in Linux's abstract socket namespace. It needs no file, and ends with this process."""
+def identity(settings: Settings, owner: Owner) -> Iterator[Sender]:
+    """The first agent on a host has the id of the one before it, so a restart takes up the lead at once.
+
+    It proves that the other has ended by holding a name in Linux's abstract socket namespace.
+    """
     if sys.platform != "linux":
         raise Unavailable("the agent runs on Linux only")
     where = settings.storage_account or settings.azurite or f"{settings.endpoint} {settings.region}"
+    name, host = f"nodetide-{owner}-{settings.stack}-{digest(where, 16)}", socket.gethostname()
     with socket.socket(socket.AF_UNIX) as lock:
         try:
-            lock.bind(f"\0nodetide-{owner}-{settings.stack}-{digest(where, 16)}")
+            lock.bind(f"\0{name}")
         except OSError as error:
             if error.errno != errno.EADDRINUSE:
                 raise Unavailable(f"cannot tell whether another agent runs: {error}") from error
-            raise Unavailable(f"a {owner} agent for {settings.stack} is running on this host") from None
-        yield
+            me = Sender(id=os.urandom(8).hex(), host=host)
+        else:
+            me = Sender(id=digest(f"{name} {host} {_namespace()}", 16), host=host, first=True)
+        yield me
+
+
+def _namespace() -> str:
+    """What tells this process's socket namespace from that of any other container, host or boot."""
+    try:
+        return (
+            f"{Path('/proc/sys/kernel/random/boot_id').read_text()} {Path('/proc/self/ns/net').stat().st_ino}"
+        )
+    except OSError:
+        return os.urandom(8).hex()
 
 
 def serve(one_round: Callable[[], object], interval: float) -> None:

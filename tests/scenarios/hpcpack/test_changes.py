@@ -2,6 +2,7 @@
 
 import pytest
 
+from nodetide import commands
 from nodetide.model.agent import HostReport, HostState
 from nodetide.model.errors import BadInput, Unavailable
 from nodetide.model.node import Owner
@@ -26,6 +27,16 @@ def twice_each_step(cluster, verb, steps=3):
 
 def verbs(cluster):
     return [verb for verb, _ in cluster.changes]
+
+
+def test_an_agent_that_is_deposed_between_reading_a_node_and_opening_it_leaves_it(cluster, hpc):
+    cluster.add("N1", "Offline")
+    answers = iter([None])  # It leads for one call.
+    with pytest.raises(StopIteration), commands.fenced(lambda: next(answers)):
+        hpc.undrain(HOST)
+    assert not verbs(cluster)
+    hpc.undrain(HOST)
+    assert verbs(cluster)
 
 
 def test_a_node_gets_its_groups_then_its_template_and_then_goes_online(hpc, cluster):

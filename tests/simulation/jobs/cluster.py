@@ -3,8 +3,7 @@
 from nodetide.model.agent import HostState
 from nodetide.model.machine import MachineState
 from nodetide.model.node import Owner
-from nodetide.schedulers.agent import run_once
-from tests.simulation.faults import Faulty
+from tests.simulation.jobs import agents
 from tests.simulation.jobs.images import MUTE, REJECTED, Images, SpendOracle
 from tests.simulation.jobs.oracle import JobOracle
 from tests.simulation.jobs.outages import HeadNode
@@ -14,7 +13,6 @@ from tests.simulation.jobs.stalls import StallOracle
 from tests.simulation.users import User
 
 KINDS = (SelfJoining, Approving, PowerSaving)
-INTERVAL = 40
 CYCLE = 15
 
 
@@ -36,7 +34,7 @@ class JobCluster:
         world.oracle.tally[f"seeds with an agent for {kind.owner}"] = 1
 
     def live(self):
-        self.kernel.spawn(f"{self.batch.owner} agent", self._run_the_agent)
+        agents.start(self)
         while not self.retired:
             if self.world.busy:
                 self._submit()
@@ -51,19 +49,6 @@ class JobCluster:
             self.stall_oracle.watch()
             self.kernel.sleep(self.rng.uniform(0.2, 1.8) * CYCLE)
         self.world.oracle.tally["jobs finished"] += self.batch.finished
-
-    def _run_the_agent(self):
-        port = Faulty(self.batch, "scheduler", self.world.faults)
-        is_alone = len(self.world.site_templates.shares) == 1
-        while not self.retired:
-            if self.head_node.is_down:
-                self.kernel.sleep(INTERVAL)
-                continue
-            self.user.run(
-                lambda: run_once(self.user.client, port, INTERVAL, () if is_alone else [*self.share.values()])
-            )
-            down = self.world.faults.strikes("agent goes down")
-            self.kernel.sleep(self.rng.uniform(200, 900) if down else INTERVAL)
 
     def _submit(self):
         rng, waiting = self.rng, self.batch.waiting

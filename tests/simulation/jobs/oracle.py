@@ -3,7 +3,7 @@
 from nodetide.model.agent import Agent, HostState
 from nodetide.model.ending import Keeper
 from nodetide.model.machine import HALTED, MachineState, Tag
-from nodetide.model.node import NodeState
+from nodetide.model.node import IN_SERVICE, NodeState
 from tests.simulation.host import TICK, TIMEOUTS
 from tests.simulation.jobs.schedulers import CORES_A_UNIT
 from tests.simulation.oracle import require
@@ -28,6 +28,8 @@ class JobOracle:
 
     def watch(self):
         now, batch = self.kernel.time, self.batch
+        if "one zone" in self.world.features:
+            self._check_zones()
         agent = self.world.peek(Agent, batch.owner)
         if agent and agent.seen_at > self._reports[-1][1]:
             self._reports.append((now, agent.seen_at))
@@ -108,6 +110,25 @@ class JobOracle:
             self.world.oracle.tally["came back after the last look"] += 1
             return True
         return False
+
+    def _check_zones(self):
+        """A job of several nodes could start on any of a template's hosts that are open."""
+        world, zones = self.world, {}
+        if world.oracle.table_lost or world.faults.struck["record unreadable"]:
+            return
+        for host in self.batch.table.values():
+            machine = host.machine
+            if not (host.state is HostState.UP and self.batch.is_working(host) and machine.ours):
+                continue
+            node, name = world.node_of(machine), machine.tags.get(Tag.STANDS_IN_FOR) or machine.template
+            # One that was once given up, or stopped for another's use, may have been passed over.
+            is_plain = (
+                node and not node.generation and all(one.state in IN_SERVICE for one in node.transitions)
+            )
+            if is_plain and world.site_templates.versions[name][-1][1].spec.get("one_zone"):
+                zones.setdefault(name, set()).add(machine.choice.zone)
+        for name, found in zones.items():
+            require(len(found) == 1, "one zone", f"a job could have machines of {name} in {sorted(found)}")
 
     def _changed(self, host, verb):
         machine, is_working = host.machine, self.batch.is_working(host)

@@ -358,7 +358,10 @@ class Approving(SelfJoining):
         host.id, host.state, host.inherited = namesake.id, namesake.was or namesake.state, True
 
     def join(self, report, node, template):
-        if (host := self._find(report, "joined")).state is HostState.STARTING:
+        host = self._find(report, "joined")
+        # HPC Pack has one state for a node that waits to be brought online, and one that was taken offline.
+        was_taken_offline = host.state is HostState.CORDONED and report.state is HostState.STARTING
+        if host.state is HostState.STARTING or (was_taken_offline and host.machine.id not in self.cordons):
             host.state = HostState.UP
 
     def drain(self, report, why):

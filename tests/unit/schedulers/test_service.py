@@ -26,13 +26,25 @@ def test_a_command_that_is_missing_fails_or_hangs_is_unavailable(command, cause)
         commands.run(command, timeout=0.5 if "answer" in cause else 60)
 
 
+def test_no_command_is_begun_past_a_fence_that_raises(tmp_path):
+    def refuse():
+        raise KeyError("deposed")
+
+    with pytest.raises(KeyError), commands.fenced(refuse):
+        commands.run(["touch", str(tmp_path / "fenced")])
+    commands.run(["touch", str(tmp_path / "free")])
+    assert [path.name for path in tmp_path.iterdir()] == ["free"]
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="the agent runs on Linux only")
-def test_a_second_agent_for_one_scheduler_and_stack_is_refused():
+def test_an_agent_has_the_id_of_the_last_one_on_its_host_only_if_that_has_ended():
     settings = Settings(stack=f"s{os.getpid()}")
-    with service.only_agent(settings, Owner.SLURM), service.only_agent(settings, Owner.HTCONDOR):
-        second = service.only_agent(settings, Owner.SLURM)
-        with pytest.raises(Unavailable, match="is running on this host"), second:
-            pass
+    with service.identity(settings, Owner.SLURM) as first, service.identity(settings, Owner.SLURM) as second:
+        assert (first.first, second.first, first.id == second.id) == (True, False, False)
+        with service.identity(settings, Owner.HTCONDOR) as other:
+            assert other.first
+    with service.identity(settings, Owner.SLURM) as restarted:
+        assert restarted == first
 
 
 def test_the_agent_outlives_failed_rounds_and_finishes_its_round_on_sigterm():

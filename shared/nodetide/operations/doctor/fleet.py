@@ -12,6 +12,7 @@ from nodetide.model.sequences import grouped
 from nodetide.model.status import TemplateStatus
 from nodetide.model.template import DEFAULT_PROVIDER, Policy
 from nodetide.model.words import about, plural, some
+from nodetide.operations.doctor import standbys
 from nodetide.operations.doctor.findings import Finding, State
 from nodetide.operations.overview import Overview
 from nodetide.rules.demand.agents import joins
@@ -99,6 +100,12 @@ def _troubles(status: TemplateStatus, seen: Overview) -> Iterator[tuple[State, s
         fix += " if its machines' own settings stay as they are" * bool(state.way_out)
         trial = f"; one more machine may be tried in {about(left)}" if left > 0 else ""
         yield State.FAILED, status.breaker + trial, fix
+    for why in status.shortages:
+        yield (
+            State.WARNING,
+            why,
+            f"smaller jobs run; add types or zones, or raise the quota and run {release}",
+        )
     if status.brake_latched:
         fix = f'"nodetide plan" lists them; if they are really dead, run {release}'
         yield State.FAILED, "its brake is latched: too many machines look dead at once", fix
@@ -141,6 +148,7 @@ def of_stack(seen: Overview) -> Iterator[Finding]:
         )
     for agent in seen.agents:
         age = f"its last report was {about(max(0.0, seen.at - agent.heard_at))} ago"
+        age += f", and {agent.lead.leader} leads" if agent.lead.leader.id else ""
         if agent.id in seen.silent_agents:
             fix = "start the agent on the scheduler's host, and check that the scheduler's commands answer"
             yield Finding(f"agent {agent.id}", State.WARNING, age, fix)
@@ -151,6 +159,7 @@ def of_stack(seen: Overview) -> Iterator[Finding]:
                 Finding(f"{agent.id} configuration", State.WARNING, why, fix) for why in agent.misconfigured
             )
             yield from _of_stalls(agent, seen.at)
+        yield from standbys.of_agent(agent, seen.at)
     yield from _of_machines(seen.troubles, seen.at)
 
 

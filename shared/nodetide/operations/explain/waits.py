@@ -127,6 +127,7 @@ def _in_use(node: Node, agent: Agent, policy: Policy, now: float) -> Awaited:
         return Awaited(f"its host to {verb} {traits.title}", until, then)
     if node.drain:
         what = "its jobs to finish" if traits.has_agent else f"{traits.title} to return it"
+        what += ", and the agent that led before to answer or be given up" if agent.lead.deposed else ""
         what += f" (it drains because {meaning(node.drain.reason).wording})"
         if (limit := policy.drain_timeout) is None or node.keep_alive:
             return Awaited(what)

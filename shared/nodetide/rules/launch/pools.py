@@ -17,7 +17,7 @@ from nodetide.model.template import ClusterPolicy, Template
 from nodetide.model.usage import NOTHING, Usage
 from nodetide.rules.ending import brake, pauses
 from nodetide.rules.ending.calls import is_ending
-from nodetide.rules.launch import breaker, defects
+from nodetide.rules.launch import all_or_nothing, breaker, defects
 
 UNLIMITED = 10**12
 EVICTIONS = (EndReason.PREEMPTED, EndReason.TEMPLATE_CHANGED, EndReason.WARM_EXPIRED)
@@ -253,6 +253,7 @@ def template_status(template: Template, caps: Caps, now: float) -> TemplateStatu
         breaker=breaker.describe(pool.breaker, template) if tripped else "",
         unusable=defects.why_unusable(pool, template),
         bad_choices=defects.bad_choices(pool, template, now),
+        shortages=tuple(one.message for one in all_or_nothing.in_force(pool, template, now)),
         brake_latched=pool.brake.latched_at is not None and not pool.brake.released,
         pauses=tuple(pause for pause in caps.pauses if pause.template in ("", template.name)),
     )

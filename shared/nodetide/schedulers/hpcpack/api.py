@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 import msgspec
 import urllib3
 
-from nodetide import https
+from nodetide import commands, https
 from nodetide.model.errors import Unavailable
 from nodetide.templates.values import shown, wrong
 
@@ -46,6 +46,7 @@ class Api:
 
     def _call(self, method: str, path: str, body: object) -> bytes:
         encoded = None if body is None else msgspec.json.encode(body)
+        commands.pass_fence()
         try:
             status, reply = self._https.call(method, path, encoded, _HEADERS)
         except https.NoReply as error:

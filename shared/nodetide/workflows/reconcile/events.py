@@ -4,13 +4,23 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from nodetide.model.errors import BadInput
-from nodetide.model.messages import CallIn, Check, Claim, Listed, MachineEvent, Message, QueueBarrier, Report
+from nodetide.model.messages import (
+    Bid,
+    CallIn,
+    Check,
+    Claim,
+    Listed,
+    MachineEvent,
+    Message,
+    QueueBarrier,
+    Report,
+)
 from nodetide.model.node import Node
 from nodetide.model.sequences import grouped
 from nodetide.model.template import TemplateSet
 from nodetide.workflows import catalog, checkups
 from nodetide.workflows.context import Context
-from nodetide.workflows.reconcile import agents, call_in, names, refresh, reports
+from nodetide.workflows.reconcile import agents, call_in, leadership, names, refresh, reports
 
 FULL_BATCH = 10  # More are waiting already.
 
@@ -72,6 +82,8 @@ def _take(ctx: Context, templates: TemplateSet, message: Message) -> None:
             reports.take_list(ctx, templates, message)
         case Report():
             agents.take_report(ctx, templates, message)
+        case Bid():
+            leadership.take_bid(ctx, message)
         case QueueBarrier():
             reports.take_barrier(ctx, message)
         case Check():

@@ -28,7 +28,7 @@ def reported(
 ) -> Node:
     """`host` is the one that it is now, `leftovers` are its earlier ones, and those `alike` may be it."""
     before, binding = node, node.host.binding
-    host = names.own_host(node, host, report.sent_at)
+    host = names.own_host(node, host, report.after_power_ups)
     if binding and (host is None or host.id != binding.host or is_renamed(node)):
         node = unbound(node, now)
     if node.host.old_bindings:

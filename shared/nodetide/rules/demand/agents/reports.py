@@ -13,9 +13,9 @@ def longest_gap(interval: float, tick: float) -> float:
 
 
 def counts(report: Report, agent: Agent, tick: float, now: float) -> bool:
-    """Whether a report is fresh, and newer than the last."""
+    """Whether a report is the leader's, fresh, and newer than the last."""
     fresh = now - report.after <= tick + longest_gap(report.interval, tick)
-    return fresh and (report.after, report.sent_at) > agent.newest
+    return agent.lead.is_with(report.sender) and fresh and (report.after, report.sent_at) > agent.newest
 
 
 def heard(agent: Agent, report: Report, tick: float, now: float) -> Agent:

@@ -4,6 +4,8 @@ Such a message names only a host. If it comes late, the name may have been given
 in the meantime. So a late one waits for a report that shows the machine without its name.
 """
 
+from collections.abc import Iterable
+
 from nodetide.model.agent import Agent, HostReport, PowerState
 from nodetide.model.ending import Drain, EndReason
 from nodetide.model.messages import Report
@@ -26,6 +28,15 @@ def powered(state: PowerState, at: float, request: str, now: float, timed_out: b
     return changed(
         state, at=at, request=request, prompt=not request and abs(now - at) <= PROMPT, timed_out=timed_out
     )
+
+
+def newest(states: Iterable[PowerState], nodes: Iterable[Node]) -> float:
+    return max((*(state.at for state in states), *(node.power.at for node in nodes)), default=0.0)
+
+
+def seen_off_at(report: Report) -> float:
+    """One name's power-up with a time far ahead must not hold up the next power-ups of the others."""
+    return min(report.sent_at, report.after_power_ups)
 
 
 def is_superseded(node: Node, state: PowerState | None) -> bool:
@@ -61,6 +72,6 @@ def _had_its_time(node: Node, state: PowerState, agent: Agent | None, now: float
 def detached(node: Node, host: HostReport | None, report: Report) -> Node:
     """It is drained if an agent that knew of the power-down, and so joins it no more, saw it with no name."""
     knew = node.power.superseded_at is not None and report.after > node.power.superseded_at
-    if knew and node.host.activity is Activity.NONE and own_host(node, host, report.sent_at) is None:
+    if knew and node.host.activity is Activity.NONE and own_host(node, host, report.after_power_ups) is None:
         return node.with_host(activity=Activity.DRAINED, lost_since=None)
     return node
