@@ -24,9 +24,13 @@ def job(cores=1, *, count=1, templates=None, memory_mb=0, gpus=0, **fields):
     return Job("1", JobState.WAITING, count, need=need)._replace(**fields)
 
 
-def found(jobs, owner=Owner.HTCONDOR, stalls=(), **outlooks):
+def found(jobs, owner=Owner.HTCONDOR, stalls=(), launching=0, **outlooks):
     templates = [Template(name=name, max_units=5, attributes=SIZE) for name in outlooks]
-    return list(causes.of_jobs(jobs, CauseInputs(plugins.traits(owner), templates, outlooks, [], stalls)))
+    return list(
+        causes.of_jobs(
+            jobs, CauseInputs(plugins.traits(owner), templates, outlooks, [], stalls, 0, {"small": launching})
+        )
+    )
 
 
 def kinds(*arguments, **outlooks):
@@ -92,6 +96,12 @@ def test_a_job_whose_nodes_have_no_machine_waits_for_the_limit_if_there_is_one()
     starting = job(state=JobState.STARTING, hosts=("small-1", "small-2"), machines=2)
     assert kinds([starting], Owner.SLURM, small=capped(2)) == [(1, Wait.BOOT)]
     assert kinds([starting], Owner.SLURM, small=capped(1)) == [(1, Limit.MAX_NUMBER)]
+
+
+def test_a_launch_under_way_is_no_cap_on_the_jobs_that_it_is_for():
+    starting = job(state=JobState.STARTING, hosts=("small-1", "small-2"), machines=2)
+    assert kinds([starting], Owner.SLURM, launching=2, small=capped(0)) == [(1, Wait.BOOT)]
+    assert kinds([job(4, count=3)], launching=2, small=capped(0)) == [(2, Wait.BOOT), (1, Limit.MAX_NUMBER)]
 
 
 @pytest.mark.parametrize("owner", [Owner.SLURM, Owner.HTCONDOR])

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from nodetide import plugins
 from nodetide.commands import CannotRun
 from nodetide.model import history
+from nodetide.model.agent import Agent
 from nodetide.model.errors import BadInput, Unavailable
 from nodetide.model.job import Job, JobState
 from nodetide.model.node import IN_SERVICE, Node, NodeState
@@ -17,9 +18,10 @@ from nodetide.operations.explain.story import Awaited, Event, JobFacts, Pointer,
 from nodetide.ports import JobQueue
 from nodetide.rules.demand import causes
 from nodetide.rules.demand.agents.reports import is_silent
-from nodetide.rules.demand.causes import Cause, CauseInputs, Wait
+from nodetide.rules.demand.causes import Cause, Wait
 from nodetide.rules.lifecycle.directory import same_name, short_name
 from nodetide.templates.values import shown
+from nodetide.workflows import catalog
 
 MOST_TOLD = 20  # Of a job's tasks, and of its machines. The JSON's `jobs` has them all.
 _CANNOT_ASK = (
@@ -31,8 +33,9 @@ _CANNOT_ASK = (
 def of_job(reader: Reader, id: str, queues: Sequence[JobQueue]) -> Story:
     queue, found = _find(reader, id, queues)
     present, title = reader.present, plugins.traits(queue.owner).title
-    live = [node for node in reader.client.nodes() if node.owner is queue.owner]
-    why = _causes(reader, queue, found, live)
+    everybodys = reader.client.nodes()
+    why = _causes(reader, queue, found, everybodys)
+    live = [node for node in everybodys if node.owner is queue.owner]
     placed = [job for job in found if job.state is not JobState.WAITING and job.hosts]
     known = reader.of_hosts({host for job in placed for host in job.hosts}, _earliest(placed))
     by_stem = grouped(
@@ -108,13 +111,9 @@ def _causes(
     listed = queue.jobs()
     keys = {job.key for job in listed if job.waits}
     jobs = [*listed, *(job for job in found if job.key not in keys)]
-    given = CauseInputs(
-        plugins.traits(queue.owner),
-        scaled,
-        reader.outlooks,
-        nodes,
-        agent.stalls if agent else (),
-        present.now,
+    caps = catalog.caps(reader.client.store, present.templates, present.now)
+    given = causes.inputs_for(
+        agent or Agent(id=queue.owner), present.templates, scaled, caps, nodes, present.now
     )
     return {job.key: (job, cause) for job, cause in causes.of_jobs(jobs, given)}
 

@@ -5,16 +5,18 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from enum import StrEnum
 from typing import NamedTuple, assert_never
 
-from nodetide.model.agent import Demand, Stall, Waiting
+from nodetide import plugins
+from nodetide.model.agent import Agent, Demand, Stall, Waiting
 from nodetide.model.job import Job, JobState
-from nodetide.model.node import IN_SERVICE, Node, NodeState, SchedulerTraits, Way
+from nodetide.model.node import IN_SERVICE, Node, NodeState, Owner, SchedulerTraits, Way
 from nodetide.model.sequences import grouped
-from nodetide.model.template import Template
+from nodetide.model.template import Template, TemplateSet
 from nodetide.model.words import about, plural, some
 from nodetide.rules.demand.watches import packing, stalls
 from nodetide.rules.demand.watches.packing import PLENTY, Headroom, Shape
+from nodetide.rules.launch import outlook
 from nodetide.rules.launch.outlook import Outlook
-from nodetide.rules.launch.pools import Limit
+from nodetide.rules.launch.pools import Caps, Limit
 from nodetide.rules.lifecycle.directory import holds_power_name
 
 MOST_COUNTED = 8
@@ -46,6 +48,29 @@ class CauseInputs(NamedTuple):
     nodes: Sequence[Node]  # This scheduler's.
     stalls: Sequence[Stall] = ()
     now: float = 0.0
+    launching: Mapping[str, int] = {}  # By template: machines that the caps count, and that have no node yet.
+
+
+def inputs_for(
+    agent: Agent,
+    templates: TemplateSet,
+    scaled: Sequence[Template],
+    caps: Caps,
+    nodes: Sequence[Node],
+    now: float,
+) -> CauseInputs:
+    """`nodes` are everybody's, and were read before `caps`."""
+    owner = Owner(agent.id)
+    known = Counter(node.template for node in nodes if node.state is not NodeState.TERMINATED)
+    return CauseInputs(
+        plugins.traits(owner),
+        scaled,
+        outlook.of_all(templates, caps, now),
+        [node for node in nodes if node.owner is owner],
+        agent.stalls,
+        now,
+        {name: max(0, pool.used.machines - known[name]) for name, pool in caps.pools.items()},
+    )
 
 
 _BOOTING = Cause(Wait.BOOT, "machines are starting for it", "waiting for a machine to start")
@@ -95,7 +120,8 @@ class _Room:
         usable = [node for node in inputs.nodes if node.state in IN_SERVICE and not node.drain]
         idle = Counter(node.template for node in usable if node.idle_since is not None)
         # Where hosts are powered up by name, a machine that boots has been given its jobs.
-        coming = Counter(node.template for node in usable if is_coming(node) and not self._is_powered)
+        coming = Counter(node.template for node in usable if is_coming(node)) + Counter(inputs.launching)
+        coming = Counter() if self._is_powered else coming
         self._idle, self._new = {}, {}
         for name, shape in self._shapes.items():
             more = inputs.outlooks[name].machines
@@ -130,8 +156,8 @@ class _Room:
         yield count, self._limit(able) or turn
 
     def hindrance(self, names: Sequence[str], machines: int) -> Cause | None:
-        outlooks = [self._inputs.outlooks[name] for name in names]
-        has_room = any(outlook.allows(machines) for outlook in outlooks)
+        machines -= sum(self._inputs.launching.get(name, 0) for name in names)
+        has_room = any(self._inputs.outlooks[name].allows(machines) for name in names)
         return None if has_room else self._limit(names)
 
     def _limit(self, names: Sequence[str]) -> Cause | None:
