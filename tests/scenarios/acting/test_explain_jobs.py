@@ -7,6 +7,8 @@ from nodetide.model.agent import Demand, HostState
 from nodetide.model.job import Job, JobState, NamedHost
 from nodetide.model.node import Owner
 from nodetide.model.template import HOUR
+from nodetide.operations.doctor import fleet
+from nodetide.operations.overview import overview
 from nodetide.schedulers.slurm import power, queue
 from tests.unit.cli.support import nodetide
 
@@ -108,6 +110,13 @@ def test_a_powered_down_name_is_told_with_its_reason_and_its_last_machine(slurm_
     assert unused["summary"] == "small-1 is powered down. It is out of service: bad disk."
     both = nodetide("explain", "small-[0-1]").out
     assert machine.id in both and "small-1, which is powered down" in both
+
+
+def test_doctor_names_the_jobs_that_no_template_fits(agent_site):
+    agent_site.submit(2, minutes=1, cores=999)
+    agent_site.round()
+    [finding] = [one for one in fleet.of_stack(overview(agent_site.admin)) if one.check.startswith("jobs")]
+    assert "2 jobs" in finding.found and "it needs 999" in finding.found
 
 
 def test_top_counts_waiting_jobs_by_cause(agent_site):

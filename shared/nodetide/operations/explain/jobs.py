@@ -155,17 +155,17 @@ def _summary(title: str, told: Sequence[JobFacts], now: float) -> str:
     if len({(one.job.queue, one.job.id) for one in told}) == 1:
         last = max(told, key=lambda one: one.job.ended_at or math.inf)
         return words.sentence(f"{title} {_situation(last, now)}")
+
+    def ids(same: Sequence[JobFacts]) -> str:
+        return some(f"{one.job.queue}#" * (len(queues) > 1) + one.job.id for one in same)
+
     alike = grouped(told, lambda one: one.cause.why if one.cause else one.job.state)
     parts = (
-        f"{plural(sum(one.job.tasks for one in same), 'task')} ({some(_label(one.job, len(queues) > 1) for one in same)}): "
+        f"{plural(sum(one.job.tasks for one in same), 'task')} ({ids(same)}): "
         + (f"waiting; {key}" if same[0].cause else key)
         for key, same in alike.items()
     )
     return f"{title}. " + " ".join(map(words.sentence, parts))
-
-
-def _label(job: Job, with_queue: bool) -> str:
-    return f"{job.queue}#{job.id}" if with_queue else job.id
 
 
 def _situation(one: JobFacts, now: float) -> str:
