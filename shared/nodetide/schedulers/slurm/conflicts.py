@@ -77,7 +77,8 @@ def _repeated_names(site: Site, ours: Sequence[Line]) -> Iterator[str]:
 def _repeated(line: Line, what: str, template: str) -> str:
     return (
         f'{line.where}: the site has the {what}, and template "{template}" would repeat that, which stops '
-        "slurmctld; give the template another name, as in slurm: {name: cloud-NAME}, or remove that line"
+        "slurmctld; give the template another name, as in slurm: {name: cloud-NAME}, or remove that line "
+        "while no job uses it"
     )
 
 

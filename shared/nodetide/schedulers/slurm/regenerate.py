@@ -86,10 +86,14 @@ def run(file: TemplateSet, options: Options, target: Target | None) -> Outcome:
 
 
 def _lines(path: Path | None) -> list[conffile.Line]:
+    """If the file has been deleted, slurmctld still runs with what it held."""
+    if path is None:
+        return []
     try:
-        return list(conffile.parse(text_in(path), str(path))) if path else []
+        text = text_in(path) or install.last_written(path.parent).get(path.name, "")
+        return list(conffile.parse(text, str(path)))
     except BadInput:
-        if path and shells.is_ours(path):
+        if shells.is_ours(path):
             raise
         return []
 

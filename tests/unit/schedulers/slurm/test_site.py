@@ -201,10 +201,13 @@ def test_any_other_edit_goes_only_when_asked_and_leaves_a_backup(written, name, 
     assert (written.path / f"{name}.bak").read_text() == edited != (written.path / name).read_text()
 
 
-def test_nothing_is_dropped_or_resized_while_slurmctld_cannot_say_what_is_in_use(etc):
+@pytest.mark.parametrize("is_deleted", [False, True])
+def test_nothing_is_dropped_or_resized_while_slurmctld_cannot_say_what_is_in_use(etc, is_deleted):
     etc.site(INCLUDE)
     etc.run(template(), template("b", 2, gpus=1), default="b")
     (etc.path / "job_state").touch()
+    if is_deleted:
+        etc.conf.unlink()
     done = etc.run(template(cap=5, node={"RealMemory": "100"}), default="a")
     lines = list(conffile.parse(done.config, ""))
     sizes = {name: line.get("RealMemory") for name, line in conffile.by_name(lines).items()}
