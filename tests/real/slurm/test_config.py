@@ -1,5 +1,7 @@
 """`slurm config` on a cluster that is in use: sizes, edited templates, and the site's own partitions."""
 
+from functools import partial
+
 import pytest
 
 from tests.real.slurm.cluster import Cluster
@@ -78,19 +80,17 @@ def test_no_edit_of_the_templates_costs_a_job(tmp_path):
 def test_slurmctld_starts_beside_the_sites_own_lines(tmp_path):
     with Cluster(tmp_path, {"templates": [template("a", 2)]}) as slurm:
         conf = tmp_path / "slurm.conf"
-        defaults = (
-            "NodeName=DEFAULT Gres=gpu:2 TmpDisk=90000000 Boards=2\nPartitionName=DEFAULT Default=YES\n"
-        )
-        conf.write_text(f"GresTypes=gpu\n{defaults}{conf.read_text()}")
+        defaults = "NodeName=DEFAULT TmpDisk=90000000 Boards=2\nPartitionName=DEFAULT Default=YES\n"
+        conf.write_text(f"{defaults}{conf.read_text()}")
         assert slurm.slurm_config().returncode == 0
         with slurm.controller_stopped():
             pass
         slurm.power_up("a-1")
-        assert (slurm.show("a-1", "Gres"), slurm.show("a-1", "Partition")) == ("(null)", "a")
+        assert (slurm.show("a-1", "Disk"), slurm.show("a-1", "Partition")) == ("0", "a")
 
 
 def test_idle_machines_end_and_boots_last_in_the_sites_own_partitions(tmp_path):
-    with Cluster(tmp_path, {"templates": [template("a", 2, policy={"idleTimeout": "5s"})]}) as slurm:
+    with Cluster(tmp_path, {"templates": [template("a", 3, policy={"idleTimeout": "5s"})]}) as slurm:
         slurm.site_lines += [
             "NodeName=rack-1 NodeAddr=127.0.0.9",
             "NodeName=own-1 State=CLOUD CPUs=2 RealMemory=1024 Features=nodetide-a",
@@ -98,7 +98,9 @@ def test_idle_machines_end_and_boots_last_in_the_sites_own_partitions(tmp_path):
             "SuspendExcNodes=a-2",
         ]
         slurm.regenerate()
-        slurm.power_up("a-1", "a-2", "own-1")
+        slurm.update("a-[1-2],own-1", "state=power_up")
+        for node in ("a-1", "own-1"):
+            slurm.until(partial(slurm.marks, node), f"{node} is drained", lambda marks: "scaled_in" in marks)
         slurm.until(lambda: len(slurm.site.alive()) == 1, "only the excluded node has a machine")
         assert slurm.flags("a-2") == {"idle"} and "powered_down" not in slurm.flags("rack-1")
         assert "ResumeTimeout reached" not in slurm.log("slurmctld.out")

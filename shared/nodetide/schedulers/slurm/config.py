@@ -23,7 +23,7 @@ LONGEST_SUSPEND_TIME = 2**31 - 1
 STAMP = re.compile(r"^# Template (\S+), version (\w+)", re.MULTILINE)
 
 # What a NodeName=DEFAULT line says of the site's hardware does not hold for ours.
-_NEUTRAL = {"Boards": "1", "RealMemory": "1", "Gres": "", "TmpDisk": "0"}
+_NEUTRAL = {"Boards": "1", "RealMemory": "1", "TmpDisk": "0"}
 
 
 class Options(NamedTuple):

@@ -19,7 +19,7 @@ from nodetide.schedulers.slurm.keys import MEMORY_DEFAULTS
 from nodetide.schedulers.slurm.site import CONF, Site, text_in
 
 # No value of ours can undo these.
-_HARDWARE_DEFAULTS = ("CoreSpecCount", "CpuSpecList", "MemSpecLimit", "SocketsPerBoard", "NodeAddr")
+_HARDWARE_DEFAULTS = ("Gres", "CoreSpecCount", "CpuSpecList", "MemSpecLimit", "SocketsPerBoard", "NodeAddr")
 _NEVER = ("", "infinite", "unlimited", "none", "-1")
 _WIDEST_TREE = "65533"
 

@@ -88,6 +88,7 @@ def etc(tmp_path, monkeypatch):
         ("PartitionName=DEFAULT Default=yes\nPartitionName=b Nodes=ALL", "b is the default partition"),
         ("ResumeProgram=/site/resume", "have /site/resume run"),
         ("NodeName=DEFAULT CoreSpecCount=2\nNodeName=DEFAULT Weight=2", "would get CoreSpecCount"),
+        ("NodeName=DEFAULT Gres=gpu:2", "would get Gres"),
         ("PartitionName=b Nodes=a-[1-6]", "it names a-[5-6], which the templates do not give"),
         ("SuspendExcNodes=a-[4-5]:1", "it names a-5"),
         ("SuspendTime=60\nNodeName=b[1-3]\nSuspendExcNodes=b1", "add SuspendExcNodes=b[2-3]"),
