@@ -7,6 +7,7 @@ import pytest
 from nodetide.model.errors import Unavailable
 from nodetide.model.template import Template
 from nodetide.schedulers.slurm import jobs
+from nodetide.schedulers.slurm.controller import Controller
 from nodetide.schedulers.slurm.queue import SlurmQueue
 
 
@@ -58,3 +59,15 @@ def test_an_array_is_counted_and_named_task_for_task(captured):
 @pytest.mark.parametrize("id", ["", "-1", "1,2", "7 --user=x", "12.0", "1_[1-2]"])
 def test_what_is_no_job_id_reaches_no_command(captured, id):
     assert (SlurmQueue(captured.controller).find(id), captured.commands) == ((), [])
+
+
+def test_a_job_that_squeue_has_forgotten_is_found_in_the_completion_log():
+    def run(command):
+        if command[0] == "squeue":
+            return ""
+        if "--completion" not in command:
+            raise Unavailable("sacct exited with 1: Slurm accounting storage is disabled")
+        return "1|CANCELLED|1798754706|1798754721|small-[9-10]\n"
+
+    [job] = SlurmQueue(Controller(run)).find("1")
+    assert (job.reason, job.hosts, job.ended_at) == ("CANCELLED", ("small-9", "small-10"), 1798754721)
