@@ -170,15 +170,12 @@ class WholeBurst(PowerSaving):
         names = [f"{TEMPLATE}-{n}" for n in range(COUNT)]
         self.table = {name: Host(name, name, HostState.OFF) for name in names}
 
-    def _power_up(self, count, together):
-        super()._power_up(COUNT, together)
-
     def admit(self):
         self._due = []
         super().admit()
         power.suspend(self.user.client, self._due, self.kernel.time)
 
-    def _power_down(self, host):
+    def _power_down(self, host, timed_out=False):
         host.state, host.machine, host.since = HostState.OFF, None, self.kernel.time
         self._due.append(host.id)
 
