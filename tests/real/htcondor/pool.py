@@ -9,7 +9,7 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-from tests.real.support import PATIENCE
+from tests.real.support import PATIENCE, WATCHDOG
 
 WORKER_CONFIG = (Path(__file__).parents[3] / "infra/htcondor/50-nodetide.config").read_text()
 # The file before it had a stored cordon, which older images still carry.
@@ -59,14 +59,10 @@ class Pool:
     def __enter__(self):
         _mount_into(self.root)
         self.directory.chmod(0o755)
-        for name in ("bin", "jobs"):
-            _own(self.directory / name)
+        _own(self.directory / "jobs")
         settings = Path(__file__).with_name("condor_config").read_text()
         (self.directory / "condor_config").write_text(f"LOCAL_DIR = {self.directory}\n{settings}")
-        for name in COMMANDS:
-            wrapper = self.directory / "bin" / f"condor_{name}"
-            wrapper.write_text(f'#!/bin/sh\nexec {shlex.join(self._inside(0))} condor_{name} "$@"\n')
-            wrapper.chmod(0o755)
+        self._write_commands(self.directory / "bin")
         (self.directory / "job.sh").write_text(JOB)
         self.start_manager()
         return self
@@ -83,6 +79,13 @@ class Pool:
         """With this, a process finds the pool's commands."""
         return {"PATH": f"{self.directory}/bin:{os.environ['PATH']}", "TMPDIR": "/tmp"}
 
+    def _write_commands(self, folder, **settings):
+        _own(folder)
+        inside = shlex.join(self._inside(0, **settings))
+        for name in COMMANDS:
+            (folder / f"condor_{name}").write_text(f'#!/bin/sh\nexec {inside} condor_{name} "$@"\n')
+            (folder / f"condor_{name}").chmod(0o755)
+
     def _inside(self, user, **settings):
         variables = {
             "PATH": "/usr/sbin:/usr/bin",
@@ -98,8 +101,11 @@ class Pool:
         assert not (check and done.returncode), f"{command}: {done.stdout}{done.stderr}"
         return done.stdout
 
-    def start(self, name, config=WORKER_CONFIG, **variables):
-        """Boot a host. It has a process namespace of its own, so that all of it can die at once."""
+    def start(self, name, config=WORKER_CONFIG, watchdog=None, **variables):
+        """Boot a host. It has a process namespace of its own, so that all of it can die at once.
+
+        `watchdog` has the variables of one, which sees only that namespace. `variables` are the master's.
+        """
         home = self.directory / name
         for path in (home, *(home / part for part in ("log", "spool", "execute", "lock"))):
             _own(path)
@@ -108,6 +114,15 @@ class Pool:
         apart = ["unshare", "--pid", "--fork", "--kill-child", f"--mount-proc={self.root}/proc"]
         # Not condor_master as the first process: the kernel would forget --kill-child when it changes user.
         init = ["bash", "-c", '"$@"; exit', "-"]
+        if watchdog:
+            self._write_commands(home / "bin", CONDOR_CONFIG=home / "config")
+            own = {
+                "PATH": f"{home}/bin:{os.environ['PATH']}",
+                "NODETIDE_PROC": f"{self.root}/proc",
+                **watchdog,
+            }
+            command = ["env", *(f"{key}={value}" for key, value in own.items()), str(WATCHDOG), "htcondor"]
+            init[2] = f"{shlex.join(command)} & {init[2]}"
         master = [*self._inside(NOBODY, CONDOR_CONFIG=home / "config", **variables), "condor_master", "-f"]
         with (home / "log/console").open("a") as log:
             self._daemons[name] = subprocess.Popen(
