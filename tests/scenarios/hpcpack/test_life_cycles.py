@@ -9,6 +9,8 @@ from nodetide.model.machine import MachineState
 from nodetide.model.messages import Report
 from nodetide.model.node import NodeState
 from nodetide.model.template import MINUTE, WarmPool
+from nodetide.schedulers.hpcpack import growth
+from tests.scenarios.hpcpack.cluster import CORES
 from tests.scenarios.hpcpack.site import INTERVAL, Site, hex_name
 
 
@@ -166,6 +168,20 @@ def test_a_machine_that_runs_while_its_node_is_unreachable_is_ended(site, cluste
     site.computer_name = lambda machine: None
     site.until_empty()
     assert site.node(machine).reason is EndReason.HOST_LOST
+
+
+def test_a_grow_decision_that_never_falls_buys_a_few_machines_and_holds_up_no_other_job(site, cluster):
+    site.define(settle_time=2 * MINUTE)
+    cluster.submit(cores=2 * CORES)  # It needs them on one node.
+    site.wait(1)
+    site.until_empty()
+    site.wait(2)
+    assert len(site.cloud.machines) == 2
+    [stall] = site.store.get(Agent, "hpcpack").stalls
+    assert (stall.label, stall.held, stall.why) == ("Default", 2 * CORES, growth.WHY_WAITING)
+
+    site.run_jobs(1)
+    assert len(site.cloud.machines) == 3
 
 
 def test_a_node_that_was_deleted_joins_again(site, cluster):

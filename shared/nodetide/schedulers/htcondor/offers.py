@@ -49,14 +49,17 @@ class Offer(NamedTuple):
     gpus: str  # A list, with the ad of each GPU.
 
 
-def offer(template: Template) -> Offer:
-    shape = Shape.of(template)
-    # A name that no startd could advertise is there for another scheduler.
-    given = {
+def stated(template: Template) -> dict[str, str]:
+    """Its attributes. A name that no startd could advertise is there for another scheduler."""
+    return {
         name.lower(): _literal(kind, value)
         for name, (kind, value) in sizes.attributes(template).items()
         if _NAME.fullmatch(name.lower()) and name.lower() not in _RESERVED
     }
+
+
+def offer(template: Template) -> Offer:
+    shape, given = Shape.of(template), stated(template)
     arm = given.get("type", "").lower() in ('"aarch64"', '"arm64"')
     slot = {**_ALWAYS, "arch": '"aarch64"' if arm else '"X86_64"'}
     if given.get("type", "").lower() == '"ntx64"':
