@@ -28,8 +28,8 @@ def until_given_up(site):
     [
         ("small", "LICENCE_LIMIT = 0", ("concurrency_limits = licence",), "concurrency limit licence"),
         ("small", NO_QUOTA, ("accounting_group = none",), "quota"),
-        ("small", "", ("requirements = HasTools",), "no match"),
-        ("small", "", ("request_disk = 900T",), "no match"),
+        ("small", "", ("requirements = HasTools",), "hastools is undefined"),
+        ("small", "", ("request_disk = 900T",), "on the workers, disk is"),
         ("lean", "", ("request_memory = 5000",), "5000 MB of memory, and its machines have 3000"),
         ("small", "", ("executable = /bin/false", "on_exit_remove = false"), "went idle again at once"),
     ],
@@ -50,7 +50,7 @@ def test_a_job_that_start_refuses_holds_up_no_other_and_runs_once_it_is_edited(c
     pool, site = cluster(file(template("picky"), **SOON))
     refused = pool.submit(BANNED)
     until_given_up(site)
-    assert "no match" in site.nodetide("doctor").stdout
+    assert "START refuses" in site.nodetide("doctor").stdout
 
     other = pool.submit('MY.Project = "welcome"')
     machine_of(site, other)
@@ -58,6 +58,18 @@ def test_a_job_that_start_refuses_holds_up_no_other_and_runs_once_it_is_edited(c
     pool.run("condor_qedit", refused.id, "Project", '"welcome"')
     machine_of(site, refused)
     finish(pool, site, refused)
+
+
+def test_a_job_is_tried_again_once_its_concurrency_limit_has_room(cluster):
+    pool, site = cluster(file(template("small"), **SOON), "LICENCE_LIMIT = 1")
+    first = pool.submit("concurrency_limits = licence", "request_cpus = 2")
+    machine = machine_of(site, first)
+    second = pool.submit("concurrency_limits = other:2, licence")
+    site.until(lambda: blocked(site) and site.alive() == [machine.id], "only the first job has a machine")
+
+    pool.run("condor_drain", "-reason", "new disk", pool.address(machine.name))
+    first.finish()
+    assert machine_of(site, second) != machine
 
 
 def test_another_template_gets_the_job(cluster):

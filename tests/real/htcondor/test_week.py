@@ -69,7 +69,7 @@ class Week:
     def nodetide(self, *arguments):
         done = self.site.nodetide(*arguments, env=self.pool.environment)
         assert done.returncode == 0 or arguments[0] == "doctor", done
-        return " ".join(done.stdout.split())
+        return " ".join(f"{done.stdout} {done.stderr}".split())
 
     def edit(self, name, **keys):
         self.templates[name] = self.templates[name] | keys
@@ -140,7 +140,7 @@ def wednesday_a_bad_image_and_a_banned_job_have_stopped_costing(week):
     week.site.until_empty()
     doctor, status = week.nodetide("doctor"), week.nodetide("agent", "status")
     assert 'breaker of template "new" is open' in doctor
-    assert f"#{week.banned.id} did not start" in doctor and "no match found" in status
+    assert f"#{week.banned.id} did not start" in doctor and "START refuses" in status
     assert f"#{week.parallel.id}" in status.partition("No template can run")[2]
     assert "did not start" in week.nodetide("explain", week.launched("wide")[-1].id)
     week.until_explained(week.banned, "did not start")

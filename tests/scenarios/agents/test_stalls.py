@@ -59,12 +59,13 @@ def test_one_machine_is_tried_ever_more_rarely_and_all_come_once_that_works():
     assert len(site.cloud.machines) == 5
     assert blocked(site)[0].retry_at - site.kernel.now() > HOUR
 
-    site = stuck(count=4)
+    site = stuck(count=8)
     for job in site.batch.waiting:
         job.seconds, job.flawed_on = HOUR, ()
-    site.wait_until(lambda: site.batch.running)
-    site.wait(1)
-    assert len(site.alive()) == 4 and not blocked(site)
+    site.wait_until(lambda: len(site.alive()) > 1)
+    assert len(site.alive()) == 1 + stalls.GROWTH
+    site.wait(4)
+    assert len(site.batch.running) == 8 and not blocked(site)
 
 
 @pytest.mark.parametrize("change", ["release", "push"])

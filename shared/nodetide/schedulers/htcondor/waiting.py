@@ -9,7 +9,7 @@ from nodetide.model.agent import Demand
 from nodetide.model.record import changed
 from nodetide.model.sequences import grouped
 from nodetide.model.template import Template
-from nodetide.schedulers.htcondor import ads, jobs, matchmaking
+from nodetide.schedulers.htcondor import ads, jobs, matchmaking, refusals, rivals
 from nodetide.schedulers.htcondor.ads import Ad
 from nodetide.schedulers.htcondor.jobs import Jobs
 from nodetide.schedulers.htcondor.slots import ExecuteHost
@@ -44,8 +44,17 @@ def demand(templates: Sequence[Template], significant: set[str]) -> list[tuple[D
     found = zip(waiting, matchmaking.fits(waiting, templates), kinds(waiting), strict=True)
     alike = grouped(((changed(needs, kind=kind), one) for one, needs, kind in found), lambda pair: pair[0])
     cycle = _last_cycle()
-    members = ((needs, [one for _, one in same]) for needs, same in alike.items())
-    return [(_described(needs, groups, tried, cycle), groups) for needs, groups in members]
+    members = {needs: [one for _, one in same] for needs, same in alike.items()}
+    firsts = [groups[0] for groups in members.values()]
+    causes = refusals.explained([one for one in firsts if not tried.keys().isdisjoint(one.ids)], templates)
+    sharing = rivals.counted(schedds, [one.ad for one in firsts])
+    return [
+        (
+            _described(changed(needs, rivals=sharing.get(groups[0].ad, 0)), groups, tried, cycle, causes),
+            groups,
+        )
+        for needs, groups in members.items()
+    ]
 
 
 def kinds(waiting: Sequence[Jobs]) -> list[str]:
@@ -62,13 +71,17 @@ def _stated(ad: str) -> Iterator[str]:
     return (part for part in parts if not _RECORDED.match(part))
 
 
-def _described(needs: Demand, groups: Sequence[Jobs], tried: Mapping[str, Ad], cycle: float) -> Demand:
+def _described(
+    needs: Demand, groups: Sequence[Jobs], tried: Mapping[str, Ad], cycle: float, causes: Mapping[str, str]
+) -> Demand:
     ids = [id for group in groups for id in group.ids]
     times = [int(time) if re.fullmatch("[0-9]{1,12}", time := id.rpartition("#")[2]) else 0 for id in ids]
     last = max((tried[id] for id in ids if id in tried), key=_rejected_at, default={})
     starts = max((_number(tried[id].get("numshadowstarts")) for id in ids if id in tried), default=0)
     if starts >= 3:
         why = f"one has been started {starts:.0f} times, and went idle again at once; its log says why"
+    elif groups[0].label in causes:
+        why = causes[groups[0].label]
     elif reason := " ".join(str(last.get("lastrejmatchreason", "")).split()):
         why = f'the negotiator says "{reason[:100]}"; condor_q -better-analyze says more'
     else:
@@ -80,7 +93,8 @@ def _described(needs: Demand, groups: Sequence[Jobs], tried: Mapping[str, Ad], c
         oldest=min(times),
         newest=max(times),
         looked_at=max(cycle, _rejected_at(last)),
-        why_waiting=why.encode(errors="replace").decode(),
+        why_waiting=why.encode(errors="replace").decode()[:255],
+        refused=starts >= 3 or groups[0].label in causes,
     )
 
 

@@ -74,7 +74,17 @@ def plan(
             able[0].waiting += left
         elif job.count:
             unfit.append(job)
-    return {sheet.template.name: sheet.plan(agent, now) for sheet in sheets}, unfit
+    return {sheet.template.name: sheet.plan(agent, now) for sheet in sheets}, _by_size(unfit)
+
+
+def _by_size(jobs: Sequence[Demand]) -> list[Demand]:
+    """For people. It leaves out what changes with each report."""
+    needs = ("cores", "memory_mb", "gpus", "whole_machine", "templates", "net", "seconds")
+    alike = grouped(jobs, lambda job: Demand(count=0, **{name: getattr(job, name) for name in needs}))
+    return [
+        changed(size, count=sum(job.count for job in same), label=same[0].label)
+        for size, same in alike.items()
+    ]
 
 
 def review_stalls(

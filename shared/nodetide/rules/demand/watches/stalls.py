@@ -18,6 +18,7 @@ from nodetide.rules.demand.watches.packing import Headroom
 THRESHOLD = 2  # Empty machines. One may be at fault by itself.
 LOOKS = 3  # The first that we hear of may be old, and the second may have begun before there was room.
 WAITS = (6, 24, 96, 144)  # Before each further try, in units of breakerCooldown.
+GROWTH = 4  # Of a try's size, after one that has worked.
 MOST_STALLS = 500
 
 
@@ -35,14 +36,14 @@ def has_passed_over(stall: Stall, node: Node) -> bool:
 
 
 def allowed(stall: Stall | None, job: Demand, now: float) -> int:
-    """How many of these jobs the stall's template may serve. A try is for one of them."""
+    """How many of these jobs the stall's template may serve."""
     if stall is None or stall.retry_at is None:
         return job.count
-    return max(0, job.count - stall.held) + (now >= stall.retry_at)
+    return max(0, job.count - stall.held) + (stall.allowance if now >= stall.retry_at else 0)
 
 
 def blocked(stalls: Iterable[Stall]) -> list[Stall]:
-    return [stall for stall in stalls if stall.retry_at is not None and stall.held]
+    return [stall for stall in stalls if stall.retry_at is not None and stall.held and stall.allowance == 1]
 
 
 def is_unanswered(stall: Stall, patience: float, now: float) -> bool:
@@ -95,7 +96,7 @@ def reviewed(
 ) -> Stall:
     """After one more report. `stand_ins` were launched in the template's place, and cannot run the job."""
     stall = _current(before, job, template)
-    has_fallen = job.count < stall.count
+    stall = changed(stall, fell_at=now) if job.count < stall.count else stall
     if job.net and job.count != stall.count:  # The scheduler has counted its hosts afresh.
         stall = changed(stall, since=None, passed_over_at=now - agent.interval / 2)
     rooms = [
@@ -103,8 +104,9 @@ def reviewed(
         for host in hosts
         if host.free.holds(job) and not has_passed_over(stall, host.node) and (host.free.empty or not job.net)
     ]
-    if has_fallen and _has_started(stall, job, hosts, rooms, now):
-        stall = changed(stall, strikes=0, tries=0, retry_at=None)
+    if stall.strikes and _has_started(stall, job, hosts, rooms):
+        stall = _widened(stall, job, now)
+    stall = _eased(stall, job, template, now)
     held = min(stall.held, job.count) if job.net else job.count
     stall = changed(stall, count=job.count, held=held, label=job.label, seen_at=now)
     looks, stall = stall.looks, _watched(stall, job, rooms, agent, now)
@@ -112,6 +114,7 @@ def reviewed(
         by = (stall.since + now) / 2  # Machines of one launch join at different times.
         empty = [host for host in rooms if _is_idle_by(host, by) and _is_current(host, template)]
         stall = changed(stall, passed_over_at=by, since=None, is_proven=True)
+        stall = changed(stall, rivals=0 if job.refused else job.rivals) if empty else stall
         return _struck(stall, len(empty), job.why_waiting, template, now)
     lacks = [why for host in hosts if _is_new(host, stall) and (why := _lack(host, job, template))]
     lacks += [
@@ -129,15 +132,29 @@ def _current(before: Stall | None, job: Demand, template: Template) -> Stall:
     return changed(fresh, passed_over_at=before.passed_over_at, is_proven=before.is_proven)
 
 
-def _has_started(
-    stall: Stall, job: Demand, hosts: Sequence[OpenHost], rooms: Sequence[OpenHost], now: float
-) -> bool:
+def _has_started(stall: Stall, job: Demand, hosts: Sequence[OpenHost], rooms: Sequence[OpenHost]) -> bool:
     """Whether the jobs that have left the queue seem to have gone to a machine that came as a new try."""
     tried_from = stall.struck_at if stall.retry_at is None else stall.retry_at
-    tried = [host for host in hosts if (host.node.claimed_at or now) > tried_from]
+    tried = [host for host in hosts if min(host.node.claimed_at or 0, stall.fell_at) > tried_from]
     if job.net:  # A job for several machines leaves each idle until it has them all.
         return bool(tried)
     return any(not host.free.empty for host in tried) and not any(host.free.empty for host in rooms)
+
+
+def _widened(stall: Stall, job: Demand, now: float) -> Stall:
+    """Tries grow by steps, since a limit that has let one job start may hold back the rest."""
+    if stall.retry_at is None or stall.allowance * GROWTH >= job.count:
+        return changed(stall, strikes=0, tries=0, retry_at=None, allowance=1)
+    return changed(stall, tries=0, retry_at=now, allowance=stall.allowance * GROWTH)
+
+
+def _eased(stall: Stall, job: Demand, template: Template, now: float) -> Stall:
+    """The next try comes early once a limit that the jobs share has had room for a while."""
+    if stall.retry_at is None or now >= stall.retry_at or job.rivals >= stall.rivals:
+        return changed(stall, eased_since=None)
+    if now - (since := stall.eased_since or now) < template.policy.settle_time:
+        return changed(stall, eased_since=since)
+    return changed(stall, eased_since=None, retry_at=now)
 
 
 def _watched(stall: Stall, job: Demand, rooms: Sequence[OpenHost], agent: Agent, now: float) -> Stall:
@@ -206,4 +223,4 @@ def _struck(stall: Stall, machines: int, why: str, template: Template, now: floa
         return stall
     tries = stall.tries + (stall.retry_at is None or now >= stall.retry_at)
     wait = WAITS[min(tries, len(WAITS)) - 1] * template.policy.breaker_cooldown
-    return changed(stall, held=stall.count, tries=tries, retry_at=now + wait)
+    return changed(stall, held=stall.count, tries=tries, retry_at=now + wait, allowance=1)

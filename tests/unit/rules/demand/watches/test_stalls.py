@@ -1,5 +1,6 @@
 """When jobs count as unable to start on a template's machines."""
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -40,6 +41,14 @@ def after(reports):
 def test_two_empty_machines_that_a_working_scheduler_leaves_empty_block_the_template():
     (stall,), last = after((changed(JOB, looked_at=n), idle(2)) for n in TEN_MINUTES)
     assert (stall.held, stall.why, last.launch) == (8, "refused", 0)
+
+
+@pytest.mark.parametrize(("rivals", "refused", "launch"), [(10, False, 0), (9, False, 1), (9, True, 0)])
+def test_one_machine_is_tried_early_when_a_shared_limit_has_had_room_for_a_while(rivals, refused, launch):
+    job = changed(JOB, refused=refused)
+    held_back = [(changed(job, looked_at=n, rivals=10), idle(2)) for n in TEN_MINUTES]
+    _, last = after([*held_back, *[(changed(job, rivals=rivals), idle(2))] * 6])
+    assert last.launch == launch
 
 
 def test_one_odd_machine_is_only_replaced():
