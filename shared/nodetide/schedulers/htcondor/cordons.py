@@ -41,7 +41,8 @@ def can_store(slot: Ad) -> bool:
 
 
 def _has_our_start(slot: Ad) -> bool:
-    return slot.get("start") == f"/Expr({START})/"
+    # On a machine that knows its end, 50-nodetide.config adds a condition to it.
+    return str(slot.get("start")).startswith((f"/Expr({START})/", f"/Expr(({START}) && "))
 
 
 def _has_our_drain(slot: Ad) -> bool:
