@@ -19,6 +19,7 @@ log = logging.getLogger(__name__)
 
 Run = Callable[[Sequence[str]], str]
 
+FENCE = "nodetide-fence-"
 NAMES_A_COMMAND = 500
 NAMES_A_FENCE = 1500  # Linux allows an argument 128 KB.
 LONGEST_REASON = 300
@@ -76,7 +77,9 @@ class Controller:
     def named_by_jobs(self) -> tuple[set[str], set[str], set[str]]:
         """The nodes that jobs have, those that jobs or reservations name, and the jobs' partitions."""
         rows = [line.split("|") for line in set(self._squeue("--format=%N|%n,%x|%P").split())]
-        reserved = re.findall(r"^ +Nodes=(\S+)", self._run(["scontrol", "show", "reservation"]), re.MULTILINE)
+        listed = re.split(r"(?m)^ReservationName=", self._run(["scontrol", "show", "reservation"]))
+        others = "".join(one for one in listed if not one.startswith(FENCE))
+        reserved = re.findall(r"^ +Nodes=(\S+)", others, re.MULTILINE)
 
         def names(lists: Iterable[str]) -> set[str]:
             filled = filter(None, (one.replace("(null)", "").strip(",") for one in lists))
@@ -143,7 +146,7 @@ class Controller:
         terms = ["starttime=now", "duration=2", "users=root", "flags=ignore_jobs,overlap"]
         with contextlib.ExitStack() as fences:
             for chunk in chunks(names, NAMES_A_FENCE):
-                name = f"reservationname=nodetide-fence-{secrets.token_hex(4)}"
+                name = f"reservationname={FENCE}{secrets.token_hex(4)}"
                 if self._try(["scontrol", "create", name, *terms, f"nodes={','.join(chunk)}"]):
                     fences.callback(self._try, ["scontrol", "delete", name])
             yield

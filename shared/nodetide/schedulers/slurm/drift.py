@@ -66,12 +66,17 @@ def _mark(slurm: Controller, ours: list[SlurmNode], large: set[str], started_at:
         is_closed = node.is_barred and node.reason in (outgoing.CLOSED, OUTGROWN)
         awaits_restart = is_closed and node.reason == outgoing.CLOSED and node.marked_at >= started_at
         if node.state is not HostState.OFF:
-            in_use += [node.name] * is_closed  # Slurm chose it just as it was closed.
+            in_use += [node.name] * is_closed  # Somebody has powered it up all the same.
         elif node.name in large:
             close += [node.name] * (not node.is_held)
         elif is_closed and not awaits_restart:
             hand_back.append(node.name)
-    slurm.update(close, state="drain", reason=OUTGROWN)
+    with slurm.fence(close):  # Slurm ends the job of a node that is drained just after it was chosen.
+        now = slurm.nodes() if close else {}
+        spare = (now[name] for name in close if name in now and now[name].state is HostState.OFF)
+        slurm.update(
+            [n.name for n in spare if not (n.is_chosen or n.is_held)], state="drain", reason=OUTGROWN
+        )
     # With the agent's usual mark, a name returns to service when its template can launch.
     slurm.update(hand_back, state="drain", reason=reason("its configuration has changed"))
     slurm.update(in_use, state="undrain")

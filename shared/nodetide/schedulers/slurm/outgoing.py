@@ -65,17 +65,18 @@ def has_never_run(site: Site) -> bool:
 
 def in_use(slurm: Controller, leaving: Names, before: Config, after: Config, *, close: bool) -> Names:
     """With `close`, no job can come to use the others afterwards."""
-    used, nodes = _look(slurm, leaving, before, after)
     if not close:
-        return used
-    free = [nodes[name] for name in sorted(leaving.nodes - used.nodes) if name in nodes]
-    closed = [node for node in free if not node.is_held or node.reason == CLOSED]
+        return _look(slurm, leaving, before, after)[0]
     for name in sorted(leaving.partitions & set(slurm.partitions())):
         slurm.close_partition(name)
-    slurm.update([node.name for node in closed], state="drain", reason=CLOSED)
-    now, _ = _look(slurm, leaving, before, after)
-    slurm.update([node.name for node in closed if node.name in now.nodes], state="undrain")
-    return Names(used.nodes | now.nodes, used.partitions | now.partitions)
+    # Slurm ends the job of a node that is drained just after it was chosen.
+    with slurm.fence([name for name, n in slurm.nodes().items() if name in leaving.nodes and _is_at_rest(n)]):
+        used, nodes = _look(slurm, leaving, before, after)
+        free = (nodes[name] for name in sorted(leaving.nodes - used.nodes) if name in nodes)
+        slurm.update(
+            [n.name for n in free if not n.is_held or n.reason == CLOSED], state="drain", reason=CLOSED
+        )
+    return used
 
 
 def _look(
@@ -91,12 +92,7 @@ def _look(
 
 
 def _is_at_rest(node: SlurmNode) -> bool:
-    return node.state is HostState.OFF and not node.flags & {
-        "POWERING_DOWN",
-        "POWER_UP",
-        "ALLOCATED",
-        "MIXED",
-    }
+    return node.state is HostState.OFF and not (node.is_resting or node.is_chosen)
 
 
 def keeping(kept: Names, before: Config, after: Config) -> Config:

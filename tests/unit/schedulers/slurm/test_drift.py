@@ -30,18 +30,17 @@ def mark(captured, name, reason, at):
 
 def test_only_names_that_nothing_uses_are_closed_and_one_that_starts_meanwhile_is_kept(captured):
     def run(command):
-        if "state=drain" in command:
-            captured.change("small-14", State="ALLOCATED+CLOUD+DRAIN+POWERING_UP")
+        if command[1] == "create":
+            captured.change("small-14", State="ALLOCATED+CLOUD+POWERED_DOWN")
+        if command[-1] == "reservation":
+            return "ReservationName=nodetide-fence-1\n   Nodes=small-[11-14]\n"
         return "|small-13,|small\n" if command[0] == "squeue" else captured._run(command)
 
     before, after = lines(), lines(changed(SMALL, max_units=1))
     leaving = outgoing.between(before, after, Site())
     kept = outgoing.in_use(Controller(run), leaving, before, after, close=True)
     # An administrator has marked small-11, and a waiting job names small-13.
-    assert captured.updates == [
-        f"nodename=small-12,small-14 state=drain reason={outgoing.CLOSED}",
-        "nodename=small-14 state=undrain",
-    ]
+    assert captured.updates == [f"nodename=small-12 state=drain reason={outgoing.CLOSED}"]
     partition = conffile.partitions(outgoing.keeping(kept, before, after).lines)["small"]
     assert partition.get("Nodes") == "small-[1-10,13-14]"
 
