@@ -232,7 +232,9 @@ class SelfJoining(Batch):
         return has_time and job.flaw_on(host) != "refused"
 
     def _report(self, host):
-        spinning = bool(host.jobs) and all(job.flaw_on(host) for job in host.jobs)
+        # The claim of a job that has finished and lingers is in no schedd's list of running jobs.
+        listed = [job for job in host.jobs if not job.lingers or job.ends_at > self.kernel.time]
+        spinning = bool(listed) and all(job.flaw_on(host) for job in listed)
         return changed(super()._report(host), spinning=spinning)
 
     def demand(self, templates):
