@@ -4,6 +4,7 @@ import itertools
 
 from nodetide.model.agent import Demand, HostReport, HostState
 from nodetide.model.machine import MachineState
+from nodetide.model.names import Name
 from nodetide.model.node import Owner
 from nodetide.model.record import changed
 from nodetide.schedulers.agent import run_once
@@ -151,6 +152,19 @@ class Slurm:
     def join(self, host, node, template):
         self._hosts[host.id] = changed(host, state=HostState.UP, address=node.address, busy_cores=2)
         self.working[host.id] = None
+
+    def names(self):
+        """Those that are off are left out, so none is closed when the cap is reached."""
+        return [Name(host, TEMPLATE) for host in self._hosts.values() if host.state is not HostState.OFF]
+
+    def waiting_jobs(self):
+        return []
+
+    def placed_jobs(self):
+        return []
+
+    def shield(self, jobs):
+        """No node fails."""
 
     def restore(self, host):
         """No name is ever marked down."""

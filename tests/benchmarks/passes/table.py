@@ -14,6 +14,7 @@ from nodetide.model import ids, messages
 from nodetide.model.agent import HostReport, PowerState
 from nodetide.model.errors import Conflict
 from nodetide.model.machine import Machine, Rate, Traits
+from nodetide.model.names import Name
 from nodetide.model.node import Node
 from nodetide.model.pool import Pool
 from nodetide.model.record import changed, decode, encode
@@ -175,7 +176,13 @@ class Stack:
         self.time += POLL
         backend = Backend(store=self.store, queues=self.queues, archive=MemoryArchive())
         scheduler = SimpleNamespace(
-            owner=self.owner, hosts=lambda: self.hosts, demand=lambda _: [], restore=lambda _: None
+            owner=self.owner,
+            hosts=lambda: self.hosts,
+            names=lambda: [Name(host, TEMPLATE) for host in self.hosts],
+            demand=lambda _: [],
+            waiting_jobs=list,
+            shield=lambda _: None,
+            restore=lambda _: None,
         )
         run_once(Client(owner=self.owner, backend=backend, now=self.now), scheduler, POLL)
         letters, self.queues["events"].letters = self.queues["events"].letters, []

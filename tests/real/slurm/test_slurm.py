@@ -157,7 +157,7 @@ def test_a_job_that_the_cloud_can_only_half_serve_is_requeued_and_its_nodes_retu
     slurm.run("scancel", job)
     slurm.until_at_rest("scarce-1", "scarce-2")
     assert all("InsufficientInstanceCapacity" in slurm.marks(node)[0] for node in ("scarce-1", "scarce-2"))
-    assert [node.claimed_at for node in launched(slurm, "scarce")] == [None]
+    assert launched(slurm, "scarce") == []
 
 
 def test_a_machine_whose_suspend_never_ran_is_ended(slurm):

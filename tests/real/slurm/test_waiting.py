@@ -59,7 +59,7 @@ def until_idle(slurm):
     slurm.site.until_empty()
     for partition in ("one", "other"):
         until_closed(slurm, partition, 1, "maxMachines")
-    assert not list(slurm.directory.glob("state/nodetide-*"))
+    slurm.until(lambda: list(slurm.directory.glob("state/nodetide-*")), "no job is shielded", [].__eq__)
 
 
 def test_jobs_beyond_the_clusters_cap_wait_and_one_of_two_nodes_keeps_its_turn(slurm):

@@ -35,6 +35,7 @@ class Terms:
     placed: list = field(default_factory=list)  # The hosts that it has been given, and waits for.
     placed_at: float = 0.0
     sent_back: int = 0
+    is_unseen: bool = False  # Its names were powering up already, and no agent has looked since.
 
 
 class PowerSaving(Batch):
@@ -111,7 +112,7 @@ class PowerSaving(Batch):
             for host in off:
                 host.state, host.since = HostState.STARTING, self.kernel.time
             if any(host.state is HostState.STARTING for host in hosts + off):
-                terms.placed, terms.placed_at = hosts + off, self.kernel.time
+                terms.placed, terms.placed_at, terms.is_unseen = hosts + off, self.kernel.time, not off
             if len(off) > 1:
                 self._power_up(off, together=True)
             else:
@@ -152,9 +153,11 @@ class PowerSaving(Batch):
             terms = self.terms(job)
             terms.placed, terms.sent_back = [], terms.sent_back + 1
             if not (terms.is_batch and (terms.reruns or terms.shielded)):
-                # Only a machine's own death may end a job that has not begun, and only a terminal's.
+                # A machine's own death may end a terminal's job. Nothing can shield one that it never saw.
                 has_died = host.state is not HostState.STARTING and not terms.is_batch
-                require(has_died, "P4", f"a job failed while it waited for {host.id}")
+                require(has_died or terms.is_unseen, "P4", f"a job failed while it waited for {host.id}")
+                if self.learns and not has_died:
+                    self.world.oracle.tally["jobs failed before an agent looked"] += 1
                 self._drop([job])
 
     def _drop(self, jobs):
@@ -261,6 +264,7 @@ class PowerSaving(Batch):
     def shield(self, jobs):
         for terms in self._terms.values():
             is_new = terms.placed_at >= self._looked_at and terms.shielded and terms.placed
+            terms.is_unseen &= terms.placed_at >= self._looked_at
             terms.shielded = self.shields and (bool(is_new) or any(job.id == terms.id for job in jobs))
 
     def close(self, names, why):
@@ -281,7 +285,7 @@ class PowerSaving(Batch):
                 self.terms(j).is_batch for j in self._placed_on(host)
             ):
                 for job in self._placed_on(host):
-                    self.terms(job).shielded = self.shields
+                    self.terms(job).shielded, self.terms(job).is_unseen = self.shields, False
                 self.before_change(host, "removed")
                 self.lose(host, why)
 
