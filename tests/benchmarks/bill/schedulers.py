@@ -163,11 +163,10 @@ class Slurm:
     def placed_jobs(self):
         return []
 
-    def shield(self, jobs):
-        """No node fails."""
-
     def restore(self, host):
-        """No name is ever marked down."""
+        """No name is ever marked down, and there is no minNumber."""
+
+    shield = open = power_up = keep_up = restore
 
 
 SCHEDULERS = (HostFactory, HtCondor, Slurm)

@@ -181,8 +181,7 @@ class Stack:
             names=lambda: [Name(host, TEMPLATE) for host in self.hosts],
             demand=lambda _: [],
             waiting_jobs=list,
-            shield=lambda _: None,
-            restore=lambda _: None,
+            **dict.fromkeys(("shield", "open", "power_up", "keep_up", "restore"), lambda _: None),
         )
         run_once(Client(owner=self.owner, backend=backend, now=self.now), scheduler, POLL)
         letters, self.queues["events"].letters = self.queues["events"].letters, []
