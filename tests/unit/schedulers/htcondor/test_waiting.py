@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from nodetide.schedulers.htcondor import ads, waiting
+from nodetide.schedulers.htcondor import ads, cordons, waiting
 from nodetide.schedulers.htcondor.adapter import HTCondor
 from nodetide.schedulers.htcondor.jobs import Jobs
 from tests.unit.schedulers.htcondor.test_demand import TEMPLATES
@@ -66,3 +66,8 @@ def test_a_host_spins_if_its_only_job_keeps_going_idle_again(pool, other_jobs, s
     pool.answers |= {"condor_q": json.dumps(on_host), "restarting": json.dumps(on_host[:1])}
     (host,) = (host for host in HTCondor().hosts() if host.name == "w.test.invalid")
     assert (host.spinning, host.busy_cores) == (spinning, 1)
+
+
+@pytest.mark.parametrize(("start", "is_ours"), [(cordons.START, True), ("Memory > 0", False)])
+def test_our_stored_cordon_is_known_beside_the_condition_for_a_wall_time(start, is_ours):
+    assert cordons.is_ours({"start": f"/Expr(({start}) && (time() < 1) =!= true)/"}) is is_ours
