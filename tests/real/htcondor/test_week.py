@@ -23,6 +23,7 @@ POLICY = {"idleTimeout": "5s", "settleTime": "20s", "breakerCooldown": "1h"}
 TEMPLATES = {
     "cpu": {"vmType": "m5.large", "maxNumber": 2},
     "wide": {"vmType": "m5.xlarge"},
+    "picky": {"vmType": "m5.large"},
     "spot": {"vmType": "c5.large", "priceType": "spot"},
     "new": {"vmType": "r5.large", "imageId": BAD_IMAGE, "policy": {"claimTimeout": "8s"}},
 }
@@ -109,8 +110,10 @@ class Week:
 
 def monday_an_array_meets_the_cap(week):
     week.on_bad_image = week.submit("new")
-    (week.banned,) = week.submit("wide", 'MY.Project = "banned"')
+    (week.banned,) = week.submit("picky", 'MY.Project = "banned"')
     week.parallel = week.pool.submit("universe = parallel", "machine_count = 2")
+    week.site.cloud.sell_out("m5.xlarge")
+    (week.wide,) = week.submit("wide", "request_cpus = 4", "request_memory = 12G")
     week.array = week.submit("cpu", count=6)
 
     week.until(lambda: sum(bool(job.machines()) for job in week.array) == 4, "four jobs fill two machines")
@@ -142,25 +145,23 @@ def wednesday_a_bad_image_and_a_banned_job_have_stopped_costing(week):
     assert 'breaker of template "new" is open' in doctor
     assert f"#{week.banned.id} did not start" in doctor and "START refuses" in status
     assert f"#{week.parallel.id}" in status.partition("No template can run")[2]
-    assert "did not start" in week.nodetide("explain", week.launched("wide")[-1].id)
+    assert "did not start" in week.nodetide("explain", week.launched("picky")[-1].id)
     week.until_explained(week.banned, "did not start")
-    assert len(week.launched("wide")) <= FEW
+    assert len(week.launched("picky")) <= FEW
 
 
 def thursday_jobs_wait_out_a_pause_and_a_shortage(week):
     launched = len(week.site.instances())
     week.nodetide("pause", "--reason", "the month's bill")
-    week.site.cloud.sell_out("m5.xlarge")
-    small, wide = week.submit("cpu", count=2), week.submit("wide", "request_cpus = 4", "request_memory = 12G")
+    small = week.submit("cpu", count=2)
     week.until_explained(small[0], "paused")
     week.site.after_reports()
     assert len(week.site.instances()) == launched
 
+    assert not week.wide.machines()
+    week.site.cloud.restock()
     week.nodetide("resume")
     week.run(*small)
-    assert not wide[0].machines()
-    week.site.cloud.restock()
-    week.run(*wide)
 
 
 def friday_a_job_keeps_its_spot_warning(week):
@@ -179,6 +180,7 @@ def friday_a_job_keeps_its_spot_warning(week):
 
 
 def saturday_the_head_node_is_down(week):
+    week.run(week.wide)  # Its type has cooled down by now.
     week.edit("cpu", maxNumber=2, policy={"idleTimeout": "1h"})
     long, short = week.submit("cpu", "request_cpus = 2", count=2)
     busy, idle = machine_of(week.site, long), machine_of(week.site, short)
