@@ -231,7 +231,9 @@ def test_a_week_costs_no_job_and_leaves_no_machine(new_pool):
             day(week)
 
         week.until(lambda: not pool.run("condor_q", "-af", "ClusterId"), "the queue is empty")
-        history = pool.run("condor_history", "-af:j", "JobStatus", "ExitCode", "NumJobStarts").splitlines()
+        columns = ('strcat(ClusterId, ".", ProcId)', "JobStatus", "ExitCode", "NumJobStarts")
+        stored = pool.directory / MANAGER / "spool/history"
+        history = pool.run("condor_history", "-file", stored, "-af", *columns).splitlines()
         outcomes = dict(line.split(maxsplit=1) for line in history)
         completed_at_first_start = "4 0 1"
         assert {job.id: (outcomes[job.id], len(job.machines())) for job in week.jobs} == {
