@@ -3,6 +3,7 @@
 import pytest
 
 from nodetide.rules.demand.watches import stalls
+from tests.real.htcondor.pool import MANAGER
 from tests.real.htcondor.workers import file, finish, machine_of
 from tests.real.support import template
 
@@ -82,7 +83,8 @@ def test_another_template_gets_the_job(cluster):
 def test_nothing_is_concluded_while_the_negotiator_is_down(cluster):
     pool, site = cluster(file(template("small"), **SOON))
     site.until(lambda: pool.run("condor_status", "-negotiator", "-af", "Name"), "the negotiator is up")
-    pool.run("condor_off", "-negotiator")
+    on_manager = ("env", f"CONDOR_CONFIG={pool.directory / MANAGER}/config")
+    pool.run(*on_manager, "condor_off", "-negotiator")
     jobs = pool.submit_array(4)
 
     def has_waited():
@@ -92,7 +94,7 @@ def test_nothing_is_concluded_while_the_negotiator_is_down(cluster):
     site.until(has_waited, "the machines have been idle for over twice settleTime")
     assert (len(site.instances()), len(site.alive()), blocked(site)) == (2, 2, [])
 
-    pool.run("condor_on", "-negotiator")
+    pool.run(*on_manager, "condor_on", "-negotiator")
     for job in jobs:
         machine_of(site, job)
     finish(pool, site, *jobs)
