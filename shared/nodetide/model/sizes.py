@@ -58,12 +58,10 @@ def told(template: Template) -> Size:
 
 
 def memory_for_jobs(template: Template) -> int | None:
-    """Of one unit: what is written, but no more than a host shows on any type that may be launched."""
-    shown = (
-        None if why_too_small(one, template) else usable_memory(one) or None for one in template.sizes or ()
-    )
-    known = (written(template).memory_mb, _least(template, shown))
-    return min((amount for amount in known if amount is not None), default=None)
+    """Of one unit: what is written, or else what a host of its smallest type is sure to show."""
+    if (given := written(template).memory_mb) is not None:
+        return given
+    return _least(template, (usable_memory(one) or None for one in template.sizes or ()))
 
 
 def usable_memory(choice: Choice) -> int:

@@ -103,11 +103,12 @@ def review_stalls(
 
 
 def _reviews(sheets: Sequence["_Sheet"], jobs: Sequence[Demand], agent: Agent, now: float) -> Iterator[Stall]:
-    """Of one kind of job. The one that has waited longest speaks for the rest."""
+    """Of one kind of job. The smallest speaks for the rest, so that no large one has them all blocked."""
     for sheet in sheets:
         if not (able := [job for job in jobs if sheet.can_run(job)]):
             continue
-        job = changed(min(able, key=lambda job: job.oldest), count=sum(job.count for job in able))
+        least = min(able, key=lambda job: (job.gpus, job.cores, job.memory_mb, job.seconds, job.oldest))
+        job = changed(least, count=sum(job.count for job in able))
         stand_ins = [
             host
             for other in sheets

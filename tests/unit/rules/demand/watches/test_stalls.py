@@ -97,3 +97,16 @@ def test_a_job_longer_than_the_wall_time_fits_no_template():
     short, long = Demand(count=1, seconds=3300), Demand(count=9, seconds=3301)
     plans, unfit = scaling.plan([site], [short, long], {}, Agent(id="htcondor"), NOW)
     assert (plans["t"].launch, unfit) == (1, [long])
+
+
+def test_one_job_that_has_outgrown_the_machines_does_not_block_the_smaller_ones_of_its_kind():
+    pairs = idle(2, free_memory_mb=7000)
+    nodes, hosts = [node for node, _ in pairs], {node.id: host for node, host in pairs}
+    fleets = [Fleet(changed(template(), revision=nodes[0].purpose.revision), nodes)]
+    jobs = [changed(JOB, count=1, memory_mb=8000), changed(JOB, count=100, memory_mb=100, oldest=2, newest=2)]
+    assert stalls.blocked(scaling.review_stalls(fleets, jobs, hosts, Agent(id="htcondor"), NOW)) == []
+
+
+def test_a_stated_memory_stands_though_it_is_more_than_we_would_expect_of_the_type():
+    stated = changed(template(nram=15700), sizes=(Choice(machine_type="t", vcpus=4, memory_mb=16384),))
+    assert plan(stated, demand=[Demand(count=1, memory_mb=15360)]).launch == 1
