@@ -140,3 +140,14 @@ def test_a_template_that_has_lost_its_machines_zone_waits_for_them_to_end(site):
     assert "no longer offers a" in site.admin.status(waiting).message
     site.cloud.evict(site.launched()[0])
     assert (site.outcome(waiting).state, tally(site.alive(), "zone")) == ("complete", {"b": 2})
+
+
+@pytest.mark.parametrize("together", [False, True])
+def test_a_fallback_whose_machines_are_in_a_zone_of_its_own_gives_more_there(site, together):
+    spare = template("spare", types=["large"], zones="c")
+    site.offer(close(fallback=Fallback(templates=("spare",))), spare)
+    site.cloud.sell_out("small")
+    site.outcome(power_up(site, 1, together=False))
+    site.run(5 * MINUTE)
+    assert site.outcome(power_up(site, 2, together), within=5 * MINUTE).state == "complete"
+    assert tally(site.alive(), "zone") == {"c": 3}

@@ -32,12 +32,17 @@ def _home_wait(request: Request, first: Offering, inputs: LaunchInputs) -> Wait 
     if inputs.home.undecided:
         why = f'waiting to learn where another launch puts the first machines of template "{name}"'
         return Wait(until, why, rate_limited=True)
-    if first.choices and not choices.on_fabric(first.choices, fabric):
-        why = (
-            f'template "{name}" no longer offers {fabric}, and launches elsewhere once its machines there end'
-        )
-        return Wait(until, why, exhausted=True)
-    return None
+    if not first.choices or choices.on_fabric(first.choices, fabric):
+        return None
+    if any(_offers(source, fabric) for source in inputs.sources.values() if source is not first):
+        return None  # A fallback can add to the machines that are there.
+    why = f'template "{name}" no longer offers {fabric}, and launches elsewhere once its machines there end'
+    fallback_at = launches.fallback_at(request, first.template, inputs.now)
+    return launches.no_later_than(fallback_at, Wait(until, why, exhausted=True), inputs.now)
+
+
+def _offers(source: Offering, fabric: str) -> bool:
+    return bool(choices.on_fabric(choices.kept_together(source.choices, source.template), fabric))
 
 
 def _shortage(machines: int, choice: Choice, template: Template, inputs: LaunchInputs) -> Shortage | None:
