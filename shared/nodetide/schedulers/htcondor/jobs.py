@@ -38,6 +38,7 @@ _STRING = r'"(?:[^"\\]|\\.)*"'
 # Strings and function calls are matched only to be passed over.
 _NAMES = re.compile(rf"{_STRING}|\w+\(|\b(?:(my|target)\.)?([a-z_]\w*)", re.IGNORECASE | re.ASCII)
 _JOB_ID = re.compile(rf"(?:\[|;) GlobalJobId = ({_STRING})|{_STRING}", re.IGNORECASE)
+_ID_END = re.compile(r"#([0-9]{1,9}\.[0-9]{1,9})(?:#([0-9]{1,12}))?\Z")
 _CLAIM = re.compile(r"(<[^>]*>)#([0-9]{1,18})#")  # Its startd's address, and about when that started.
 _KEYWORDS = frozenset(("true", "false", "undefined", "error", "is", "isnt"))
 
@@ -61,6 +62,12 @@ def schedds() -> list[str]:
     if not names:
         raise Unavailable("the collector lists no schedd; it may have just restarted")
     return sorted(names)
+
+
+def id_at(schedd: str, global_id: str) -> str:
+    """Under the schedd that lists the job. Its GlobalJobId may name another, as after a rename."""
+    found = _ID_END.search(global_id)
+    return f"{schedd}#{found[1]}#{found[2] or 0}" if found else ""
 
 
 def matching(schedd: str, constraint: str, *attributes: str) -> list[ads.Ad]:
@@ -115,7 +122,7 @@ def references(ad: str) -> Iterator[tuple[str, str]]:
 def _idle_at(schedd: str, wanted: set[str]) -> list[Jobs]:
     """Whole job ads are large and all differ, so ask for a few attributes, and then for what they name."""
     for _ in range(MOST_QUERIES):
-        found = _merged(map(_job, _query(schedd, wanted)))
+        found = _merged(_job(schedd, line) for line in _query(schedd, wanted))
         named = {name for jobs in found for scope, name in references(jobs.ad) if scope != "target"}
         if named <= wanted:
             break
@@ -137,8 +144,8 @@ def _query(schedd: str, attributes: Iterable[str]) -> list[str]:
     return lines[1:-1]
 
 
-def _job(line: str) -> Jobs:
+def _job(schedd: str, line: str) -> Jobs:
     """Without its id, so that jobs that are alike have the same ad."""
     if not (found := next((match for match in _JOB_ID.finditer(line) if match[1]), None)):
         return Jobs(line, [""])
-    return Jobs(f'{line[: found.start(1)]}""{line[found.end(1) :]}', [found[1][1:-1]])
+    return Jobs(f'{line[: found.start(1)]}""{line[found.end(1) :]}', [id_at(schedd, found[1][1:-1])])

@@ -32,14 +32,17 @@ _RECORDED = re.compile(
 
 
 def demand(templates: Sequence[Template], significant: set[str]) -> list[tuple[Demand, list[Jobs]]]:
-    """Each kind, with its jobs. `significant` gains the attributes that matchmaking is seen to use."""
+    """Each kind, with its jobs. While any waits, `significant` gathers the names that matchmaking uses."""
     schedds = jobs.schedds()
     tried = {
-        str(ad.get("globaljobid")): ad for name in schedds for ad in jobs.matching(name, _TRIED, *_TRIAL)
+        jobs.id_at(name, str(ad.get("globaljobid"))): ad
+        for name in schedds
+        for ad in jobs.matching(name, _TRIED, *_TRIAL)
     }
     for names in {str(ad.get("autoclusterattrs", "")) for ad in tried.values()}:
         significant |= set(re.findall("[a-z_][a-z0-9_]*", names.lower()))
     if not (waiting := jobs.idle(schedds, significant)):
+        significant.clear()  # A name such as ProcId makes every job a group of its own.
         return []
     found = zip(waiting, matchmaking.fits(waiting, templates), kinds(waiting), strict=True)
     alike = grouped(((changed(needs, kind=kind), one) for one, needs, kind in found), lambda pair: pair[0])

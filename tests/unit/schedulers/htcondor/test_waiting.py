@@ -71,3 +71,25 @@ def test_a_host_spins_if_its_only_job_keeps_going_idle_again(pool, other_jobs, s
 @pytest.mark.parametrize(("start", "is_ours"), [(cordons.START, True), ("Memory > 0", False)])
 def test_our_stored_cordon_is_known_beside_the_condition_for_a_wall_time(start, is_ours):
     assert cordons.is_ours({"start": f"/Expr(({start}) && (time() < 1) =!= true)/"}) is is_ours
+
+
+@pytest.mark.parametrize("stated", ["old.name#6.0#1798185676", "a#b#6.0#1798185676", "old.name#6.0"])
+def test_a_job_belongs_to_the_schedd_that_lists_it_whatever_its_own_id_says(pool, stated):
+    pool.answers["jobs"] = pool.answers["jobs"].replace(FIRST, stated)
+    pool.answers["tried"] = json.dumps([{"GlobalJobId": stated, "LastRejMatchTime": 700}])
+    adapter = HTCondor()
+    first, *_ = adapter.demand(TEMPLATES)
+    assert (first.label, first.looked_at) == ("manager.test.invalid#6.0", 700)
+    assert "6.0" in {job.id for job in adapter.queue.jobs()}
+    asked = {command[command.index("-name") + 1] for _, command, _ in pool.calls if "-name" in command}
+    assert asked == {"manager.test.invalid"}
+
+
+def test_the_names_that_jobs_have_used_are_forgotten_once_no_job_waits(pool):
+    adapter, listing = HTCondor(), pool.answers["jobs"]
+    pool.answers["tried"] = json.dumps([{"GlobalJobId": FIRST, "AutoClusterAttrs": "ProcId"}])
+    adapter.demand(TEMPLATES)
+    for jobs in ("", listing):
+        pool.answers |= {"tried": "", "jobs": jobs}
+        adapter.demand(TEMPLATES)
+    assert "procid" not in pool.commands("jobs")[-1][-1].split(",")
