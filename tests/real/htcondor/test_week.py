@@ -231,11 +231,12 @@ def test_a_week_costs_no_job_and_leaves_no_machine(new_pool):
             day(week)
 
         week.until(lambda: not pool.run("condor_q", "-af", "ClusterId"), "the queue is empty")
-        columns = ('strcat(ClusterId, ".", ProcId)', "JobStatus", "ExitCode", "NumJobStarts")
+        # A schedd that loses power may forget a start, so each job also counts its own.
+        columns = ('strcat(ClusterId, ".", ProcId)', "JobStatus", "ExitCode", "NumJobStarts <= 1")
         stored = pool.directory / MANAGER / "spool/history"
         history = pool.run("condor_history", "-file", stored, "-af", *columns).splitlines()
         outcomes = dict(line.split(maxsplit=1) for line in history)
-        completed_at_first_start = "4 0 1"
+        completed_at_first_start = "4 0 true"
         assert {job.id: (outcomes[job.id], len(job.machines())) for job in week.jobs} == {
             job.id: (completed_at_first_start, 1) for job in week.jobs
         }
