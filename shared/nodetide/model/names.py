@@ -41,9 +41,13 @@ class Needs(NamedTuple):
     templates: tuple[str, ...] = ()  # Empty for any.
     required: frozenset[str] = frozenset()
     excluded: frozenset[str] = frozenset()
+    within: frozenset[str] = frozenset()  # The names of its reservation. Empty if it has none.
+    reserved: frozenset[str] = frozenset()  # Those that are reserved for other jobs.
 
     def admit(self, name: Name) -> bool:
         if name.id in self.excluded or (len(self.required) >= self.machines and name.id not in self.required):
+            return False
+        if name.id in self.reserved or (self.within and name.id not in self.within):
             return False
         is_asked_for = not self.templates or name.template in self.templates
         return is_asked_for and any(partition in self.partitions for partition in name.partitions)

@@ -14,12 +14,12 @@ from nodetide.model.names import PlacedJob, WaitingJob
 from nodetide.model.sequences import chunks
 from nodetide.schedulers.slurm import jobs, nodes, placement
 from nodetide.schedulers.slurm.nodes import MARK, NO_ADDRESS, SlurmNode
+from nodetide.schedulers.slurm.placement import FENCE, Reservation
 
 log = logging.getLogger(__name__)
 
 Run = Callable[[Sequence[str]], str]
 
-FENCE = "nodetide-fence-"
 NAMES_A_COMMAND = 500
 NAMES_A_FENCE = 1500  # Linux allows an argument 128 KB.
 LONGEST_REASON = 300
@@ -77,9 +77,7 @@ class Controller:
     def named_by_jobs(self) -> tuple[set[str], set[str], set[str]]:
         """The nodes that jobs have, those that jobs or reservations name, and the jobs' partitions."""
         rows = [line.split("|") for line in set(self._squeue("--format=%N|%n,%x|%P").split())]
-        listed = re.split(r"(?m)^ReservationName=", self._run(["scontrol", "show", "reservation"]))
-        others = "".join(one for one in listed if not one.startswith(FENCE))
-        reserved = re.findall(r"^ +Nodes=(\S+)", others, re.MULTILINE)
+        reserved = {name for one in self._reservations() for name in one.nodes}
 
         def names(lists: Iterable[str]) -> set[str]:
             filled = filter(None, (one.replace("(null)", "").strip(",") for one in lists))
@@ -87,9 +85,12 @@ class Controller:
 
         try:
             has, named, partitions = zip(*rows, strict=True) if rows else ((), (), ())
-            return names(has), names((*named, *reserved)), set(",".join(partitions).split(","))
+            return names(has), names(named) | reserved, set(",".join(partitions).split(","))
         except (BadInput, ValueError) as error:
             raise Unavailable(f"cannot understand squeue: {error}") from error
+
+    def _reservations(self) -> list[Reservation]:
+        return placement.reservations(self._run(["scontrol", "show", "reservation"]))
 
     def partitions(self) -> list[str]:
         return re.findall(
@@ -109,7 +110,8 @@ class Controller:
     def waiting_jobs(self) -> Iterable[WaitingJob]:
         """In the order in which Slurm takes them."""
         fields = f"--Format={placement.WAITING}"
-        return placement.waiting(self._squeue("--states=PENDING", "--array", "--sort=-p,i", fields))
+        listed = self._squeue("--states=PENDING", "--array", "--sort=-p,i", fields)
+        return placement.waiting(listed, self._reservations() if listed.strip() else ())
 
     def placed_jobs(self) -> list[PlacedJob]:
         fields = f"--Format={placement.PLACED}"

@@ -47,8 +47,8 @@ class SlurmNames:
         return self._slurm.placed_jobs()
 
     def shield(self, jobs: Sequence[PlacedJob]) -> None:
+        self._requeues.turn_on(jobs)  # First, so that no other job's refusal leaves these to fail.
         self._requeues.turn_off_except(jobs)
-        self._requeues.turn_on(jobs)
 
     def close(self, names: Sequence[str], why: str) -> None:
         seen, self._marks[reason(why)] = self._last_seen(), why

@@ -17,11 +17,12 @@ NO_ADDRESS = "255.255.255.255"
 _NO_NODES = "No nodes in the system"
 # What Slurm itself says of a node, if anything. Each is about a machine, and not about the name.
 _SLURMS_REASONS = re.compile(
-    r"ResumeTimeout reached|Not responding|Low (RealMemory|CPUs|TmpDisk|socket\*core\*thread count)|gres/"
-    r"|Could not unpack gres data|CoreSpec differ|RestrictedCoresPerGPU|Reported active features"
-    r"|Node unexpectedly rebooted|Node silently failed|reboot timed out|POWER_DOWN_ASAP"
-    r"|(Prolog|Epilog|Job env setup) error|Prolog/Epilog failure|Kill task failed|Duplicate jobid"
-    r"|batch job complete failure|SlurmdSpoolDir is full|switch_g_job_postfini failed|$"
+    r"$|Low (RealMemory|CPUs|TmpDisk|socket\*core\*thread count)|gres/|Could not unpack gres data"
+    r"|CoreSpec differ|RestrictedCoresPerGPU|Reported active features|Node silently failed|reboot timed out"
+    r"|POWER_DOWN_ASAP|batch job complete failure|SlurmdSpoolDir is full|switch_g_job_postfini failed"
+    # An administrator may begin a reason with one of these too. Slurm adds only a job's id or a reason.
+    r"|(ResumeTimeout reached|Not responding|Node unexpectedly rebooted|Kill task failed|Duplicate jobid"
+    r"|(Prolog|Epilog|Job env setup) error|Prolog/Epilog failure)($| \(JobId=| : )"
 )
 _BUSY = {"ALLOCATED", "MIXED", "COMPLETING"}
 _CORDONED = {"DRAIN", "FAIL"}

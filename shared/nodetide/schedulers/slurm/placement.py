@@ -1,8 +1,9 @@
 """Reading from `squeue` which nodes jobs have been given, and which they could have."""
 
 import re
-from collections.abc import Iterator
-from functools import lru_cache
+from collections.abc import Iterator, Sequence
+from functools import cache, lru_cache
+from typing import NamedTuple
 
 from nodetide.model import hostlist
 from nodetide.model.errors import BadInput, Unavailable
@@ -11,9 +12,31 @@ from nodetide.schedulers.slurm.nodes import FEATURE, moment
 
 PLACED = "JobArrayID:|,State:|,BatchFlag:|,Requeue:|,StartTime:|,NodeList:"
 # The constraint comes last, since it may hold a bar.
-WAITING = "SubmitTime:|,Reason:|,NumNodes:|,Partition:|,ReqNodes:|,ExcNodes:|,Feature:"
+WAITING = "SubmitTime:|,Reason:|,Reservation:|,NumNodes:|,Partition:|,ReqNodes:|,ExcNodes:|,Feature:"
+
+FENCE = "nodetide-fence-"  # The names of our own reservations start with this.
 
 _FOR_NODES = re.compile(r"None|Resources|Priority|ReqNodeNotAvail|NodeDown|Nodes.required")
+
+
+class Reservation(NamedTuple):
+    name: str
+    nodes: frozenset[str]
+    is_active: bool
+
+
+def reservations(output: str) -> list[Reservation]:
+    """The site's own, from `scontrol show reservation`."""
+    found = []
+    for record in re.split(r"(?m)^ReservationName=(?=\S)", output)[1:]:
+        listed = "".join(re.findall(r"(?m)^ +Nodes=(\S+)", record)[:1])
+        try:
+            nodes = frozenset(_names(listed))
+        except BadInput as error:
+            raise Unavailable(f"cannot understand scontrol's reservations: {error}") from error
+        if not record.startswith(FENCE):
+            found.append(Reservation(record.split()[0], nodes, "State=ACTIVE" in record.split()))
+    return found
 
 
 def placed(output: str) -> list[PlacedJob]:
@@ -28,12 +51,25 @@ def placed(output: str) -> list[PlacedJob]:
         raise Unavailable(f"cannot understand squeue: {error}") from error
 
 
-def waiting(output: str) -> Iterator[WaitingJob]:
+def waiting(output: str, reserved: Sequence[Reservation] = ()) -> Iterator[WaitingJob]:
     """Those that wait only for nodes. One that is not understood gets the names that no other wants."""
+    active = {one.name: one.nodes for one in reserved if one.is_active}
+    taken = frozenset[str]().union(*active.values())
+
+    @cache  # Jobs then share these sets, which are slow to compare.
+    def own_and_others(asked: str) -> tuple[frozenset[str], frozenset[str]]:
+        """A job runs only on the nodes of its reservations, and on those of no other."""
+        own = frozenset[str]().union(*(active.get(name, ()) for name in asked.split(",")))
+        return own, taken - own
+
     for line in output.splitlines():
-        fields = line.strip().split("|", 2)
-        if len(fields) == 3 and _FOR_NODES.match(fields[1]) and (needs := _needs(fields[2])):
-            yield WaitingJob(needs, moment(fields[0]))
+        if len(fields := line.strip().split("|", 3)) < 4:
+            continue
+        submitted, reason, asked, rest = fields
+        own, others = own_and_others(asked)
+        is_for_nodes = _FOR_NODES.match(reason) or (own and reason == "Reservation")
+        if is_for_nodes and (needs := _needs(rest)):
+            yield WaitingJob(needs._replace(within=own, reserved=others), moment(submitted))
 
 
 @lru_cache(maxsize=256)

@@ -85,5 +85,6 @@ def _errors() -> Iterator[None]:
     except OSError as error:
         raise Unavailable(
             f"cannot use {error.filename}, in Slurm's StateSaveLocation: {error.strerror}; "
-            "run this on the controller's host, as SlurmUser or root"
+            "run this on the controller's host, as SlurmUser or root; "
+            "under systemd, a folder in /etc or /usr also needs ReadWritePaths"
         ) from error

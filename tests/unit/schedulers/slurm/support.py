@@ -19,7 +19,7 @@ class Captured:
         self.directory = CAPTURED / release
         self.nodes, self.pending, self.running = map(self.read, ("nodes", "pending", "running"))
         self.commands, self.config = [], ""
-        self.placed = self.waiting = ""
+        self.placed = self.waiting = self.reservations = ""
         self.fails = lambda command: False
         self.controller = Controller(self._run)
 
@@ -51,7 +51,9 @@ class Captured:
                 return self.record(name)
             case ["scontrol", "show", "config"]:
                 return self.config
-            case ["scontrol", "show", "reservation"] | ["scontrol", "--all", "show", "partition"]:
+            case ["scontrol", "show", "reservation"]:
+                return self.reservations
+            case ["scontrol", "--all", "show", "partition"]:
                 return ""
             case ["scontrol", "update" | "requeue" | "create" | "delete", *_]:
                 return ""

@@ -54,6 +54,7 @@ def test_opening_passes_over_a_name_that_rests_and_an_administrators_marks(captu
         "Node unexpectedly rebooted",
         "Prolog error",
         "Kill task failed",
+        "Kill task failed (JobId=7 StepId=0)",
     ],
 )
 def test_slurms_own_marks_are_lifted_once_the_machine_has_gone_and_no_sooner(captured, slurm, why):
@@ -61,6 +62,15 @@ def test_slurms_own_marks_are_lifted_once_the_machine_has_gone_and_no_sooner(cap
     slurm.undrain(next(host for host in slurm.hosts() if host.id == "small-7"))
     slurm.open(["slow-1", "small-7"])
     assert captured.updates == ["nodename=slow-1 state=resume"]
+
+
+@pytest.mark.parametrize(
+    "why", ["Not responding to ssh", "Prolog error, ticket 7", "Kill task failed (ask Bo)"]
+)
+def test_an_administrators_reason_that_begins_like_one_of_slurms_stays(captured, slurm, why):
+    captured.nodes = captured.nodes.replace("ResumeTimeout reached", why)
+    slurm.open(["slow-1"])
+    assert captured.updates == []
 
 
 def test_a_name_that_is_off_with_a_rejected_registration_is_powered_down_again(captured, slurm):
@@ -100,6 +110,15 @@ def test_another_process_turns_requeueing_off_again_and_only_where_it_was_off(ca
     assert captured.updates == ["jobid=7 requeue=1", "jobid=7 requeue=0"]
 
 
+def test_a_job_is_shielded_even_if_another_cannot_have_its_setting_back(captured, slurm, tmp_path):
+    (tmp_path / "nodetide-requeue.6").touch()
+    captured.placed, captured.running = f"7|CONFIGURING|1|0|{AT}|small-9\n", "6\n"
+    captured.pending, captured.fails = "6\n", lambda command: "requeue=0" in command
+    with pytest.raises(Unavailable):
+        slurm.shield(slurm.placed_jobs())
+    assert "jobid=7 requeue=1" in captured.updates
+
+
 def test_only_idle_nodes_are_kept_up(captured, slurm):
     slurm.keep_up([f"small-{number}" for number in range(1, 9)])
     assert captured.updates == ["nodename=small-2 state=idle"]
@@ -107,14 +126,31 @@ def test_only_idle_nodes_are_kept_up(captured, slurm):
 
 def test_only_jobs_that_wait_for_nodes_are_given_names():
     lines = [
-        f"{AT}|Nodes required for job are DOWN, DRAINED or reserved|2-4|a,b|a-[1-2]|b-1|nodetide-a|x",
-        f"{AT}|Dependency|1|a|||(null)",
-        f"{AT}|ReqNodeNotAvail, UnavailableNodes:a-[1-3]|1|a|||(null)",
+        f"{AT}|Nodes required for job are DOWN, DRAINED or reserved|(null)|2-4|a,b|a-[1-2]|b-1|nodetide-a|x",
+        f"{AT}|Dependency|(null)|1|a|||(null)",
+        f"{AT}|ReqNodeNotAvail, UnavailableNodes:a-[1-3]|(null)|1|a|||(null)",
     ]
     assert [job.needs for job in placement.waiting("\n".join(lines))] == [
         Needs(2, ("a", "b"), ("a",), frozenset({"a-1", "a-2"}), frozenset({"b-1"})),
         Needs(1, ("a",)),
     ]
+
+
+def test_a_job_is_given_the_names_of_its_reservation_and_those_of_no_other(captured, slurm):
+    captured.reservations = "".join(
+        f"ReservationName={name} StartTime={AT}\n   Nodes={nodes} NodeCnt=2\n   Users=bo State={state}\n\n"
+        for name, nodes, state in [
+            ("class", "small-[1-12]", "ACTIVE"),
+            ("demo", "small-14", "ACTIVE"),
+            ("later", "small-13", "INACTIVE"),
+            ("licences", "(null)", "ACTIVE"),
+            ("nodetide-fence-1", "small-13", "ACTIVE"),
+        ]
+    )
+    asked = [("Resources", "(null)"), ("Reservation", "demo"), ("Reservation", "later"), ("None", "licences")]
+    captured.waiting = "".join(f"{AT}|{why}|{name}|1|small|||(null)\n" for why, name in asked)
+    given = [[name.id for name in slurm.names() if job.needs.admit(name)] for job in slurm.waiting_jobs()]
+    assert given == [["small-13"], ["small-14"], ["small-13"]]
 
 
 @given(
