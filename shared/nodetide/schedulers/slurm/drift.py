@@ -30,9 +30,13 @@ def review(slurm: Controller, nodes: Mapping[str, SlurmNode], file: TemplateSet)
         return Review(exempt=exempt)
     is_checked = "config_overrides" not in settings.get("SlurmdParameters", "").lower()
     large = _too_large(ours, file) if is_checked else set()
+    started_at = settings.get("BOOT_TIME", "")
     problems = [*_of_files(settings, file), *_of_nodes(ours, settings, file)]
+    # After "scontrol reconfigure", or a run of config that could not write, no file shows it.
+    if not problems and (drained := [node.name for node in ours if _awaits_restart(node, started_at)]):
+        problems.append(f"{compressed(drained)} stay drained until slurmctld restarts; {_AGAIN}")
     try:
-        _mark(slurm, ours, large, settings.get("BOOT_TIME", ""))
+        _mark(slurm, ours, large, started_at)
     except Unavailable as error:
         problems.append(f"cannot close or reopen the nodes whose configuration changes: {error}")
     if large:
@@ -60,16 +64,21 @@ def _size(node: SlurmNode) -> tuple[str, int, int, str]:
     return node.template, node.cores, node.memory_mb, node.gres
 
 
+def _awaits_restart(node: SlurmNode, started_at: str) -> bool:
+    return node.is_barred and node.reason == outgoing.CLOSED and node.marked_at >= started_at
+
+
 def _mark(slurm: Controller, ours: list[SlurmNode], large: set[str], started_at: str) -> None:
     close, hand_back, in_use = [], [], []
     for node in ours:
         is_closed = node.is_barred and node.reason in (outgoing.CLOSED, OUTGROWN)
-        awaits_restart = is_closed and node.reason == outgoing.CLOSED and node.marked_at >= started_at
         if node.state is not HostState.OFF:
-            in_use += [node.name] * is_closed  # Somebody has powered it up all the same.
+            if is_closed:  # Somebody has powered it up all the same.
+                in_use.append(node.name)
         elif node.name in large:
-            close += [node.name] * (not node.is_held)
-        elif is_closed and not awaits_restart:
+            if not node.is_held:
+                close.append(node.name)
+        elif is_closed and not _awaits_restart(node, started_at):
             hand_back.append(node.name)
     with slurm.fence(close):  # Slurm ends the job of a node that is drained just after it was chosen.
         now = slurm.nodes() if close else {}

@@ -49,7 +49,8 @@ def test_a_closed_name_is_handed_back_only_after_a_restart(captured):
     mark(captured, "small-13", outgoing.CLOSED, "2027-01-01T09:59:59")
     mark(captured, "small-14", outgoing.CLOSED, "2027-01-01T10:00:00")
     captured.config = "BOOT_TIME               = 2027-01-01T10:00:00\n"
-    Slurm(captured.controller).review(file())
+    [problem] = Slurm(captured.controller).review(file()).problems
+    assert problem.startswith("small-14 stay drained until slurmctld restarts")
     assert captured.updates == [
         "nodename=small-13 state=drain reason=nodetide: its configuration has changed"
     ]
