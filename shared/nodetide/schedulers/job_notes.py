@@ -19,7 +19,7 @@ LONGEST_NOTE = 300
 
 
 class _Refusals:
-    """It only saves commands and warnings, so a new agent does without."""
+    """The notes that were refused. Knowing them only saves commands and warnings, so they are not stored."""
 
     def __init__(self) -> None:
         self.queues: set[str] = set()  # Those that refused the last note. They get one job a round.

@@ -1,14 +1,13 @@
 """The part of the agent's round that is for a scheduler which powers named hosts up and down."""
 
 import logging
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 
 from nodetide.model.agent import HostState, PowerState
 from nodetide.model.errors import NodetideError
-from nodetide.model.names import Name
+from nodetide.model.names import Name, PlacedJob, WaitingJob
 from nodetide.model.request import Request
-from nodetide.model.sequences import grouped
 from nodetide.model.template import Template
 from nodetide.model.words import some
 from nodetide.ports import PoweredScheduler
@@ -40,28 +39,19 @@ class Powering:
             name.id: name for name in names if name.host.state is HostState.STARTING and not name.held
         }
         failed = {t.host.id: t.why for t in tasks if t.verb is Step.REMOVE and t.host.id in starting}
-        coming = {name.id for name in names if name.is_coming}
-        dead = unfilled.dead_since(names, self._headroom.nodes)
-        jobs = scheduler.placed_jobs() if coming or dead else ()
-        # Before any is joined: the scheduler itself ends the jobs of a machine that it rejects.
-        shielded = unfilled.to_shield(jobs, coming, dead)
-        self._step(Step.SHIELD, names[:1], lambda _: scheduler.shield(shielded), quiet=True)
+        # Before any name is joined: the scheduler itself ends the jobs of a machine that it rejects.
+        jobs = self._shield(names)
         pinned = unfilled.pinned(jobs)
         lost = {id: why for id, why in failed.items() if id not in pinned}
-
-        left, staying = self._headroom.copy(), [name for name in names if name.id not in lost]
-        for template, count in unfilled.uncounted(staying, states, requests, left.nodes).items():
-            left.take(template, count)
         minimums = {
             template.name: template.policy.min_units for template in scaled if template.policy.min_units
         }
-        unsettled = {id for id, state in states.items() if state.request}
-        plan = gate.decide(staying, left, unsettled, minimums, scheduler.waiting_jobs)
+        plan = self._decide([name for name in names if name.id not in lost], states, requests, minimums)
 
         # Closed first, so that a job which goes back is not given the next name that cannot be filled.
         for why, alike in plan.close.items():
             self._step(Step.CLOSE, alike, partial(scheduler.close, why=why), why)
-        for why, ids in grouped(lost, lost.__getitem__).items():
+        for why, ids in unfilled.by_cause(lost).items():
             self._step(
                 Step.SEND_BACK, [starting[id] for id in ids], partial(scheduler.send_back, why=why), why
             )
@@ -72,6 +62,37 @@ class Powering:
         self._step(Step.KEEP_UP, self._to_keep_up(names, minimums), scheduler.keep_up, quiet=True)
         rest = [task for task in tasks if not (task.verb is Step.REMOVE and task.host.id in failed)]
         return rest + [Task(Step.DRAIN, name.host, making_way.WHY) for name in plan.drain]
+
+    def _shield(self, names: Sequence[Name]) -> Sequence[PlacedJob]:
+        """Let the jobs that have not begun be requeued. Returns the placed jobs, if any may be such."""
+        coming = {name.id for name in names if name.is_coming}
+        dead = unfilled.dead_since(names, self._headroom.nodes)
+        jobs = self._scheduler.placed_jobs() if coming or dead else ()
+        shielded = unfilled.to_shield(jobs, coming, dead)
+        # It is about jobs, and is due even with none. A task needs a host, so any name will do.
+        self._step(Step.SHIELD, names[:1], lambda _: self._scheduler.shield(shielded), quiet=True)
+        return jobs
+
+    def _decide(
+        self,
+        names: Sequence[Name],
+        states: Mapping[str, PowerState],
+        requests: Mapping[str, Request],
+        minimums: Mapping[str, int],
+    ) -> gate.Gate:
+        left = self._headroom.copy()
+        for template, count in unfilled.uncounted(names, states, requests, left.nodes).items():
+            left.take(template, count)
+        unsettled = {id for id, state in states.items() if state.request}
+        return gate.decide(names, left, unsettled, minimums, self._waiting_jobs)
+
+    def _waiting_jobs(self) -> Iterable[WaitingJob]:
+        """They only say who gets the headroom, so a queue too long to list must not stop the round."""
+        try:
+            return self._scheduler.waiting_jobs()
+        except NodetideError as error:
+            log.warning("cannot list the waiting jobs, so headroom is open to every template: %s", error)
+            return ()
 
     def _to_keep_up(self, names: Sequence[Name], minimums: Mapping[str, int]) -> list[Name]:
         kept = []

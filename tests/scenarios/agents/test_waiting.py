@@ -2,6 +2,7 @@
 
 import pytest
 
+from nodetide.model.errors import Unavailable
 from nodetide.model.machine import Tag
 from nodetide.model.record import changed
 from nodetide.model.template import MINUTE, ClusterPolicy
@@ -34,6 +35,27 @@ def test_names_beyond_a_cap_are_closed_with_its_name_and_their_jobs_run_in_turn(
     jobs = submit(slurm, 3, 1)
     slurm.wait_until(lambda: slurm.batch.finished == 3)
     assert (len(slurm.cloud.machines), [job.sent_back for job in jobs]) == (1, [0, 0, 0])
+
+
+def refuse(*_):
+    raise Unavailable("squeue did not answer within 30s")
+
+
+def test_jobs_run_within_a_cap_while_the_queue_is_too_long_to_list(slurm):
+    slurm.define(cap=1)
+    slurm.batch.waiting_jobs = refuse
+    submit(slurm, 1, 1)
+    slurm.wait_until(lambda: slurm.batch.finished)
+    assert (len(slurm.cloud.machines), len(slurm.batch.marked)) == (1, 3)
+
+
+def test_a_failure_to_shield_jobs_is_not_reported_as_the_trouble_of_a_host(slurm, monkeypatch):
+    submit(slurm, 1, 1)
+    slurm.wait_until(lambda: slurm.batch.finished)
+    slurm.batch.shield, sent = refuse, []
+    monkeypatch.setattr(slurm.client, "send", sent.append)
+    assert len(slurm.round().failed) == 1
+    assert [(host.id, host.reason) for host in sent[0].hosts] == [("small-0", "")]
 
 
 def test_a_job_that_is_placed_before_the_agent_hears_of_a_pause_goes_back_once(slurm):

@@ -82,7 +82,7 @@ def of_jobs(jobs: Iterable[Job], inputs: CauseInputs) -> Iterator[tuple[Job, Cau
     Jobs are placed on paper, in the order given, on what is idle and on what can be launched. A limit is the
     cause only for those that are left over.
     """
-    room = _Room(inputs)
+    supply = _Supply(inputs)
     held = {node.power.name for node in inputs.nodes if holds_power_name(node)}
     placing = []
     for job in (job for job in jobs if job.waits):
@@ -90,12 +90,12 @@ def of_jobs(jobs: Iterable[Job], inputs: CauseInputs) -> Iterator[tuple[Job, Cau
         if job.need is None or job.is_blocked:
             yield job, Cause(Wait.SCHEDULER, f"{inputs.traits.title} says: {job.reason}")
         elif job.state is JobState.STARTING:
-            yield job, room.hindrance(room.allowed(job.need), missing) or _BOOTING
+            yield job, supply.hindrance(supply.allowed(job.need), missing) or _BOOTING
         else:
             placing.append((job.need, missing, job))
     for (need, missing, *_), alike in grouped(placing, lambda p: (p[0], p[1], p[2].is_refused)).items():
         same = [job for *_, job in alike]
-        yield from _shared_out(same, room.take(same[0], need, missing, sum(job.tasks for job in same)))
+        yield from _shared_out(same, supply.take(same[0], need, missing, sum(job.tasks for job in same)))
 
 
 def _shared_out(jobs: Sequence[Job], shares: Iterator[tuple[int, Cause]]) -> Iterator[tuple[Job, Cause]]:
@@ -110,7 +110,7 @@ def _shared_out(jobs: Sequence[Job], shares: Iterator[tuple[int, Cause]]) -> Ite
             left, share = left - part, share - part
 
 
-class _Room:
+class _Supply:
     """The machines that waiting jobs could get, by template."""
 
     def __init__(self, inputs: CauseInputs) -> None:

@@ -6,6 +6,7 @@ none of them wants is open to every template, and a power-up that loses the race
 
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import cache, partial
 from typing import NamedTuple
 
 from nodetide.model.agent import HostState
@@ -41,6 +42,8 @@ class _Shares:
         self.given: defaultdict[str, dict[str, Name]] = defaultdict(dict)
         self.taken: Counter[str] = Counter()  # Of those, the ones that count against the caps.
         self._suitable: dict[Needs, dict[str, deque[Name]]] = {}
+        # It looks at every name, and so must not be asked anew for every job.
+        self._can_ever_run = cache(partial(making_way.can_ever_run, names=names, headroom=headroom))
 
     def is_contested(self) -> bool:
         """Whether the names could not all be filled."""
@@ -74,7 +77,7 @@ class _Shares:
                 self.give(wanted)
                 if not needs.required:
                     return True
-            elif room and making_way.can_ever_run(needs, template, self.names, self.at_first):
+            elif room and self._can_ever_run(needs, template):
                 self.give(wanted[:room])  # Or smaller jobs would take each machine as it came free.
             else:
                 continue
@@ -99,12 +102,15 @@ class _Shares:
         return found
 
     def _were_passed_over(self, names: Sequence[Name]) -> bool:
-        """Then they stay open, and hold up no other job."""
+        """Whether the scheduler has had time to take these names, and has not.
+
+        They then stay open, but hold no headroom that another job could use.
+        """
         template, now = names[0].template, self.left.now
         is_left = all(not (n.closed or n.resting) and now - n.touched_at > PATIENCE for n in names)
         return is_left and len(self.given[template]) + len(names) <= self.at_first.room(template)
 
-    def rest(self, template: str, most: int) -> list[Name]:
+    def not_given(self, template: str, most: int) -> list[Name]:
         return [n for n in self.spare.get(template, ()) if n.id not in self.given[template]][: max(0, most)]
 
 
@@ -115,7 +121,10 @@ def decide(
     minimums: Mapping[str, int],
     queue: Callable[[], Iterable[WaitingJob]],
 ) -> Gate:
-    """`headroom` is what the power-ups under way leave. `queue` is read only if not all names fit in it."""
+    """`headroom` is what the power-ups under way leave. `queue` is read only if not all names fit in it.
+
+    `unsettled` are the names that the table still takes for powered up.
+    """
     shares, drain = _Shares(names, headroom, unsettled), []
     if shares.is_contested() and (shares.has_room() or _is_cluster_full(shares)):
         jobs, unserved = list(_first_kinds(queue())), set()
@@ -127,11 +136,11 @@ def decide(
     have = Counter(name.template for name in names if name.is_coming or name.host.state is HostState.UP)
     for template, least in minimums.items():
         short = min(least - have[template] - shares.taken[template], shares.left.room(template))
-        shares.give(wanted := [name for name in shares.rest(template, short) if not name.resting])
+        shares.give(wanted := [name for name in shares.not_given(template, short) if not name.resting])
         power_up += wanted
     for template in shares.spare:
         passed_over = len(shares.given[template]) - shares.taken[template]
-        shares.give(shares.rest(template, shares.left.room(template) - passed_over), counts=False)
+        shares.give(shares.not_given(template, shares.left.room(template) - passed_over), counts=False)
     opened = {id for given in shares.given.values() for id in given}
     causes = {template: shares.left.why(template) for template in {name.template for name in names}}
     shut = (n for n in names if n.is_spare and n.id not in opened and _needs_mark(n, causes[n.template]))

@@ -11,6 +11,9 @@ from nodetide.model.request import Request
 from nodetide.model.sequences import grouped
 from nodetide.rules.demand.powers.headroom import Headroom
 
+MOST_CAUSES = 4  # In one round. For each, the scheduler lists all its hosts and jobs.
+OTHER_CAUSE = "its machine did not come"
+
 
 def uncounted(
     names: Sequence[Name],
@@ -27,6 +30,12 @@ def uncounted(
 
     coming = (name for name in names if name.is_coming and name.id not in served)
     return Counter(name.template for name in coming if not is_being_launched(name))
+
+
+def by_cause(causes: Mapping[str, str]) -> dict[str, list[str]]:
+    """The names that have each of the commonest causes. The rest share one, since each may have its own."""
+    commonest = dict(Counter(causes.values()).most_common(MOST_CAUSES))
+    return grouped(causes, lambda name: causes[name] if causes[name] in commonest else OTHER_CAUSE)
 
 
 def dead_since(names: Sequence[Name], nodes: Sequence[Node]) -> dict[str, float]:
@@ -46,13 +55,13 @@ def to_shield(
 ) -> list[PlacedJob]:
     """Batch jobs that have not begun: they wait for a host, or were given only hosts that had died."""
 
-    def is_stillborn(job: PlacedJob) -> bool:
+    def got_dead_hosts(job: PlacedJob) -> bool:
         return bool(job.names) and all(dead.get(name, job.since) < job.since for name in job.names)
 
     def waits(job: PlacedJob) -> bool:
         return job.can_go_back and any(name in coming or name in dead for name in job.names)
 
-    return [job for job in jobs if waits(job) or (job.is_batch and is_stillborn(job))]
+    return [job for job in jobs if waits(job) or (job.is_batch and got_dead_hosts(job))]
 
 
 def pinned(jobs: Sequence[PlacedJob]) -> dict[str, float]:
@@ -67,7 +76,10 @@ def to_ask_again(
     states: Mapping[str, PowerState],
     headroom: Headroom,
 ) -> Iterator[Name]:
-    """Those of jobs that cannot go back: when there is headroom, and anyway before the scheduler gives up."""
+    """The names to power up again, because their jobs cannot go back to the queue.
+
+    Each is due when there is headroom, and anyway after settleTime, so that the scheduler does not give up.
+    """
     since, now = pinned(jobs), headroom.now
     waiting = (name for name in names if name.id in since and name.host.state is HostState.STARTING)
 

@@ -89,6 +89,17 @@ def test_a_job_is_shielded_on_a_dead_host_only_if_it_came_later():
     assert unfilled.to_shield(jobs, (), dead) == jobs[1:]
 
 
+def test_the_headroom_goes_to_a_name_of_the_jobs_reservation():
+    assert left_open(closed("a1", "a2"), [job("a", within=frozenset({"a2"}))], max_machines=1) == ["a2"]
+
+
+def test_names_that_each_failed_in_words_of_their_own_are_sent_back_in_a_few_calls():
+    causes = {f"a{n}": f"i-{n} did not boot" for n in range(1000)} | {"b1": "sold out", "b2": "sold out"}
+    calls = unfilled.by_cause(causes)
+    assert (len(calls), calls["sold out"]) == (unfilled.MOST_CAUSES + 1, ["b1", "b2"])
+    assert sorted(name for names in calls.values() for name in names) == sorted(causes)
+
+
 MARKS = st.sampled_from([{}, {"closed": True}, {"closed": True, "held": True}, {"chosen": True}])
 JOBS = st.builds(job, st.sampled_from(["a", "b", "ab"]), st.integers(1, 4))
 
