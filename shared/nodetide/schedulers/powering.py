@@ -13,7 +13,7 @@ from nodetide.model.words import some
 from nodetide.ports import PoweredScheduler
 from nodetide.rules.demand.agents.orders import Step, Task
 from nodetide.rules.demand.powers import gate, making_way, unfilled
-from nodetide.rules.demand.powers.headroom import Headroom
+from nodetide.rules.demand.powers.headroom import SharedHeadroom
 
 log = logging.getLogger(__name__)
 
@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 class Powering:
     """Each step is one call for all its names, and its failure holds up no other."""
 
-    def __init__(self, scheduler: PoweredScheduler, headroom: Headroom, interval: float) -> None:
+    def __init__(self, scheduler: PoweredScheduler, headroom: SharedHeadroom, interval: float) -> None:
         self._scheduler, self._headroom, self._interval = scheduler, headroom, interval
         self.done: list[Task] = []
         self.failed: list[tuple[Task, str]] = []

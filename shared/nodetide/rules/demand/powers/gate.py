@@ -13,7 +13,7 @@ from nodetide.model.agent import HostState
 from nodetide.model.names import Name, Needs, WaitingJob
 from nodetide.model.sequences import grouped
 from nodetide.rules.demand.powers import making_way
-from nodetide.rules.demand.powers.headroom import Headroom
+from nodetide.rules.demand.powers.headroom import SharedHeadroom
 from nodetide.rules.launch.pools import Limit
 
 PATIENCE = 60.0  # Slurm looks at every waiting job within this. A name that it leaves does not suit the job.
@@ -31,7 +31,7 @@ class Gate(NamedTuple):
 class _Shares:
     """The names that are to be open, as they are handed out."""
 
-    def __init__(self, names: Sequence[Name], headroom: Headroom, unsettled: set[str]) -> None:
+    def __init__(self, names: Sequence[Name], headroom: SharedHeadroom, unsettled: set[str]) -> None:
         self.names, self.left, self.at_first = names, headroom.copy(), headroom
         # A mark cannot be lifted from a name that rests, nor before the table knows of its power-down.
         usable = (n for n in names if n.is_spare and not (n.closed and (n.resting or n.id in unsettled)))
@@ -116,7 +116,7 @@ class _Shares:
 
 def decide(
     names: Sequence[Name],
-    headroom: Headroom,
+    headroom: SharedHeadroom,
     unsettled: set[str],
     minimums: Mapping[str, int],
     queue: Callable[[], Iterable[WaitingJob]],

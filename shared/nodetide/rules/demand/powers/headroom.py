@@ -13,15 +13,15 @@ from nodetide.rules.launch.outlook import Outlook
 from nodetide.rules.launch.pools import UNLIMITED, Caps, Limit
 
 
-class Headroom:
+class SharedHeadroom:
     def __init__(self, templates: TemplateSet, caps: Caps, nodes: Sequence[Node], now: float) -> None:
         """`nodes` are the scheduler's."""
         self.templates, self.caps, self.nodes, self.now = templates, caps, nodes, now
         self._taken: Counter[str] = Counter()
         self._known: dict[tuple[str, bool], Outlook] = {}
 
-    def copy(self) -> "Headroom":
-        other = Headroom(self.templates, self.caps, self.nodes, self.now)
+    def copy(self) -> "SharedHeadroom":
+        other = SharedHeadroom(self.templates, self.caps, self.nodes, self.now)
         other._taken = self._taken.copy()
         return other
 
@@ -30,7 +30,7 @@ class Headroom:
         self._taken[template] += machines
         self._known = {key: found for key, found in self._known.items() if not key[1]}
 
-    def with_endings_over(self) -> "Headroom":
+    def with_endings_over(self) -> "SharedHeadroom":
         other = self.copy()
         for node in self.nodes:
             if node.state not in IN_SERVICE and node.counted.machines and not pools.is_warm(node):

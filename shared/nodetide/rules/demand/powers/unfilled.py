@@ -9,7 +9,7 @@ from nodetide.model.names import Name, PlacedJob
 from nodetide.model.node import IN_SERVICE, Node
 from nodetide.model.request import Request
 from nodetide.model.sequences import grouped
-from nodetide.rules.demand.powers.headroom import Headroom
+from nodetide.rules.demand.powers.headroom import SharedHeadroom
 
 MOST_CAUSES = 4  # In one round. For each, the scheduler lists all its hosts and jobs.
 OTHER_CAUSE = "its machine did not come"
@@ -74,7 +74,7 @@ def to_ask_again(
     failed: Collection[str],
     jobs: Sequence[PlacedJob],
     states: Mapping[str, PowerState],
-    headroom: Headroom,
+    headroom: SharedHeadroom,
 ) -> Iterator[Name]:
     """The names to power up again, because their jobs cannot go back to the queue.
 

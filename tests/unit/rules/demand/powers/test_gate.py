@@ -12,7 +12,7 @@ from nodetide.model.node_parts import PowerUp
 from nodetide.model.pool import Breaker, Pool
 from nodetide.model.template import ClusterPolicy, Template, TemplateSet
 from nodetide.rules.demand.powers import gate, unfilled
-from nodetide.rules.demand.powers.headroom import Headroom
+from nodetide.rules.demand.powers.headroom import SharedHeadroom
 from nodetide.rules.launch.pools import Caps
 from tests.unit.rules.records import NOW, claimed
 
@@ -32,7 +32,7 @@ def job(partitions, machines=1, **needs):
 def decide(names, jobs=(), cap=None, pools=(), minimums=None, **cluster):
     templates = {id: Template(name=id, max_units=cap) for id in "ab"}
     file = TemplateSet(templates=templates, cluster=ClusterPolicy(**cluster))
-    headroom = Headroom(file, Caps(file.cluster, {pool.id: pool for pool in pools}), (), NOW)
+    headroom = SharedHeadroom(file, Caps(file.cluster, {pool.id: pool for pool in pools}), (), NOW)
     return gate.decide(names, headroom, set(), minimums or {}, lambda: jobs)
 
 
