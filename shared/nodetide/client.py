@@ -5,8 +5,6 @@ import os
 import socket
 import time
 from collections.abc import Callable, Collection, Iterable, Sequence
-from functools import cache
-from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -15,27 +13,25 @@ from nodetide.model import hostlist, ids, messages
 from nodetide.model.action import Action, Verb
 from nodetide.model.agent import Agent
 from nodetide.model.application import Application, Group
-from nodetide.model.errors import BadInput, Forbidden, Unavailable, Unreadable
+from nodetide.model.errors import BadInput, Forbidden, Unavailable
 from nodetide.model.history import Historic
-from nodetide.model.messages import MAX_REFS, Cancel, GiveBack, LaunchCommand, Message, SiteNames
-from nodetide.model.node import Node, NodeRef, NodeState, Owner
+from nodetide.model.messages import Cancel, GiveBack, LaunchCommand, Message, SiteNames
+from nodetide.model.node import Node, NodeState, Owner
 from nodetide.model.pause import Pause
 from nodetide.model.pool import Cluster, Pool, Watch
 from nodetide.model.record import changed
-from nodetide.model.request import MAX_COUNT, Rejected, Request, RequestState
-from nodetide.model.sequences import chunks
-from nodetide.model.status import Clocks, Counts, RequestStatus, TemplateStatus
+from nodetide.model.request import MAX_COUNT, Request
+from nodetide.model.status import Clocks, RequestStatus, TemplateStatus
 from nodetide.model.template import TemplateSet
 from nodetide.rules.applications import checks
 from nodetide.rules.demand.agents import deadlines
-from nodetide.rules.demand.agents.reports import is_silent
 from nodetide.rules.demand.watches import stalls
-from nodetide.rules.ending import brake, returns
+from nodetide.rules.ending import brake
 from nodetide.rules.launch import breaker, pools, requests
-from nodetide.rules.lifecycle.directory import Directory, Host, Known, NoSuchMachine, is_live
+from nodetide.rules.lifecycle.directory import Directory, Host, NoSuchMachine
 from nodetide.settings import Settings
 from nodetide.templates import values
-from nodetide.workflows import approvals, catalog, lookups, statuses
+from nodetide.workflows import approvals, catalog, giving_back, statuses
 from nodetide.workflows.archive import history
 from nodetide.workflows.set_aside import TolerantStore
 from nodetide.workflows.writing import read, retrying
@@ -309,73 +305,18 @@ class Client:
 
     def send_return(self, machines: Iterable[str | Host], *, for_good: bool, force: bool) -> RequestStatus:
         """As `return_machines`, but it gives the return's status as far as its sender knows it."""
-        given = [machines] if isinstance(machines, str | Host) else machines
-        each = (map(Host, hostlist.spelt_out(one)) if isinstance(one, str) else [one] for one in given)
-        hosts = list(dict.fromkeys(chain.from_iterable(each)))
-        unread: list[Unreadable] = []
-        directory = Directory(
-            lookups.known_of(self.store, catalog.read(self.store).providers, hosts, unread.append)
-        )
-        silent = cache(lambda owner: is_silent(read(self.store, Agent(id=owner)), tick(), self.now()))
-        tick = cache(lambda: read(self.store, Watch()).tick)
-        hint = cache(lambda: lookups.hint_for_unknown_names(self.store) if self.owner is Owner.API else "")
-        # Names become ids here, so that a return that arrives late cannot hit a name's next holder.
-        items: dict[NodeRef | Rejected, Known | None] = {}
-        for host in hosts:
-            try:
-                for error in unread:
-                    is_named = error.id.partition("/")[2] == (host.machine_id or host.name)
-                    if is_named or not (host.machine_id or any(map(is_live, directory.matches(host)))):
-                        raise BadInput(
-                            str(error) if is_named else f"no readable node has that name, and {error}"
-                        )
-                known = directory.resolve(host, self.owner)
-                if why := returns.why_not(known, self.owner, by_administrator=self.owner is Owner.API):
-                    raise BadInput(why)
-                if (
-                    not force
-                    and isinstance(known, Node)
-                    and returns.waits_for_agent(known)
-                    and silent(known.owner)
-                ):
-                    raise BadInput(returns.no_agent(known))
-                items[known.ref] = known
-            except BadInput as error:
-                why = f"{error}{hint() if isinstance(error, NoSuchMachine) else ''}"
-                items[Rejected(host.name[:255], host.machine_id[:255], why[:200])] = None
+        resolved = giving_back.resolve(self.store, machines, self.owner, force, self.now())
         now = self.now()
-        request_id = ids.timed_id("ret", now, self.token())
-        refs = [item for item in items if isinstance(item, NodeRef)]
-        rejected = [item for item in items if isinstance(item, Rejected)]
-        ref_parts, rejected_parts = list(chunks(refs, MAX_REFS)), list(chunks(rejected, MAX_REFS // 10))
-        count = max(1, len(ref_parts), len(rejected_parts))
-        parts = [
-            GiveBack(
-                sent_at=now,
-                request=request_id,
-                owner=self.owner,
-                by=self.user,
-                for_good=for_good,
-                force=force,
-                nodes=tuple(ref_parts[n]) if n < len(ref_parts) else (),
-                rejected=tuple(rejected_parts[n]) if n < len(rejected_parts) else (),
-                part=n,
-                parts=count,
-            )
-            for n in range(count)
-        ]
-        if not self.send(*parts):  # The function, too, will find that no administrator sent it.
-            whys = ((known, returns.why_not(known, self.owner, False)) for known in items.values() if known)
-            rejected += [Rejected(known.name, known.machine_id, why) for known, why in whys if why]
-        return RequestStatus(
-            id=request_id,
-            state=RequestState.RUNNING,
-            message="in the queue",
-            total=len(items),
-            created_at=now,
-            counts=Counts(active=len(items) - len(rejected), failed=len(rejected)),
-            rejected=tuple(rejected),
+        message = GiveBack(
+            sent_at=now,
+            request=ids.timed_id("ret", now, self.token()),
+            owner=self.owner,
+            by=self.user,
+            for_good=for_good,
+            force=force,
         )
+        by_administrator = self.send(*giving_back.in_parts(message, resolved))
+        return giving_back.queued_status(message, resolved, by_administrator)
 
     def cancel(self, request_id: str, reason: str = "") -> list[Node]:
         """Stop a launch, and end its machines. Returns those that run on, as a scheduler's do."""
