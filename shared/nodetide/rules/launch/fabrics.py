@@ -29,7 +29,7 @@ def may_have_home(request: Request, offered: Sequence[Choice], caps: Caps) -> bo
 def home(
     request: Request, offered: Sequence[Choice], attempts: Iterable[Attempt], nodes: Iterable[Node]
 ) -> Home:
-    """Of machines on several fabrics, as after `adopt`, the most count."""
+    """If the machines are on several fabrics, as after `adopt`, it is the one that has the most."""
     name = request.groups[0].template
     close = {a.id: a for a in attempts if a.fabric and (a.stands_in_for or a.template) == name}
     counts = Counter(

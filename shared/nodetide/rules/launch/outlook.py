@@ -57,7 +57,7 @@ def _unless_exhausted(otherwise: Outlook, template: Template, caps: Caps, now: f
 
 
 def _unless_short(otherwise: Outlook, template: Template, caps: Caps, now: float) -> Outlook:
-    """Fewer than a job has just failed to get. Whether there is even one is for `exhausted` to say."""
+    """Offer fewer machines than a job has just failed to get. Only `Pool.exhausted` brings that to none."""
     shortages = all_or_nothing.in_force(caps.pool(template.name), template, now)
     if mildest := max(shortages, key=lambda one: one.machines, default=None):
         most = max(1, mildest.machines - 1)

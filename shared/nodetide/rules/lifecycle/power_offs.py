@@ -13,6 +13,6 @@ def is_by_watchdog(node: Node, machine: Machine, agent: Agent | None, since: flo
         return False
     if agent is None or agent.unbroken_since > since:
         return True
-    # Its scheduler was up, though perhaps out of its reach. One that never joined has failed instead.
+    # The scheduler was up, but perhaps the machine could not reach it. If it never joined, it has failed.
     has_joined = node.host.binding is not None and node.host.binding.joined
     return machine.shutdown is Shutdown.WITHIN and has_joined and node.host.activity is not Activity.BUSY

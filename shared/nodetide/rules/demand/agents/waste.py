@@ -15,7 +15,8 @@ from nodetide.rules.demand.agents import deadlines
 
 def wasted(nodes: Sequence[Node], agent: Agent, policy: Policy) -> list[Node]:
     """Of one template's nodes that are in service under this agent."""
-    nodes = [node for node in nodes if node.kept_by or not node.boot.awaits_scheduler]  # Those have a day.
+    # An adopted machine that no scheduler has reported gets a day, by another rule.
+    nodes = [node for node in nodes if node.kept_by or not node.boot.awaits_scheduler]
     found = {node.id: node for node in nodes if _is_unusable(node, agent, policy)}
     usable = [node for node in nodes if node.state in IN_USE and not node.drain and node.id not in found]
     beyond_minimum = sum(node.usage.units for node in usable) - policy.min_units

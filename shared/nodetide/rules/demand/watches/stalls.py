@@ -1,7 +1,9 @@
-"""Jobs that do not start on a template's machines, though the machines have room for them.
+"""Jobs that do not start on a template's machines, though the machines have headroom for them.
 
-A host that has had room for a while, with the scheduler at work, no longer counts as room for that kind of
-job. When that has befallen a few empty machines, the template is blocked for that kind, and for no other.
+Each kind of job is watched on each template. A watch begins when a host has headroom for a waiting job. If
+the scheduler then looks at the job several times and does not start it, it has passed that host over, and the
+host no longer counts as headroom for the kind. Each empty host that is passed over, or that joins with less
+than the job needs, is a strike. Two strikes block the template for that kind, and for no other.
 """
 
 import zlib
@@ -16,9 +18,9 @@ from nodetide.model.words import about, plural
 from nodetide.rules.demand.watches.packing import Headroom
 
 THRESHOLD = 2  # Empty machines. One may be at fault by itself.
-LOOKS = 3  # The first that we hear of may be old, and the second may have begun before there was room.
+LOOKS = 3  # At the jobs, by the scheduler. The first may be old, and the second may have begun too early.
 WAITS = (6, 24, 96, 144)  # Before each further try, in units of breakerCooldown.
-GROWTH = 4  # Of a try's size, after one that has worked.
+GROWTH = 4  # After a try that has worked, the next is for this many times as many jobs.
 MOST_STALLS = 500
 
 
@@ -99,28 +101,28 @@ def reviewed(
     stall = changed(stall, fell_at=now) if job.count < stall.count else stall
     if job.net and job.count != stall.count:  # The scheduler has counted its hosts afresh.
         stall = changed(stall, since=None, passed_over_at=now - agent.interval / 2)
-    rooms = [
+    fitting = [
         host
         for host in hosts
         if host.free.holds(job) and not has_passed_over(stall, host.node) and (host.free.empty or not job.net)
     ]
-    if stall.strikes and _has_started(stall, job, hosts, rooms):
+    if stall.strikes and _has_started(stall, job, hosts, fitting):
         stall = _widened(stall, job, now)
-    stall = _eased(stall, job, template, now)
+    stall = _hastened(stall, job, template, now)
     held = min(stall.held, job.count) if job.net else job.count
     stall = changed(stall, count=job.count, held=held, label=job.label, seen_at=now)
-    looks, stall = stall.looks, _watched(stall, job, rooms, agent, now)
+    looks, stall = stall.looks, _watched(stall, job, fitting, agent, now)
     if stall.since and _has_waited_enough(stall, looks, now - stall.since, template):
         by = (stall.since + now) / 2  # Machines of one launch join at different times.
-        empty = [host for host in rooms if _is_idle_by(host, by) and _is_current(host, template)]
+        empty = [host for host in fitting if _is_idle_by(host, by) and _is_current(host, template)]
         stall = changed(stall, passed_over_at=by, since=None, is_proven=True)
         stall = changed(stall, rivals=0 if job.refused else job.rivals) if empty else stall
-        return _struck(stall, len(empty), job.why_waiting, template, now)
+        return _with_strikes(stall, len(empty), job.why_waiting, template, now)
     lacks = [why for host in hosts if _is_new(host, stall) and (why := _lack(host, job, template))]
     lacks += [
         f'its fallback "{host.node.template}" cannot run them' for host in stand_ins if _is_new(host, stall)
     ]
-    return _struck(stall, len(lacks), lacks[0], template, now) if lacks else stall
+    return _with_strikes(stall, len(lacks), lacks[0], template, now) if lacks else stall
 
 
 def _current(before: Stall | None, job: Demand, template: Template) -> Stall:
@@ -132,13 +134,13 @@ def _current(before: Stall | None, job: Demand, template: Template) -> Stall:
     return changed(fresh, passed_over_at=before.passed_over_at, is_proven=before.is_proven)
 
 
-def _has_started(stall: Stall, job: Demand, hosts: Sequence[OpenHost], rooms: Sequence[OpenHost]) -> bool:
+def _has_started(stall: Stall, job: Demand, hosts: Sequence[OpenHost], fitting: Sequence[OpenHost]) -> bool:
     """Whether the jobs that have left the queue seem to have gone to a machine that came as a new try."""
     tried_from = stall.struck_at if stall.retry_at is None else stall.retry_at
     tried = [host for host in hosts if min(host.node.claimed_at or 0, stall.fell_at) > tried_from]
     if job.net:  # A job for several machines leaves each idle until it has them all.
         return bool(tried)
-    return any(not host.free.empty for host in tried) and not any(host.free.empty for host in rooms)
+    return any(not host.free.empty for host in tried) and not any(host.free.empty for host in fitting)
 
 
 def _widened(stall: Stall, job: Demand, now: float) -> Stall:
@@ -148,7 +150,7 @@ def _widened(stall: Stall, job: Demand, now: float) -> Stall:
     return changed(stall, tries=0, retry_at=now, allowance=stall.allowance * GROWTH)
 
 
-def _eased(stall: Stall, job: Demand, template: Template, now: float) -> Stall:
+def _hastened(stall: Stall, job: Demand, template: Template, now: float) -> Stall:
     """The next try comes early once a limit that the jobs share has had room for a while."""
     if stall.retry_at is None or now >= stall.retry_at or job.rivals >= stall.rivals:
         return changed(stall, eased_since=None)
@@ -157,22 +159,22 @@ def _eased(stall: Stall, job: Demand, template: Template, now: float) -> Stall:
     return changed(stall, eased_since=None, retry_at=now)
 
 
-def _watched(stall: Stall, job: Demand, rooms: Sequence[OpenHost], agent: Agent, now: float) -> Stall:
+def _watched(stall: Stall, job: Demand, fitting: Sequence[OpenHost], agent: Agent, now: float) -> Stall:
     """The watch goes on while one job and one host wait for each other, and no empty host is filled."""
-    if not rooms:
+    if not fitting:
         return changed(stall, since=None)
-    empty = sum(host.free.empty for host in rooms)
+    empty = sum(host.free.empty for host in fitting)
     if (
         stall.since is not None
         and stall.since >= agent.unbroken_since
         and job.oldest <= stall.newest
         and empty >= stall.empty
-        and any(host.node.id == stall.node or _is_idle_by(host, stall.since) for host in rooms)
+        and any(host.node.id == stall.node or _is_idle_by(host, stall.since) for host in fitting)
     ):
         has_looked = job.looked_at is None or job.looked_at > stall.looked_at
         looked_at = max(stall.looked_at, job.looked_at or 0)
         return changed(stall, looks=stall.looks + has_looked, looked_at=looked_at)
-    first = min(rooms, key=lambda host: host.node.idle_since or now + 1).node.id
+    first = min(fitting, key=lambda host: host.node.idle_since or now + 1).node.id
     return changed(
         stall, since=now, node=first, empty=empty, newest=job.newest, looks=0, looked_at=job.looked_at or 0
     )
@@ -215,7 +217,7 @@ def _lack(host: OpenHost, job: Demand, template: Template) -> str:
     return ""
 
 
-def _struck(stall: Stall, machines: int, why: str, template: Template, now: float) -> Stall:
+def _with_strikes(stall: Stall, machines: int, why: str, template: Template, now: float) -> Stall:
     if not machines:
         return stall
     stall = changed(stall, strikes=stall.strikes + machines, struck_at=now, why=why, is_proven=True)
