@@ -58,6 +58,7 @@ def resume(
         requeues.turn_on(to_shield(placed, {node.name for node in due}, {}))
     sent: list[str] = []
     requests: list[str] = []
+    unsent: dict[str, list[str]] = {}  # By cause, since sending any back lists every node and job.
     client, outage = None, None
     for batch in batches(due, jobs):
         try:
@@ -68,7 +69,9 @@ def resume(
             sent += batch.names
         except NodetideError as error:
             outage = error if isinstance(error, Unavailable) else None
-            problems += _failed(requeues, batch.names, f"cannot ask for a machine: {error}")
+            unsent.setdefault(f"cannot ask for a machine: {error}", []).extend(batch.names)
+    for why, alike in unsent.items():
+        problems += _failed(requeues, alike, why)
     return Outcome(sent, skipped, problems, requests)
 
 

@@ -65,16 +65,14 @@ def test_a_late_resume_does_not_replace_a_working_machine(captured, queue):
     assert (queue.sent, captured.updates, outcome.skipped) == ([], [], ["small-1", "small-3"])
 
 
-def test_a_resume_that_cannot_send_marks_all_its_nodes_down_after_one_try(captured, queue):
+def test_a_resume_that_cannot_send_marks_all_its_nodes_down_at_once_after_one_try(captured, queue):
     queue.broken = True
     outcome = resume(captured, queue, "gpu-1,small-10")
     why = "state=down reason=nodetide: cannot ask for a machine: the queue is out of reach"
     assert captured.updates[1:] == [
-        f"nodename={name} {change}"
-        for name in ("gpu-1", "small-10")
-        for change in (why, "state=power_down_force")
+        f"nodename=gpu-1,small-10 {change}" for change in (why, "state=power_down_force")
     ]
-    assert (queue.tries, outcome.sent, len(outcome.problems)) == (1, [], 2)
+    assert (queue.tries, outcome.sent, len(outcome.problems)) == (1, [], 1)
 
 
 def test_a_resume_with_no_stack_to_ask_marks_its_nodes_down(captured):
