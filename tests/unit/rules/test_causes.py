@@ -11,7 +11,7 @@ from nodetide.model.job import Job, JobState
 from nodetide.model.node import Owner
 from nodetide.model.template import Template
 from nodetide.rules.demand import causes
-from nodetide.rules.demand.causes import CauseInputs, Wait
+from nodetide.rules.demand.causes import CauseInputs, WaitKind
 from nodetide.rules.launch.outlook import Outlook
 from nodetide.rules.launch.pools import Limit
 
@@ -42,15 +42,15 @@ def capped(machines):
 
 
 def test_a_cap_is_the_cause_only_for_the_jobs_beyond_it():
-    assert kinds([job(2, count=7)], small=capped(2)) == [(4, Wait.BOOT), (3, Limit.MAX_NUMBER)]
-    assert kinds([job(2, count=7)], small=capped(2), other=Outlook(None)) == [(7, Wait.BOOT)]
+    assert kinds([job(2, count=7)], small=capped(2)) == [(4, WaitKind.BOOT), (3, Limit.MAX_NUMBER)]
+    assert kinds([job(2, count=7)], small=capped(2), other=Outlook(None)) == [(7, WaitKind.BOOT)]
 
 
 def test_a_job_of_several_machines_that_does_not_fit_leaves_the_room_to_the_next():
     jobs = [job(machines=3), job(machines=2), job(id="3")]
     assert [kind for _, kind in kinds(jobs, Owner.SLURM, small=capped(2))] == [
         Limit.MAX_NUMBER,
-        Wait.TURN,
+        WaitKind.TURN,
         Limit.MAX_NUMBER,
     ]
 
@@ -65,7 +65,7 @@ def test_only_an_administrator_is_told_the_clouds_and_the_operators_words(limit)
 @pytest.mark.parametrize("held", [{"need": None}, {"is_blocked": True}])
 def test_the_schedulers_own_reason_comes_before_ours(held):
     [(_, cause)] = found([job(reason="Dependency", **held)], Owner.SLURM, small=capped(0))
-    assert cause[:3] == (Wait.SCHEDULER, "Slurm says: Dependency", "")
+    assert cause[:3] == (WaitKind.SCHEDULER, "Slurm says: Dependency", "")
 
 
 @pytest.mark.parametrize(
@@ -80,28 +80,31 @@ def test_the_schedulers_own_reason_comes_before_ours(held):
 )
 def test_a_job_that_fits_no_template_is_told_what_each_lacks(asked, lack):
     [(_, cause)] = found([job(**asked)], small=capped(0))
-    assert (cause.kind, cause.note) == (Wait.UNFIT, f"no template fits it: {lack}")
+    assert (cause.kind, cause.note) == (WaitKind.UNFIT, f"no template fits it: {lack}")
 
 
 def test_a_stall_is_the_cause_only_for_its_kind_of_job_and_where_no_other_template_serves():
     stall = Stall(template="small", kind="a", why=SECRET, retry_at=60.0, held=1, strikes=2)
     jobs = [job()._replace(need=Demand(count=0, kind=kind)) for kind in "ab"]
     free = Outlook(None)
-    assert kinds(jobs, stalls=[stall], small=free) == [(1, Wait.STALLED), (1, Wait.BOOT)]
-    assert kinds(jobs, stalls=[stall], small=free, other=free) == [(1, Wait.BOOT)] * 2
+    assert kinds(jobs, stalls=[stall], small=free) == [(1, WaitKind.STALLED), (1, WaitKind.BOOT)]
+    assert kinds(jobs, stalls=[stall], small=free, other=free) == [(1, WaitKind.BOOT)] * 2
     assert SECRET not in found(jobs, stalls=[stall], small=free)[0][1].note
 
 
 def test_a_job_whose_nodes_have_no_machine_waits_for_the_limit_if_there_is_one():
     starting = job(state=JobState.STARTING, hosts=("small-1", "small-2"), machines=2)
-    assert kinds([starting], Owner.SLURM, small=capped(2)) == [(1, Wait.BOOT)]
+    assert kinds([starting], Owner.SLURM, small=capped(2)) == [(1, WaitKind.BOOT)]
     assert kinds([starting], Owner.SLURM, small=capped(1)) == [(1, Limit.MAX_NUMBER)]
 
 
 def test_a_launch_under_way_is_no_cap_on_the_jobs_that_it_is_for():
     starting = job(state=JobState.STARTING, hosts=("small-1", "small-2"), machines=2)
-    assert kinds([starting], Owner.SLURM, launching=2, small=capped(0)) == [(1, Wait.BOOT)]
-    assert kinds([job(4, count=3)], launching=2, small=capped(0)) == [(2, Wait.BOOT), (1, Limit.MAX_NUMBER)]
+    assert kinds([starting], Owner.SLURM, launching=2, small=capped(0)) == [(1, WaitKind.BOOT)]
+    assert kinds([job(4, count=3)], launching=2, small=capped(0)) == [
+        (2, WaitKind.BOOT),
+        (1, Limit.MAX_NUMBER),
+    ]
 
 
 @pytest.mark.parametrize("owner", [Owner.SLURM, Owner.HTCONDOR])

@@ -2,7 +2,7 @@
 
 from nodetide.model.errors import Unavailable
 from nodetide.model.job import Job, JobState
-from nodetide.rules.demand.causes import Cause, Wait
+from nodetide.rules.demand.causes import Cause, WaitKind
 from nodetide.schedulers import job_notes
 
 
@@ -24,7 +24,7 @@ class Queue:
 
     def round(self, note):
         self.commands = []
-        causes = [(job, Cause(Wait.BOOT, "", note(job.id))) for job in self.jobs()]
+        causes = [(job, Cause(WaitKind.BOOT, "", note(job.id))) for job in self.jobs()]
         job_notes.update(self, causes, lambda: self.time)
         return self.commands
 

@@ -16,7 +16,7 @@ from nodetide.operations.doctor import standbys
 from nodetide.operations.doctor.findings import Finding, State
 from nodetide.operations.overview import Overview
 from nodetide.rules.demand.agents import joins
-from nodetide.rules.demand.causes import Wait
+from nodetide.rules.demand.causes import WaitKind
 from nodetide.rules.demand.watches import stalls
 from nodetide.rules.health import Troubles
 from nodetide.rules.launch import breaker
@@ -166,7 +166,7 @@ def of_stack(seen: Overview) -> Iterator[Finding]:
 
 def _of_stalls(agent: Agent, now: float) -> Iterator[Finding]:
     check = f"jobs of {agent.id}"
-    for one in (one for one in agent.waiting if one.cause == Wait.UNFIT):
+    for one in (one for one in agent.waiting if one.cause == WaitKind.UNFIT):
         found = f"{plural(one.count, 'job')} such as {one.label} cannot start, since {one.why}"
         yield Finding(check, State.WARNING, found, "edit or remove the job, or push a template that fits it")
     for name, (first, *others) in grouped(stalls.blocked(agent.stalls), lambda one: one.template).items():

@@ -17,8 +17,9 @@ from nodetide.operations.explain.records import Reader
 from nodetide.operations.explain.story import Awaited, Event, JobFacts, Pointer, Story
 from nodetide.ports import JobQueue
 from nodetide.rules.demand import causes
+from nodetide.rules.demand.agents import joins
 from nodetide.rules.demand.agents.reports import is_silent
-from nodetide.rules.demand.causes import Cause, Wait
+from nodetide.rules.demand.causes import Cause, WaitKind
 from nodetide.rules.lifecycle.directory import same_name, short_name
 from nodetide.templates.values import shown
 from nodetide.workflows import catalog
@@ -197,13 +198,13 @@ def _waits(reader: Reader, one: JobFacts, live: Sequence[Node]) -> Iterator[Awai
         lacking = [name for name, node in one.machines if node is None or node.state not in IN_SERVICE]
         yield from hosts.awaited(reader, lacking[:MOST_TOLD])
         coming = [node for _, node in one.machines if node and node.state in IN_SERVICE]
-    elif one.cause and one.cause.kind is Wait.BOOT and one.job.need:
+    elif one.cause and one.cause.kind is WaitKind.BOOT and one.job.need:
         coming = [n for n in live if n.state in IN_SERVICE and n.template in (one.job.need.templates or ())]
     else:
         coming = []
         if one.cause and one.cause.until:
             yield Awaited("the end of a cool-down", one.cause.until, "a launch is tried again")
-    for node in [node for node in coming if causes.is_coming(node)][:MOST_TOLD]:
+    for node in [node for node in coming if joins.is_coming(node)][:MOST_TOLD]:
         age = about(max(0.0, present.now - (node.restarted_at or node.launched_at)))
         wait = next(waits.of_node(node, present), Awaited("its host to join"))
         name = f"{node.power.name} ({node.machine_id})" if node.power.name else node.machine_id

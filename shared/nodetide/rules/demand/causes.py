@@ -12,6 +12,7 @@ from nodetide.model.node import IN_SERVICE, Node, NodeState, Owner, SchedulerTra
 from nodetide.model.sequences import grouped
 from nodetide.model.template import Template, TemplateSet
 from nodetide.model.words import about, plural, some
+from nodetide.rules.demand.agents.joins import is_coming
 from nodetide.rules.demand.watches import packing, stalls
 from nodetide.rules.demand.watches.packing import PLENTY, Headroom, Shape
 from nodetide.rules.launch import outlook
@@ -24,7 +25,7 @@ MOST_HEADROOMS = 20  # The scraps on other machines are forgotten, or many kinds
 _WHOLE_MACHINE = Demand(count=1, whole_machine=True)
 
 
-class Wait(StrEnum):
+class WaitKind(StrEnum):
     """The causes that are not a template's `Limit`."""
 
     SCHEDULER = "scheduler"  # It is held, or waits for another job, or for the scheduler's own limits.
@@ -35,7 +36,7 @@ class Wait(StrEnum):
 
 
 class Cause(NamedTuple):
-    kind: Wait | Limit
+    kind: WaitKind | Limit
     why: str  # For administrators. It may have a cloud's words, and an operator's.
     note: str = ""  # For the job's user: only our own words and templates' names. Empty if it is not ours.
     until: float | None = None  # When it ends by itself, if it does.
@@ -73,7 +74,7 @@ def inputs_for(
     )
 
 
-_BOOTING = Cause(Wait.BOOT, "machines are starting for it", "waiting for a machine to start")
+_BOOTING = Cause(WaitKind.BOOT, "machines are starting for it", "waiting for a machine to start")
 
 
 def of_jobs(jobs: Iterable[Job], inputs: CauseInputs) -> Iterator[tuple[Job, Cause]]:
@@ -88,7 +89,7 @@ def of_jobs(jobs: Iterable[Job], inputs: CauseInputs) -> Iterator[tuple[Job, Cau
     for job in (job for job in jobs if job.waits):
         missing = job.machines - sum(host in held for host in job.hosts)
         if job.need is None or job.is_blocked:
-            yield job, Cause(Wait.SCHEDULER, f"{inputs.traits.title} says: {job.reason}")
+            yield job, Cause(WaitKind.SCHEDULER, f"{inputs.traits.title} says: {job.reason}")
         elif job.state is JobState.STARTING:
             yield job, supply.hindrance(supply.allowed(job.need), missing) or _BOOTING
         else:
@@ -133,7 +134,7 @@ class _Supply:
 
     def take(self, job: Job, need: Demand, missing: int, count: int) -> Iterator[tuple[int, Cause]]:
         """Place jobs that are like this one. Gives how many of them have each cause."""
-        turn = Cause(Wait.TURN, f"{self._inputs.traits.title} has yet to start it")
+        turn = Cause(WaitKind.TURN, f"{self._inputs.traits.title} has yet to start it")
         names = self.allowed(need)
         fitting = [name for name in names if Headroom.new(self._shapes[name]).holds(need)]
         able = names if self._is_powered else fitting  # Such a scheduler knows its hosts' sizes itself.
@@ -146,7 +147,7 @@ class _Supply:
         able = [name for name in able if all(stall.template != name for stall in blocks)]
         if not able:
             note = f"jobs like it did not start on machines of {some(stall.template for stall in blocks)}"
-            yield count, Cause(Wait.STALLED, stalls.describe(blocks[0], self._inputs.now), note)
+            yield count, Cause(WaitKind.STALLED, stalls.describe(blocks[0], self._inputs.now), note)
             return
         sizes = {name: need if missing == 1 and name in fitting else _WHOLE_MACHINE for name in able}
         for tier, cause in ((self._idle, turn), (self._new, turn if self._is_powered else _BOOTING)):
@@ -173,19 +174,13 @@ class _Supply:
         lacks = [_lack(self._templates[name], need, job.machines) for name in names]
         if not (lacks and all(lacks)):
             if self._is_powered:
-                return Cause(Wait.SCHEDULER, f"{self._inputs.traits.title} says: {job.reason}")
+                return Cause(WaitKind.SCHEDULER, f"{self._inputs.traits.title} says: {job.reason}")
             lacks = [
                 text or f"{name} does not meet its requirements"
                 for name, text in zip(names, lacks, strict=True)
             ]
         why = f"no template fits it: {some(lacks, between='; ') or 'there is none'}"
-        return Cause(Wait.UNFIT, why, why)
-
-
-def is_coming(node: Node) -> bool:
-    """Whether its host has yet to be able to take jobs."""
-    binding = node.host.binding
-    return not binding.joined if binding else node.state in (NodeState.BOOTING, NodeState.READY)
+        return Cause(WaitKind.UNFIT, why, why)
 
 
 def _place(tier: dict[str, list[Headroom]], sizes: Mapping[str, Demand], each: int, count: int) -> int:

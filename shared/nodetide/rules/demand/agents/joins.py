@@ -44,6 +44,12 @@ def is_joining(node: Node) -> bool:
     return node.state in IN_SERVICE and node.ready_at is not None and has_yet_to_join(node)
 
 
+def is_coming(node: Node) -> bool:
+    """For a node in service: whether its present host, which may be a new one, has yet to open to jobs."""
+    binding = node.host.binding
+    return not binding.joined if binding else node.state not in IN_USE
+
+
 def judged(before: Node, after: Node, agent: Agent | None) -> Node:
     """A node that has just been marked, with whether its template is to blame. `agent` is None if silent."""
     if before.state not in IN_SERVICE or after.state not in MARKED or not has_yet_to_join(after):

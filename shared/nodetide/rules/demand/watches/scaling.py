@@ -13,6 +13,7 @@ from nodetide.model.record import changed
 from nodetide.model.sequences import grouped
 from nodetide.model.template import Template
 from nodetide.rules.demand.agents import deadlines
+from nodetide.rules.demand.agents.joins import is_coming
 from nodetide.rules.demand.watches import packing, stalls
 from nodetide.rules.demand.watches.packing import Headroom, Shape
 from nodetide.rules.demand.watches.stalls import OpenHost
@@ -134,7 +135,7 @@ class _Sheet:
         for node in sorted(self.nodes, key=lambda node: (-self._load(node), node.launched_at, node.id)):
             if tier := self._tier(node):
                 self.tiers[tier].append(node)
-                host = hosts.get(node.id) if _has_joined(node) or self._load(node) else None
+                host = hosts.get(node.id) if self._load(node) or not is_coming(node) else None
                 self.headrooms[node.id] = Headroom.on(host, self.shape) if host else Headroom.new(self.shape)
                 if (ends_at := node.machine.ends_at) is not None:
                     self.headrooms[node.id] = replace(self.headrooms[node.id], seconds=ends_at - now)
@@ -156,7 +157,7 @@ class _Sheet:
         sound = host is not None and host.state in (HostState.UP, HostState.CORDONED)
         if node.drain:
             return "closed" if node.drain.revocable and (sound or node.state not in IN_USE) else ""
-        if not _has_joined(node):  # The agent does not open the host of a machine that is kept.
+        if is_coming(node):  # The agent does not open the host of a machine that is kept.
             return "" if node.kept_by and host and host.state is not HostState.UP else "coming"
         if host and node.host.reopen and host.state is HostState.STARTING:
             return "open"  # HPC Pack takes a moment to open a host again.
@@ -230,7 +231,7 @@ class _Sheet:
         launch = min(self.most_new, max(0, wanted - have))
         gauges = Gauges(
             requested=len(self.tiers["coming"]) + pending + launch,
-            working=sum(node.state is NodeState.CLAIMED and _has_joined(node) for node in self.nodes),
+            working=sum(node.state is NodeState.CLAIMED and not is_coming(node) for node in self.nodes),
             draining=sum(node.state is NodeState.DRAINING for node in self.nodes),
             waiting_demand=self.waiting,
         )
@@ -277,9 +278,3 @@ def _sized(host: HostReport, shape: Shape) -> HostReport:
     if host.cores:
         return host
     return changed(host, cores=shape.cores, busy_cores=shape.cores if host.busy_cores else 0)
-
-
-def _has_joined(node: Node) -> bool:
-    if node.host.binding:
-        return node.host.binding.joined
-    return node.state in IN_USE  # Its host has been dropped.
