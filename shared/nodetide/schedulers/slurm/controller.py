@@ -23,6 +23,12 @@ Run = Callable[[Sequence[str]], str]
 NAMES_A_COMMAND = 500
 NAMES_A_FENCE = 1500  # Linux allows an argument 128 KB.
 LONGEST_REASON = 300
+# What names an account in a cloud's error: an ARN, an Azure or Google resource, an AWS account, a GUID.
+_ACCOUNT = re.compile(
+    r"(?:\barn:|/subscriptions/|\bprojects/)\S+|(?<![\w-])[0-9]{12}\b"
+    r"|\b[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}",
+    re.IGNORECASE,
+)
 
 
 def run(command: Sequence[str], **variables: str) -> str:
@@ -172,6 +178,7 @@ class Controller:
 
 
 def reason(why: str) -> str:
-    """One line. scontrol would drop a quote at its end."""
+    """One line, which every user can read. scontrol would drop a quote at its end."""
+    why = _ACCOUNT.sub("(hidden)", why)
     text = "".join(c if c.isprintable() else " " for c in why.replace('"', "'"))
     return " ".join([MARK, *text.split()])[:LONGEST_REASON]
