@@ -30,6 +30,6 @@ def test_a_machine_has_the_size_of_its_type_and_outlasts_a_restart_of_the_contro
 
 
 @pytest.mark.parametrize(("node", "why"), [("forgetful-1", "Low RealMemory"), ("blind-1", "gres/gpu count")])
-def test_slurm_rejects_a_machine_that_falls_short(slurm, node, why):
+def test_slurm_rejects_a_machine_that_is_too_small(slurm, node, why):
     slurm.update(node, "state=power_up")
     slurm.until(lambda: why in slurm.log("slurmctld.out"), f"Slurm says {why}")

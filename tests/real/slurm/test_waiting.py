@@ -126,7 +126,7 @@ def test_a_sold_out_template_is_closed_and_its_job_goes_to_its_other_partition(s
     slurm.site.cloud.restock()
 
 
-def test_srun_keeps_its_node_through_a_shortage(slurm):
+def test_srun_keeps_its_node_while_its_type_is_gone(slurm):
     until_idle(slurm)
     slurm.site.cloud.sell_out("i3.large")
     command = ["env", f"SLURM_CONF={slurm.directory}/slurm.conf", "srun", "--partition=absent", "hostname"]
