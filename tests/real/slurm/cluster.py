@@ -192,7 +192,6 @@ class Cluster:
     def _lay_out(self):
         (self.directory / "state").mkdir()
         hardware.build_library(self.directory / "sysconf.so")
-        Path("/run/gres.conf").touch()
         (self.directory / "gres.conf").write_text("Include /run/gres.conf\n")
         if not self.run("slurmd", "-V").split()[1].startswith("22."):
             (self.directory / "cgroup.conf").write_text("CgroupPlugin=disabled\n")
@@ -200,10 +199,14 @@ class Cluster:
     def _configure(self):
         # The site's lines may name our nodes, so they come only once those are included.
         self._write_slurm_conf(self.site_lines if self._needed else ())
+        Path("/run/gres.conf").write_text("")
         done = self.slurm_config()
         assert done.returncode == 0, done.stderr
         self._needed = [line.strip() for line in done.stdout.splitlines() if line.startswith(" ")]
         self._write_slurm_conf(self.site_lines)
+        # Unless slurmctld knows a GPU's device, it never frees the GPU of a job that was sent back.
+        if (devices := self.directory / "nodetide-gres.conf").exists():
+            Path("/run/gres.conf").write_text(f"Include {devices}\n")
         conf = self.directory / "nodetide.conf"
         for partition, seconds in self._resume_timeouts.items():  # As generated, ours would come first.
             key = rf"(?m)^(PartitionName={partition} .*ResumeTimeout=)\d+"
