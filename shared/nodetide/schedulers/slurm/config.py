@@ -13,7 +13,7 @@ from nodetide.model.words import span
 from nodetide.rules.demand.powers.gate import SHORTEST_SUSPEND_TIME
 from nodetide.rules.launch import requests
 from nodetide.schedulers.slurm import conffile, hardware
-from nodetide.schedulers.slurm.conffile import INCLUDE, NODE, NODE_SET, PARTITION, Line
+from nodetide.schedulers.slurm.conffile import NODE, NODE_SET, PARTITION, Line
 from nodetide.schedulers.slurm.keys import LONGEST_STEM, MEMORY_DEFAULTS
 from nodetide.schedulers.slurm.nodes import FEATURE
 from nodetide.schedulers.slurm.site import Site
@@ -57,9 +57,8 @@ def write(file: TemplateSet, options: Options, site: Site, before: Config) -> Co
         first = f"{stem(template)}-1"
         if theirs := site.gpu_lines(first):
             size = _retyped(size, template, theirs[0].get("Type"))
-        elif _image_has_gres_conf(earlier.get(first), site, before):
-            size = _retyped(size, template, "")
         else:
+            size = _retyped(size, template, "") if _has_untyped_gpus(earlier.get(first)) else size
             gres += [Line({NODE: nodes, "AutoDetect": "off", **device}) for device in size.devices()]
         note = f"Template {template.name}, version {version(template, file)}"
         timers = _timers(template, file, options.suspend_timeout)
@@ -95,10 +94,9 @@ def _nodes(template: Template, most: int) -> str:
     return f"{stem(template)}-[1-{count}]" if count > 1 else f"{stem(template)}-1"
 
 
-def _image_has_gres_conf(earlier: Line | None, site: Site, before: Config) -> bool:
-    """It has had GPUs that no file here describes. We do not know what that one calls their type."""
-    has_gpus = earlier is not None and bool(hardware.gpus(earlier.get("Gres")))
-    return has_gpus and not before.gres and not any(line.is_a(INCLUDE) for line in site.gres)
+def _has_untyped_gpus(earlier: Line | None) -> bool:
+    """They stay so, since the image may have a gres.conf of its own, with another name for their type."""
+    return earlier is not None and any(not model for model, _ in hardware.gpus(earlier.get("Gres")))
 
 
 def _retyped(size: hardware.Hardware, template: Template, model: str) -> hardware.Hardware:

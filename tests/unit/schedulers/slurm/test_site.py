@@ -9,6 +9,8 @@ from hypothesis import strategies as st
 
 from nodetide.model import hostlist
 from nodetide.model.errors import BadInput
+from nodetide.model.machine import Choice
+from nodetide.model.record import changed
 from nodetide.model.template import Template, TemplateSet
 from nodetide.schedulers.slurm import conffile, regenerate
 from nodetide.schedulers.slurm.config import Options
@@ -146,7 +148,7 @@ def test_nodes_that_the_site_names_get_our_timers(etc):
     ) in etc.run().config
 
 
-def test_gpus_are_described_unless_the_site_or_its_image_does_that(etc):
+def test_gpus_are_described_unless_the_site_does_that(etc):
     etc.run(template(gpus=3, node={"Gres": "gpu:a100:2,gpu:t4"}))
     assert (etc.path / "gres.conf").read_text() == "Include nodetide-gres.conf\n"
     files = re.findall(r"Type=.*", (etc.path / "nodetide-gres.conf").read_text())
@@ -154,8 +156,18 @@ def test_gpus_are_described_unless_the_site_or_its_image_does_that(etc):
     etc.site("", gres="NodeName=a-[1-9] Name=gpu Type=own File=/dev/x[0-2]")
     done = etc.run(template(gpus=3))
     assert (" Gres=gpu:own:3 " in done.config, done.gres_config) == (True, "")
-    (etc.path / "gres.conf").unlink()
-    assert not etc.run(template(gpus=3)).gres_config and not (etc.path / "gres.conf").exists()
+
+
+def test_gpus_that_only_the_image_described_get_their_devices_here_too_and_stay_untyped(etc):
+    """Without devices, Slurm does not free the GPU of a job that is sent back before its machine joins."""
+    etc.run(template(gpus=1))
+    for name in ("gres.conf", "nodetide-gres.conf", ".nodetide-written.json"):
+        (etc.path / name).unlink()
+    typed = changed(template(gpus=1), sizes=(Choice(machine_type="g", vcpus=64, gpus=1, gpu_model="T4"),))
+    for _ in range(2):
+        done = etc.run(typed)
+        assert " Gres=gpu:1 " in done.config and "Name=gpu File=/dev/nvidia0" in done.gres_config
+    assert (etc.path / "gres.conf").read_text() == "Include nodetide-gres.conf\n"
 
 
 @pytest.fixture(params=["today", "released"])
