@@ -35,6 +35,7 @@ class Request(Record, frozen=True, kw_only=True):
     execution: Execution | None = None
     slurm_nodes: tuple[str, ...] = ()  # Slurm node names, one for each machine.
     together: bool = False
+    no_fallback: bool = False  # It is for jobs that the fallback templates cannot run.
 
     state: RequestState = RequestState.RUNNING
     ended_at: float | None = None

@@ -90,7 +90,7 @@ def test_the_next_template_gets_a_job_that_the_first_refuses():
     assert [machine.template for machine in site.cloud.machines.values()] == ["small", "small", "other"]
 
 
-def test_a_fallback_that_refuses_the_job_is_not_bought_without_end():
+def failed_by_a_fallback():
     site = Site(SelfJoining)
     site.define(**QUICK)
     with_second_template(site, fallback=Fallback(templates=("other",)))
@@ -98,10 +98,28 @@ def test_a_fallback_that_refuses_the_job_is_not_bought_without_end():
     small = changed(small, spec={"types": ["large"]})
     site.push(changed(site.templates, templates={"small": small, "other": other}))
     site.cloud.sell_out("large")
-    site.batch.waiting.append(Job(2, HOUR, flaw="refused"))
-    site.wait_until(lambda: len(blocked(site)) == 2 and not site.alive())
-    assert {machine.template for machine in site.cloud.machines.values()} == {"other"}
-    assert len(site.cloud.machines) <= 4
+    site.batch.waiting.append(Job(2, HOUR, flaw="refused", flawed_on=("other",)))
+    site.wait_until(lambda: blocked(site) and not site.alive())
+    return site
+
+
+def test_a_fallback_that_refuses_the_job_is_not_bought_without_end_and_still_serves_others():
+    site = failed_by_a_fallback()
+    bought = len(site.cloud.machines)
+    site.wait(10)
+    assert len(site.cloud.machines) == bought <= 4
+
+    site.submit(1, minutes=1)
+    site.wait(5)
+    assert site.batch.finished == 1
+    assert [machine.template for machine in site.cloud.machines.values()] == ["other"] * (bought + 1)
+
+
+def test_the_first_template_gets_that_job_as_soon_as_it_has_capacity_again():
+    site = failed_by_a_fallback()
+    site.cloud.restock()
+    site.wait(6)
+    assert site.batch.running and [machine.template for machine in site.alive()] == ["small"]
 
 
 def test_a_negotiator_that_is_down_blocks_nothing_and_rings_an_alarm():

@@ -141,9 +141,10 @@ class _Supply:
         if job.is_refused or not able:
             yield count, self._unfit(job, need, names or list(self._shapes))
             return
-        blocks = [
-            s for s in stalls.blocked(self._inputs.stalls) if s.kind == need.kind and s.template in able
-        ]
+        own = (
+            stalls.of(need, {s.kind: s for s in self._inputs.stalls if s.template == name}) for name in able
+        )
+        blocks = stalls.blocked(filter(None, own))
         able = [name for name in able if all(stall.template != name for stall in blocks)]
         if not able:
             note = f"jobs like it did not start on machines of {some(stall.template for stall in blocks)}"

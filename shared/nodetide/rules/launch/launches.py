@@ -107,7 +107,7 @@ def fallback_at(request: Request, template: Template, now: float) -> float:
 def may_fall_back(request: Request, attempts: Sequence[Attempt], own: Offering, now: float) -> bool:
     """Whether the next step could need the fallback templates."""
     is_flawed = own.missing or choices.last_final_refusal(attempts)
-    return bool(is_flawed) or now >= fallback_at(request, own.template, now)
+    return not request.no_fallback and (bool(is_flawed) or now >= fallback_at(request, own.template, now))
 
 
 def next_step(request: Request, attempts: Sequence[Attempt], inputs: LaunchInputs) -> Step:

@@ -2,8 +2,7 @@
 
 import hashlib
 import re
-from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from nodetide.model.agent import Demand
 from nodetide.model.record import changed
@@ -14,7 +13,9 @@ from nodetide.schedulers.htcondor.ads import Ad
 from nodetide.schedulers.htcondor.jobs import Jobs
 from nodetide.schedulers.htcondor.slots import ExecuteHost
 
-MOST_KINDS = 50  # For each owner. The jobs of one who has more are all of one kind.
+MOST_KINDS = 50  # For each owner. The jobs of one who has more are told apart less finely.
+
+Stated = frozenset[str]  # What a job says of itself, as "name = value".
 
 _TRIED = f"({jobs.IDLE} && LastRejMatchTime =!= undefined) || ({jobs.RESTARTING})"
 _TRIAL = ("AutoClusterAttrs", "LastRejMatchTime", "LastRejMatchReason", "NumShadowStarts", "JobStatus")
@@ -23,6 +24,7 @@ _LEFT_OUT = tuple(
     f"LastNegotiationCycle{who}0" for who in ("SubmittersFailed", "SubmittersOutOfTime", "ScheddsOutOfTime")
 )
 _ATTRIBUTE = re.compile(r'(?:"(?:[^"\\]|\\.)*"|[^;"])+')
+_AMOUNT = re.compile(r'"(?:[^"\\]|\\.)*"|\b([0-9]{1,18})\b')
 # HTCondor changes these by itself, which is no edit of the job.
 _RECORDED = re.compile(
     r"(diskusage|imagesize|memoryusage|\w*setsize\w*|\w+_raw|jobstatus|jobruncount|servertime|qdate"
@@ -63,10 +65,43 @@ def demand(templates: Sequence[Template], significant: set[str]) -> list[tuple[D
 def kinds(waiting: Sequence[Jobs]) -> list[str]:
     """For each group, a key that is the same in every round until its jobs are edited."""
     stated = [frozenset(_stated(one.ad)) for one in waiting]
-    owners = {ad: frozenset(part for part in ad if part.startswith("owner =")) for ad in stated}
-    counts = Counter(owners.values())
-    keys = (owners[ad] if counts[owners[ad]] > MOST_KINDS else ad for ad in stated)
-    return [hashlib.sha256(repr(sorted(key)).encode()).hexdigest()[:12] for key in keys]
+    by_owner = grouped(set(stated), lambda ad: frozenset(filter(_is_owner, ad)))
+    keys = {ad: key for own in by_owner.values() for ad, key in _few_keys(own).items()}
+    return [hashlib.sha256(repr(sorted(keys[ad])).encode()).hexdigest()[:12] for ad in stated]
+
+
+def _few_keys(own: Sequence[Stated]) -> dict[Stated, Stated]:
+    """A sweep becomes a few kinds, and its owner's other jobs stay apart from it.
+
+    Numbers count only by their magnitude. If that is not enough, what varies most is left out.
+    """
+    if len(own) <= MOST_KINDS:
+        return {ad: ad for ad in own}
+    rounded = {part: _rounded(part) for part in frozenset().union(*own)}
+    keys = {ad: frozenset(map(rounded.__getitem__, ad)) for ad in own}
+    left, ignored = set(keys.values()), set[str]()
+    for parts in _most_varied_first(left):
+        if len(left) <= MOST_KINDS:
+            break
+        ignored |= parts
+        left = {key - parts for key in left}
+    return {ad: key - ignored for ad, key in keys.items()}
+
+
+def _is_owner(part: str) -> bool:
+    return part.startswith("owner =")
+
+
+def _rounded(part: str) -> str:
+    """A number within a name or a string is no amount, so it stays."""
+    return _AMOUNT.sub(lambda found: f"2^{int(found[1]).bit_length()}" if found[1] else found[0], part)
+
+
+def _most_varied_first(keys: Collection[Stated]) -> list[set[str]]:
+    """The values of each attribute in which these differ."""
+    varying = frozenset().union(*keys) - frozenset.intersection(*keys)
+    by_name = grouped(sorted(varying), lambda part: part.partition(" =")[0])
+    return sorted(map(set, by_name.values()), key=len, reverse=True)
 
 
 def _stated(ad: str) -> Iterator[str]:

@@ -231,7 +231,7 @@ def _act(ctx: Context, templates: TemplateSet, state: Progress) -> Wait | Halt |
         cluster=changed(inputs.cluster, aged=tuple(sorted(other.id for other in aged))),
     )
     step = together.next_step(request, attempts, inputs)
-    if isinstance(step, Wait | Halt) and step.exhausted:
+    if isinstance(step, Wait | Halt) and step.exhausted and not request.no_fallback:
         admission.note_exhaustion(ctx, template, step.why)
     match step := fail_fast(step, request, attempts, inputs) if request.slurm_nodes else step:
         case Call():

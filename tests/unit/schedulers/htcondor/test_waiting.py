@@ -34,9 +34,20 @@ def test_a_jobs_own_text_is_never_taken_for_what_htcondor_records(text):
     assert one != other
 
 
-def test_an_owner_has_a_bounded_number_of_kinds():
-    sweep = [f'owner = "a"; requestdisk = {n}' for n in range(waiting.MOST_KINDS + 1)]
-    assert len(set(kinds(*sweep, 'owner = "b"; requestdisk = 1', 'owner = "b"; requestdisk = 2'))) == 3
+@settings(max_examples=10, derandomize=True, deadline=None)
+@given(st.lists(st.sets(st.sampled_from("abcdefgh")), min_size=60, max_size=90, unique_by=frozenset))
+def test_an_owner_has_a_bounded_number_of_kinds_and_shares_none(flags):
+    sweep = ["; ".join(('owner = "a"', *(f"{name} = true" for name in names))) for names in flags]
+    *own, one, other = kinds(*sweep, 'owner = "b"; requestdisk = 2', 'owner = "b"; requestdisk = 3')
+    assert len(set(own)) <= waiting.MOST_KINDS and len({*own, one, other}) == len(set(own)) + 2
+
+
+@pytest.mark.parametrize("swept", ["requestdisk = 900{:03}", 'requestdisk = 900000; input = "f{}"'])
+@pytest.mark.parametrize("change", [("900", "1"), ("banned", "welcome")])
+def test_a_sweep_that_never_starts_is_one_kind_apart_from_its_owners_other_jobs(swept, change):
+    sweep = [f'owner = "a"; project = "banned"; {swept.format(n)}' for n in range(waiting.MOST_KINDS + 1)]
+    *stuck, good = kinds(*sweep, sweep[0].replace(*change))
+    assert set(stuck) == set(kinds(*sweep)) == {stuck[0]} != {good}
 
 
 @pytest.mark.parametrize(("failed", "looked_at"), [("", 500), ("a@b", 0)])

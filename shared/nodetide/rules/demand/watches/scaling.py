@@ -29,6 +29,7 @@ class Fleet(NamedTuple):
     nodes: Sequence[Node]
     pending: int = 0  # Units that are requested, and have no machine yet.
     available: int | None = None  # Units that can be launched beyond those; None for no limit.
+    pending_own: int = 0  # The part of `pending` that is requested with no fallback.
 
 
 class Plan(NamedTuple):
@@ -37,6 +38,7 @@ class Plan(NamedTuple):
     undrain: Sequence[Node] = ()
     retire: Sequence[Node] = ()
     withdraw: bool = False  # No job needs what is pending.
+    launch_own: int = 0  # The part of `launch` that is for jobs which a fallback cannot run.
 
 
 def capacity(machines: int, drained_cores: int, cores_each: int, *, discount: bool = True) -> int:
@@ -104,20 +106,20 @@ def review_stalls(
 
 
 def _reviews(sheets: Sequence["_Sheet"], jobs: Sequence[Demand], agent: Agent, now: float) -> Iterator[Stall]:
-    """Of one kind of job. The smallest speaks for the rest, so that no large one has them all blocked."""
+    """Of one kind of job."""
     for sheet in sheets:
         if not (able := [job for job in jobs if sheet.can_run(job)]):
             continue
-        least = min(able, key=lambda job: (job.gpus, job.cores, job.memory_mb, job.seconds, job.oldest))
-        job = changed(least, count=sum(job.count for job in able))
-        stand_ins = [
-            host
-            for other in sheets
-            if sheet.template.name in other.stand_ins and not (other.can_run(job) and other.allowed(job))
-            for host in other.stand_ins[sheet.template.name]
-        ]
-        before = sheet.stalls.get(job.kind)
-        yield stalls.reviewed(before, job, sheet.template, sheet.open_hosts, stand_ins, agent, now)
+        template, hosts = sheet.template, sheet.open_hosts
+        for job, above in stalls.parts(able, sheet.stalls, template, hosts):
+            stand_ins = [
+                host
+                for other in sheets
+                if template.name in other.stand_ins and not other.serves(changed(job, kind=able[0].kind))
+                for host in other.stand_ins[template.name]
+            ]
+            stall = stalls.reviewed(sheet.stalls.get(job.kind), job, template, hosts, stand_ins, agent, now)
+            yield changed(stall, above=above)
 
 
 class _Sheet:
@@ -142,10 +144,14 @@ class _Sheet:
         self.open_hosts = [OpenHost(node, self.headrooms[node.id]) for node in self.tiers["open"]]
         self.stand_ins = grouped(self.open_hosts, lambda host: host.node.purpose.stands_in_for)
         self.coming_for = grouped(self.tiers["coming"], lambda node: node.purpose.stands_in_for)
-        self.pending = [Headroom.new(self.shape, math.ceil(fleet.pending / self.shape.units))]
+        # By whether they are requested with no fallback.
+        self.pending = {
+            is_own: [Headroom.new(self.shape, math.ceil(units / self.shape.units))]
+            for is_own, units in ((False, fleet.pending - fleet.pending_own), (True, fleet.pending_own))
+        }
         self.most_new = MOST_AT_ONCE if fleet.available is None else fleet.available // self.shape.units
         self.new = [Headroom.new(self.shape, min(MOST_AT_ONCE, self.most_new))]
-        self.waiting = 0
+        self.waiting = self.new_own = 0
 
     def _load(self, node: Node) -> float:
         host = self.hosts.get(node.id)
@@ -168,10 +174,12 @@ class _Sheet:
         return allowed and Headroom.new(self.shape).holds(job) > 0
 
     def allowed(self, job: Demand) -> int:
-        return stalls.allowed(self.stalls.get(job.kind), job, self.now)
+        return stalls.allowed(stalls.of(job, self.stalls), job, self.now)
 
-    def _is_room(self, node: Node, tier: str, job: Demand) -> bool:
-        stall = self.stalls.get(job.kind)
+    def serves(self, job: Demand) -> bool:
+        return self.can_run(job) and self.allowed(job) > 0
+
+    def _is_room(self, node: Node, tier: str, job: Demand, stall: Stall | None) -> bool:
         if node.host.reopen or tier == "coming" or (job.net and tier == "closed"):
             return True
         if job.net:  # The scheduler has counted its open hosts, but maybe not one that has come free since.
@@ -186,16 +194,19 @@ class _Sheet:
 
     def take(self, tier: str, job: Demand, count: int) -> int:
         """Place what fits of `count` jobs, and return how many are left."""
-        left = count
+        left, stall = count, stalls.of(job, self.stalls)
+        is_own = stall is not None and stall.no_fallback
         for node in self.tiers.get(tier, ()):
             if not left:
                 break
-            if self._is_room(node, tier, job):
+            if self._is_room(node, tier, job, stall):
                 (self.headrooms[node.id], *_), left = self.headrooms[node.id].place(job, left)
         if tier == "coming":
-            self.pending, left = packing.fill(self.pending, job, left)
+            self.pending[is_own], left = packing.fill(self.pending[is_own], job, left)
         elif tier == "new":
+            before = packing.used(self.new)
             self.new, left = packing.fill(self.new, job, left)
+            self.new_own += packing.used(self.new) - before if is_own else 0
         self.waiting += count - left
         return left
 
@@ -210,7 +221,8 @@ class _Sheet:
         )
 
     def plan(self, agent: Agent, now: float) -> Plan:
-        policy, pending = self.template.policy, sum(headroom.machines for headroom in self.pending)
+        requested = [*self.pending[False], *self.pending[True]]
+        policy, pending = self.template.policy, sum(headroom.machines for headroom in requested)
         undrain = [node for node in self.tiers["closed"] if self._is_needed(node)]
         least = math.ceil(policy.min_units / self.shape.units)
 
@@ -236,10 +248,11 @@ class _Sheet:
             waiting_demand=self.waiting,
         )
         if launch or undrain:
-            return Plan(gauges, launch * self.shape.units, undrain)
+            units = self.shape.units
+            return Plan(gauges, launch * units, undrain, launch_own=min(launch, self.new_own) * units)
         # Machines that are draining have gone already, as far as this count goes.
         staying = len(self.tiers["open"]) + len(self.tiers["coming"]) + pending
-        withdraw = pending > 0 and not packing.used(self.pending) and staying - pending >= least
+        withdraw = pending > 0 and not packing.used(requested) and staying - pending >= least
         surplus = staying - (pending if withdraw else 0) - least
         return Plan(gauges, retire=self._retiring(max(0, surplus), agent, now), withdraw=withdraw)
 

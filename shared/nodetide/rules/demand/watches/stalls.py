@@ -3,16 +3,18 @@
 Each kind of job is watched on each template. A watch begins when a host has headroom for a waiting job. If
 the scheduler then looks at the job several times and does not start it, it has passed that host over, and the
 host no longer counts as headroom for the kind. Each empty host that is passed over, or that joins with less
-than the job needs, is a strike. Two strikes block the template for that kind, and for no other.
+than the job needs, is a strike. Two strikes block the template for that kind, and for no other. Jobs that
+have outgrown the machines are watched apart from the rest of their kind.
 """
 
 import zlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from nodetide.model.agent import Agent, Demand, Stall
 from nodetide.model.node import Node
 from nodetide.model.record import changed
+from nodetide.model.sequences import grouped
 from nodetide.model.template import Template
 from nodetide.model.words import about, plural
 from nodetide.rules.demand.watches.packing import Headroom
@@ -22,6 +24,9 @@ LOOKS = 3  # At the jobs, by the scheduler. The first may be old, and the second
 WAITS = (6, 24, 96, 144)  # Before each further try, in units of breakerCooldown.
 GROWTH = 4  # After a try that has worked, the next is for this many times as many jobs.
 MOST_STALLS = 500
+OVERSIZED = "+"  # After a kind: those of its jobs that need more than an empty machine has had.
+
+Size = tuple[int, int, int]  # Cores, MB of memory and GPUs.
 
 
 class OpenHost(NamedTuple):
@@ -29,6 +34,39 @@ class OpenHost(NamedTuple):
 
     node: Node
     free: Headroom
+
+
+def of(job: Demand, by_kind: Mapping[str, Stall]) -> Stall | None:
+    """Of one template's stalls, the one that these jobs come under."""
+    oversized = by_kind.get(job.kind + OVERSIZED)
+    return oversized if oversized and _exceeds(job, oversized.above) else by_kind.get(job.kind)
+
+
+def parts(
+    jobs: Sequence[Demand], by_kind: Mapping[str, Stall], template: Template, hosts: Sequence[OpenHost]
+) -> Iterator[tuple[Demand, Size | None]]:
+    """Of one kind: the jobs that fit the machines, and those that do not, with the size that they exceed.
+
+    The smallest of each part speaks for the rest, so that no large one has them all blocked.
+    """
+    kind = jobs[0].kind
+    empty = {_size(host.free) for host in hosts if host.free.empty and _is_current(host, template)}
+    known = [size for size in empty if any(_exceeds(job, size) for job in jobs)]
+    if (before := by_kind.get(kind + OVERSIZED)) and before.above and before.digest == _digest(template):
+        known.append(before.above)
+    size = max(known, default=None)
+    for is_over, part in grouped(jobs, lambda job: _exceeds(job, size)).items():
+        least = min(part, key=lambda job: (job.gpus, job.cores, job.memory_mb, job.seconds, job.oldest))
+        whole = changed(least, count=sum(job.count for job in part))
+        yield (changed(whole, kind=kind + OVERSIZED), size) if is_over else (whole, None)
+
+
+def _size(one: Demand | Headroom) -> Size:
+    return one.cores, one.memory_mb, one.gpus
+
+
+def _exceeds(job: Demand, size: Size | None) -> bool:
+    return size is not None and any(needs > has for needs, has in zip(_size(job), size, strict=True))
 
 
 def has_passed_over(stall: Stall, node: Node) -> bool:
@@ -98,6 +136,7 @@ def reviewed(
 ) -> Stall:
     """After one more report. `stand_ins` were launched in the template's place, and cannot run the job."""
     stall = _current(before, job, template)
+    stall = changed(stall, no_fallback=True, is_proven=True) if stand_ins else stall
     stall = changed(stall, fell_at=now) if job.count < stall.count else stall
     if job.net and job.count != stall.count:  # The scheduler has counted its hosts afresh.
         stall = changed(stall, since=None, passed_over_at=now - agent.interval / 2)
@@ -119,15 +158,16 @@ def reviewed(
         stall = changed(stall, rivals=0 if job.refused else job.rivals) if empty else stall
         return _with_strikes(stall, len(empty), job.why_waiting, template, now)
     lacks = [why for host in hosts if _is_new(host, stall) and (why := _lack(host, job, template))]
-    lacks += [
-        f'its fallback "{host.node.template}" cannot run them' for host in stand_ins if _is_new(host, stall)
-    ]
     return _with_strikes(stall, len(lacks), lacks[0], template, now) if lacks else stall
+
+
+def _digest(template: Template) -> int:
+    return zlib.crc32(repr((template.revision, sorted(template.attributes.items()))).encode())
 
 
 def _current(before: Stall | None, job: Demand, template: Template) -> Stall:
     """Pushing a changed template is the usual repair, so it starts afresh."""
-    digest = zlib.crc32(repr((template.revision, sorted(template.attributes.items()))).encode())
+    digest = _digest(template)
     fresh = Stall(template=template.name, kind=job.kind, digest=digest, is_net=job.net)
     if before is None or before.digest == digest:
         return before or fresh

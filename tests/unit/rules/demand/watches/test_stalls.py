@@ -99,12 +99,22 @@ def test_a_job_longer_than_the_wall_time_fits_no_template():
     assert (plans["t"].launch, unfit) == (1, [long])
 
 
-def test_one_job_that_has_outgrown_the_machines_does_not_block_the_smaller_ones_of_its_kind():
+def test_a_job_that_has_outgrown_the_machines_is_blocked_and_the_smaller_ones_of_its_kind_are_not():
     pairs = idle(2, free_memory_mb=7000)
     nodes, hosts = [node for node, _ in pairs], {node.id: host for node, host in pairs}
     fleets = [Fleet(changed(template(), revision=nodes[0].purpose.revision), nodes)]
-    jobs = [changed(JOB, count=1, memory_mb=8000), changed(JOB, count=100, memory_mb=100, oldest=2, newest=2)]
-    assert stalls.blocked(scaling.review_stalls(fleets, jobs, hosts, Agent(id="htcondor"), NOW)) == []
+    large, small = changed(JOB, count=1, memory_mb=8000), changed(JOB, memory_mb=100, oldest=2, newest=2)
+    agent, gone = Agent(id="htcondor"), [fleets[0]._replace(nodes=[])]
+
+    def launch(*jobs):
+        return scaling.plan(gone, jobs, {}, agent, NOW)[0]["t"].launch
+
+    for_small = launch(small)
+    assert launch(large, small) > for_small > 0
+    for now_there, jobs in ((fleets, [large, small]), (gone, [large, small]), (gone, [large])):
+        agent = changed(agent, stalls=scaling.review_stalls(now_there, jobs, hosts, agent, NOW))
+        assert [stall.held for stall in stalls.blocked(agent.stalls)] == [1]
+        assert (launch(large), launch(large, small)) == (0, for_small)
 
 
 def test_a_stated_memory_stands_though_it_is_more_than_we_would_expect_of_the_type():
