@@ -186,8 +186,12 @@ def saturday_the_head_node_is_down(week):
     busy, idle = machine_of(week.site, long), machine_of(week.site, short)
     week.run(short)
     week.until(lambda: {slot["State"] for slot in week.pool.slots(idle.name)} == {"Unclaimed"}, "one is idle")
+    # This watchdog acts before the agent counts as silent, so the stack goes by the agent's last report.
+    week.site.after_reports(2)
     week.until(
-        lambda: week.site.node(idle.id).state is NodeState.CLAIMED, "the stack knows that it has joined"
+        lambda: week.site.node(idle.id),
+        "the stack knows that it has joined and is idle",
+        lambda node: node.state is NodeState.CLAIMED and node.idle_since,
     )
 
     week.agent.close()
