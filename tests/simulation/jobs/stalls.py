@@ -2,6 +2,7 @@
 
 from nodetide.model.agent import Agent
 from nodetide.model.machine import MachineState
+from nodetide.rules.demand.watches.stalls import OVERSIZED
 from tests.simulation.jobs.schedulers import CORES_A_UNIT
 from tests.simulation.oracle import require
 
@@ -20,7 +21,7 @@ class StallOracle:
         world, batch, now = self.world, self.batch, self.world.kernel.time
         agent = world.peek(Agent, batch.owner)
         for stall in agent.stalls if agent else ():
-            is_wrong = stall.retry_at and stall.kind.endswith("/sound/0")
+            is_wrong = stall.retry_at and stall.kind.removesuffix(OVERSIZED).endswith("/sound/0")
             require(not is_wrong, "P7", f"{stall.template} is blocked for jobs that it could run")
         jobs = [job for job in (*batch.waiting, *batch.running) if job.cores <= CORES_A_UNIT]
         if (
