@@ -204,6 +204,7 @@ def saturday_the_head_node_is_down(week):
     week.start_agent()
     week.site.after_reports(2)
     week.run(long)
+    week.through_outage = long
     week.edit("cpu", policy={})
 
 
@@ -235,12 +236,14 @@ def test_a_week_costs_no_job_and_leaves_no_machine(new_pool):
             day(week)
 
         week.until(lambda: not pool.run("condor_q", "-af", "ClusterId"), "the queue is empty")
-        # A schedd that loses power may forget a start, so each job also counts its own.
-        columns = ('strcat(ClusterId, ".", ProcId)', "JobStatus", "ExitCode", "NumJobStarts <= 1")
+        # A schedd that loses power may forget a running job's start, so each job also counts its own.
+        columns = ('strcat(ClusterId, ".", ProcId)', "JobStatus", "ExitCode", "NumJobStarts")
         stored = pool.directory / MANAGER / "spool/history"
         history = pool.run("condor_history", "-file", stored, "-af", *columns).splitlines()
         outcomes = dict(line.split(maxsplit=1) for line in history)
-        completed_at_first_start = "4 0 true"
+        completed_at_first_start = "4 0 1"
+        if outcomes[week.through_outage.id] == "4 0 0":
+            outcomes[week.through_outage.id] = completed_at_first_start
         assert {job.id: (outcomes[job.id], len(job.machines())) for job in week.jobs} == {
             job.id: (completed_at_first_start, 1) for job in week.jobs
         }
