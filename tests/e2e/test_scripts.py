@@ -86,6 +86,7 @@ def test_a_shortfall_keeps_the_request_running_until_it_is_made_up(stack, schedu
     stack.cloud.sell_out("r5.large", left=1)
     request_id = scheduler.request("scarce", 2)
     until(lambda: client.status(request_id).counts.active)
+    until(lambda: results(scheduler.status(request_id)) != ["executing"])  # Its claim may outlast one call.
     short = scheduler.status(request_id)
     stack.cloud.sell_out("r5.large", left=1)
     assert (short["status"], results(short)) == ("running", ["succeed"])

@@ -54,7 +54,7 @@ def test_a_machine_that_is_kept_alive_in_the_cloud_is_ended_only_when_that_is_un
     returned = site.scheduler.give_back([id])
     site.wait(20)
     assert (site.alive(), site.scheduler.status(returned)["status"]) == ([id], "complete")
-    assert site.health.stuck_terminations == 1
+    assert (site.health.held_machines, site.health.stuck_terminations) == (1, 0)
     show(site, site.cloud.machines[id], keep_alive=False)
     site.wait(3)
     assert site.alive() == []

@@ -123,10 +123,9 @@ def test_the_scripts_carry_the_account_and_the_identity_but_no_secret(tmp_path, 
     monkeypatch.setenv("AZURE_CLIENT_ID", "the-identity")
     monkeypatch.setenv("AZURE_CLIENT_SECRET", "hunter2")
     monkeypatch.setenv("AWS_CA_BUNDLE", "/site/ca.pem")
-    warnings = [
-        install(tmp_path / "hf", REAL, None, "nodetide").warnings,
-        slurm.install(tmp_path / "slurm", "", REAL, tmp_path / "log")[1],
-    ]
+    programs, for_slurm = slurm.scripts(tmp_path / "slurm", REAL, tmp_path / "log")
+    slurm.install(tmp_path / "slurm", programs, {})
+    warnings = [install(tmp_path / "hf", REAL, None, "nodetide").warnings, for_slurm]
     assert all("AZURE_CLIENT_SECRET is not written" in said[0] for said in warnings)
     for script in (tmp_path / "hf/requestMachines.sh", tmp_path / "slurm/nodetide-resume"):
         text = script.read_text()

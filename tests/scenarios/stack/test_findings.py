@@ -8,7 +8,7 @@ from nodetide.model.machine import MachineState
 from nodetide.model.node import Node
 from nodetide.model.record import changed
 from nodetide.model.template import MINUTE
-from nodetide.operations.pausing import keep_alive, pause
+from nodetide.operations.pausing import pause
 from nodetide.workflows import catalog
 from tests.benchmarks.bill.schedulers import HostFactory, HtCondor
 from tests.benchmarks.bill.site import TEMPLATE, USER_DATA, Site
@@ -19,7 +19,7 @@ FOLLOWING = {"lost_table": {"paused-terminations"}}  # Its pause has lasted for 
 
 
 def stuck_terminations(site, scheduler):
-    keep_alive(site.client(), list(scheduler.working)[:1])
+    site.cloud.machines[next(iter(scheduler.working))].protected = True
     scheduler.shrink(1)
 
 
