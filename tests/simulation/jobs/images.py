@@ -58,7 +58,7 @@ class SpendOracle:
         self.world, self.kernel, self.images, self.batch = world, world.kernel, images, images.batch
         self._machines = machines
         self._runs = {}  # By template and revision.
-        self._joined = set()  # Boots.
+        self._joined = set()  # Hosts, of which a warm machine has one for each boot.
         self._workless_since = {}  # By machine.
         self._faults = 0
 
@@ -74,9 +74,10 @@ class SpendOracle:
         world, key = self.world, (template.name, template.revision)
         run = self._runs.setdefault(key, _Run(0.0))
         joined = {
-            node.ref
+            (node.id, one.since)
             for node in nodes
-            if any(one and one.joined for one in (node.host.binding, *node.host.old_bindings))
+            for one in (node.host.binding, *node.host.old_bindings)
+            if one and one.joined
         }
         is_released = any(
             action.verb is Verb.RELEASE and action.created_at >= run.since
