@@ -199,6 +199,7 @@ def test_a_restarted_machine_tells_of_both_its_requests(site):
     )
 
 
+@pytest.mark.slow
 def test_a_queued_application_has_its_place(site):
     site.offer(template(cap=2))
     site.start(group("worker", 2))

@@ -4,6 +4,8 @@ import re
 import shlex
 from functools import partial
 
+import pytest
+
 from nodetide.local.blueprint import project_root
 from nodetide.operations import emptying
 from tests.scenarios.acting.support import stack as stack
@@ -13,6 +15,7 @@ from tests.unit.cli.support import nodetide
 TRIAL = (project_root() / "README.md").read_text().partition("In another shell")[2].partition("\n## ")[0]
 
 
+@pytest.mark.slow
 def test_each_of_three_faults_is_found_and_explained(stack, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("nodetide.operations.overview.USUAL_BOOT", 0)

@@ -69,6 +69,7 @@ def test_a_local_stack_serves_a_life_cycle_and_leaves_nothing_behind(tmp_path, m
     assert output.out == "" and request in output.err
 
 
+@pytest.mark.slow
 def test_a_runner_takes_over_what_a_killed_one_left(tmp_path, cloud):
     runner = subprocess.Popen([sys.executable, "-c", RUNNER, tmp_path, cloud.endpoint])
     try:

@@ -63,6 +63,7 @@ def table_of(stack):
     )
 
 
+@pytest.mark.slow
 def test_one_stack_serves_ec2_and_libcloud_while_a_third_provider_is_down(
     stack, tmp_path, dead_port, monkeypatch
 ):
@@ -111,6 +112,7 @@ def test_one_stack_serves_ec2_and_libcloud_while_a_third_provider_is_down(
         assert not [text for text in (table, log, archive) if value in text or quote(value, safe="") in text]
 
 
+@pytest.mark.slow
 def test_returns_reach_every_provider_while_the_catalog_is_garbled_and_a_push_repairs_it(
     stack, tmp_path, dead_port, monkeypatch
 ):
