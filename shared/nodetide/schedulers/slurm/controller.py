@@ -143,11 +143,6 @@ class Controller:
                 if left := [id for id in chunk if id in live]:
                     self._run(["scontrol", "update", f"jobid={','.join(left)}", *changes])
 
-    def requeue(self, ids: Sequence[str]) -> None:
-        """Not one that has ended meanwhile, which Slurm would otherwise run again."""
-        for chunk in chunks(ids, NAMES_A_COMMAND):
-            self._run(["scontrol", "requeue", "incomplete", ",".join(chunk)])
-
     @contextlib.contextmanager
     def fence(self, names: Sequence[str]) -> Iterator[None]:
         """Meanwhile Slurm gives these nodes no new job. If we die, the reservation ends by itself."""

@@ -51,8 +51,7 @@ class Requeues:
             lost = {name for name in starting - pinned(jobs).keys() if not nodes[name].is_held}
             self.turn_on(waiting := to_shield(jobs, lost, {}))
             ids = [job.id for job in waiting]
-            with contextlib.suppress(Unavailable):  # The nodes' failure does it too, as NODE_FAIL in sacct.
-                self._slurm.requeue(ids)
+            # Their failure requeues the jobs. After `scontrol requeue`, 22.05 would not free their next GPUs.
             self._slurm.fail([name for name in names if name in lost], why)
         if ids:
             self._turn_off(self.turned_on().intersection(ids))

@@ -55,7 +55,7 @@ class Captured:
                 return self.reservations
             case ["scontrol", "--all", "show", "partition"]:
                 return ""
-            case ["scontrol", "update" | "requeue" | "create" | "delete", *_]:
+            case ["scontrol", "update" | "create" | "delete", *_]:
                 return ""
             case ["squeue", *_, fields] if fields.endswith((placement.PLACED, placement.WAITING)):
                 return self.placed if fields.endswith(placement.PLACED) else self.waiting
