@@ -56,6 +56,14 @@ def test_a_closed_name_is_handed_back_only_after_a_restart(captured):
     ]
 
 
+@pytest.mark.parametrize("reason", [outgoing.CLOSED, drift.HANDED_BACK])
+def test_a_closed_name_that_somebody_powers_up_is_opened(captured, reason):
+    mark(captured, "small-13", reason, "2027-01-01T09:59:59")
+    captured.change("small-13", State="IDLE+CLOUD+DRAIN+POWERING_UP")
+    Slurm(captured.controller).review(file())
+    assert captured.updates == ["nodename=small-13 state=undrain"]
+
+
 def test_names_that_outgrow_their_template_are_closed_unless_slurm_checks_no_size(captured):
     smaller = file(changed(SMALL, sizes=(changed(SMALL.sizes[0], vcpus=1),)))
     [problem] = Slurm(captured.controller).review(smaller).problems
