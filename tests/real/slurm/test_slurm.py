@@ -207,7 +207,7 @@ def test_a_waiting_job_is_counted_and_is_reported_once_no_template_fits_it(slurm
 
 
 def test_slurm_takes_the_generated_lines_without_complaint(slurm):
-    assert [slurm.show("default-1", field) for field in ("Partition", "Gres")] == ["default_", "gpu:1"]
+    assert [slurm.show("default-1", field) for field in ("Partition", "Gres")] == ["default_", "gpu:t4:1"]
     assert slurm.show("m5-large-x-1", "Features") == "nodetide-m5.Large_x"
     assert slurm.run("sh", "-c", "scontrol ping 2>&1").count("\n") == 0
 

@@ -52,6 +52,9 @@ class Slurm(SlurmNames):
             raise BadInput(f"the address of {node.machine_id} is {node.address!r}, which Slurm cannot use")
         name = node.name if _ONE_HOST.fullmatch(node.name) else host.id
         self._slurm.update([host.id], nodeaddr=node.address, nodehostname=name)
+        # Somebody may have powered up a name that we had closed. It has a machine after all.
+        if _is_closed(self._last_seen().get(host.id)) and _is_closed(self._slurm.node(host.id)):
+            self._slurm.update([host.id], state="undrain")
 
     def drain(self, host: HostReport, why: str) -> None:
         now = self._slurm.node(host.id)
@@ -79,6 +82,10 @@ class Slurm(SlurmNames):
             reboots.take_back(self._slurm, seen)
         if seen and _has_old_address(seen) and _has_old_address(self._slurm.node(host.id)):
             self._slurm.clear_addresses([host.id])
+
+
+def _is_closed(node: SlurmNode | None) -> bool:
+    return node is not None and {"DRAIN", "POWERING_UP"} <= node.flags and node.reason.startswith(MARK)
 
 
 def _has_old_address(node: SlurmNode) -> bool:

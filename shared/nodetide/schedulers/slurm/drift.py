@@ -18,7 +18,6 @@ from nodetide.schedulers.slurm.controller import Controller, reason
 from nodetide.schedulers.slurm.nodes import FEATURE, SlurmNode
 
 OUTGROWN = "nodetide-config: it is larger than its template's machines"
-HANDED_BACK = reason("its configuration has changed")
 
 _AGAIN = 'run "nodetide slurm config --dir DIR" with no FILE, and restart slurmctld'
 
@@ -74,8 +73,7 @@ def _mark(slurm: Controller, ours: list[SlurmNode], large: set[str], started_at:
     for node in ours:
         is_closed = node.is_barred and node.reason in (outgoing.CLOSED, OUTGROWN)
         if node.state is not HostState.OFF:
-            # Somebody has powered it up all the same.
-            if is_closed or (node.is_barred and node.reason == HANDED_BACK):
+            if is_closed:  # Somebody has powered it up all the same.
                 in_use.append(node.name)
         elif node.name in large:
             if not node.is_held:
@@ -89,7 +87,7 @@ def _mark(slurm: Controller, ours: list[SlurmNode], large: set[str], started_at:
             [n.name for n in spare if not (n.is_chosen or n.is_held)], state="drain", reason=OUTGROWN
         )
     # With the agent's usual mark, a name returns to service when its template can launch.
-    slurm.update(hand_back, state="drain", reason=HANDED_BACK)
+    slurm.update(hand_back, state="drain", reason=reason("its configuration has changed"))
     slurm.update(in_use, state="undrain")
 
 

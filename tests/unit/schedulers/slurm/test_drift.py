@@ -1,5 +1,7 @@
 """Changing the configuration under a running slurmctld, and noticing one that is out of date."""
 
+from types import SimpleNamespace
+
 import pytest
 
 from nodetide.model.machine import Choice
@@ -56,12 +58,18 @@ def test_a_closed_name_is_handed_back_only_after_a_restart(captured):
     ]
 
 
-@pytest.mark.parametrize("reason", [outgoing.CLOSED, drift.HANDED_BACK])
-def test_a_closed_name_that_somebody_powers_up_is_opened(captured, reason):
+@pytest.mark.parametrize(
+    ("reason", "is_opened"), [("nodetide: its configuration has changed", True), ("for repair", False)]
+)
+def test_a_name_that_is_powered_up_under_our_mark_is_opened_when_it_gets_a_machine(
+    captured, reason, is_opened
+):
     mark(captured, "small-13", reason, "2027-01-01T09:59:59")
     captured.change("small-13", State="IDLE+CLOUD+DRAIN+POWERING_UP")
-    Slurm(captured.controller).review(file())
-    assert captured.updates == ["nodename=small-13 state=undrain"]
+    slurm = Slurm(captured.controller)
+    [host] = (host for host in slurm.hosts() if host.id == "small-13")
+    slurm.join(host, SimpleNamespace(address="127.0.0.9", name="ip-9"), None)
+    assert captured.updates[1:] == ["nodename=small-13 state=undrain"] * is_opened
 
 
 def test_names_that_outgrow_their_template_are_closed_unless_slurm_checks_no_size(captured):
