@@ -300,7 +300,8 @@ class Cluster:
         return self.run("sinfo", "--noheader", "--Node", f"--nodes={node}", f"--Format={field}:")
 
     def flags(self, node):
-        return set(self.show(node, "StateComplete").split("+")) - {"cloud"}
+        """sinfo has a line for each of its partitions."""
+        return set(re.split(r"[+\n]", self.show(node, "StateComplete"))) - {"cloud"}
 
     def until_flags(self, node, *flags):
         self.until(lambda: self.flags(node), f"{node} is {'+'.join(flags)}", set(flags).issubset)
