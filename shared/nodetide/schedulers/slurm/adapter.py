@@ -12,6 +12,7 @@ from nodetide.schedulers.slurm import drift, jobs, reboots
 from nodetide.schedulers.slurm.controller import Controller, reason
 from nodetide.schedulers.slurm.names import SlurmNames
 from nodetide.schedulers.slurm.nodes import MARK, SlurmNode
+from nodetide.schedulers.slurm.outgoing import CLOSED
 from nodetide.schedulers.slurm.queue import SlurmQueue
 
 log = logging.getLogger(__name__)
@@ -31,6 +32,7 @@ class Slurm(SlurmNames):
 
     def hosts(self) -> Sequence[HostReport]:
         self._seen = self._slurm.nodes()
+        self._closed = {name for name, node in self._seen.items() if self._is_closed_by_us(node)}
         # A node whose job is suspended shows as idle, and ending its machine would lose that job.
         with_jobs = self._slurm.nodes_with_jobs()
         return [node.report(node.name in with_jobs) for node in self._seen.values()]
@@ -53,8 +55,13 @@ class Slurm(SlurmNames):
         name = node.name if _ONE_HOST.fullmatch(node.name) else host.id
         self._slurm.update([host.id], nodeaddr=node.address, nodehostname=name)
         # Somebody may have powered up a name that we had closed. It has a machine after all.
-        if _is_closed(self._last_seen().get(host.id)) and _is_closed(self._slurm.node(host.id)):
+        if host.id in self._closed and self._is_closed_by_us(self._slurm.node(host.id)):
             self._slurm.update([host.id], state="undrain")
+
+    def _is_closed_by_us(self, node: SlurmNode) -> bool:
+        """A power-up keeps a node's drain and erases its reason, so then only the last look can tell."""
+        is_ours = node.reason.startswith((MARK, CLOSED)) if node.reason else node.name in self._closed
+        return "DRAIN" in node.flags and node.state in (HostState.OFF, HostState.STARTING) and is_ours
 
     def drain(self, host: HostReport, why: str) -> None:
         now = self._slurm.node(host.id)
@@ -82,10 +89,6 @@ class Slurm(SlurmNames):
             reboots.take_back(self._slurm, seen)
         if seen and _has_old_address(seen) and _has_old_address(self._slurm.node(host.id)):
             self._slurm.clear_addresses([host.id])
-
-
-def _is_closed(node: SlurmNode | None) -> bool:
-    return node is not None and {"DRAIN", "POWERING_UP"} <= node.flags and node.reason.startswith(MARK)
 
 
 def _has_old_address(node: SlurmNode) -> bool:

@@ -18,6 +18,7 @@ class SlurmNames:
         self._requeues = Requeues(self._slurm)
         self._seen: dict[str, SlurmNode] | None = None  # Only ever saves a command.
         self._touched_at: dict[str, float] = {}  # Only ever saves a power-up.
+        self._closed: set[str] = set()  # Those that are not up, and were last seen under a drain of ours.
         self._marks: dict[str, str] = {}  # By reason: the words that it was made from.
 
     def _last_seen(self) -> dict[str, SlurmNode]:
@@ -54,7 +55,9 @@ class SlurmNames:
         seen, self._marks[reason(why)] = self._last_seen(), why
         # Slurm ends the jobs of a node that is drained while it powers up.
         with self._slurm.fence([name for name in names if not seen[name].is_barred]):
-            self._slurm.update([n.name for n in self._spare(names)], state="drain", reason=reason(why))
+            spare = [node.name for node in self._spare(names)]
+            self._slurm.update(spare, state="drain", reason=reason(why))
+        self._closed.update(spare)
 
     def open(self, names: Sequence[str]) -> None:
         # Not while one rests: that would cut SuspendTimeout short, which its last machine needs to end.

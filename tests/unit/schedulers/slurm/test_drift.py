@@ -65,8 +65,10 @@ def test_a_name_that_is_powered_up_under_our_mark_is_opened_when_it_gets_a_machi
     captured, reason, is_opened
 ):
     mark(captured, "small-13", reason, "2027-01-01T09:59:59")
-    captured.change("small-13", State="IDLE+CLOUD+DRAIN+POWERING_UP")
     slurm = Slurm(captured.controller)
+    slurm.hosts()
+    captured.change("small-13", State="IDLE+CLOUD+DRAIN+POWERING_UP")
+    captured.nodes = captured.nodes.replace(f"   Reason={reason} [root@2027-01-01T09:59:59]\n", "")
     [host] = (host for host in slurm.hosts() if host.id == "small-13")
     slurm.join(host, SimpleNamespace(address="127.0.0.9", name="ip-9"), None)
     assert captured.updates[1:] == ["nodename=small-13 state=undrain"] * is_opened
