@@ -183,8 +183,10 @@ def test_a_job_that_is_given_a_node_whose_machine_has_gone_runs_on_another(slurm
         slurm.until(slurm.site.client.now, "a second has passed", (slurm.site.client.now() + 1).__lt__)
         job = slurm.submit("lasting")
         slurm.until_job(job, "RUNNING")
+    given_up_at = slurm.site.client.now() + 35  # MessageTimeout. Until then Slurm tries to start it there.
     slurm.until_requeued(job)
     slurm.until(lambda: slurm.job(job, "Requeue"), "it is as its user had it", "0".__eq__)
+    slurm.until(slurm.site.client.now, "Slurm has given up the first start", given_up_at.__lt__)
     slurm.run("scontrol", "update", f"jobid={job}", "partition=one", "starttime=now")
     finish(slurm, job)
     until_idle(slurm)
