@@ -23,6 +23,7 @@ def play(stage: DemoStage) -> None:
     )
     _see_it_queued_again(stage, request_id)
     stage.cloud.restock()
+    stage.client.release("cruncher")  # After a rollback it would wait for minutes before it bought again.
     status = stage.until(lambda: stage.client.status(request_id), _is_whole, "every member to be ready")
     _check_order(stage, status)
     _check_user_data(stage, _application(status))
@@ -72,7 +73,7 @@ def _check_order(stage: DemoStage, status: RequestStatus) -> None:
     running = all(instances[member.machine_id]["State"]["Name"] == "running" for member in members)
     stage.check(in_order and running, "the workers to start once the master was ready", status)
     stage.passed(
-        "Restocked the cloud. It is running, and the workers were launched once the master was ready",
+        "Restocked the cloud and ended the wait. The workers were launched once the master was ready",
         (f"{m.name}  {m.machine_id}  {' '.join(m.endpoints)}".rstrip() for m in members),
     )
 
