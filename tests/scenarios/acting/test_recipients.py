@@ -19,6 +19,7 @@ def checked():
     return result.code, f"{check['state']}: {check['found']} -> {check['mend']}"
 
 
+@pytest.mark.slow
 def test_doctor_fails_until_a_subscription_is_confirmed_and_warns_if_it_cannot_tell(stack):
     sns = stack.cloud.client("sns")
     topic = sns.create_topic(Name="alarms")["TopicArn"]

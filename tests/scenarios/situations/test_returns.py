@@ -105,6 +105,7 @@ def test_one_id_that_makes_the_call_fail_with_a_500_holds_back_no_other(ec2):
 @pytest.mark.parametrize(
     ("status", "code", "most_calls"), [(503, "RequestLimitExceeded", 1), (500, "InternalError", 3)]
 )
+@pytest.mark.slow
 def test_a_cloud_that_fails_every_terminate_call_is_not_hammered(ec2, status, code, most_calls):
     ids = ec2.rent(8)
     calls = record_calls(ec2.cloud, "TerminateInstances")

@@ -114,6 +114,7 @@ def test_a_launch_whose_reply_was_lost_is_reason_to_refuse(stack, formation):
     assert status == "FAILED" and request in reason
 
 
+@pytest.mark.slow
 def test_a_large_fleet_fits_in_the_response(stack, formation):
     [node] = rent(stack, 1)
     for some in chunks([changed(node, id=f"ec2/i-{n:017x}", version=0) for n in range(200)], 100):

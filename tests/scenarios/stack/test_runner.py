@@ -43,6 +43,7 @@ def states(ec2):
     ]
 
 
+@pytest.mark.slow
 def test_a_local_stack_serves_a_life_cycle_and_leaves_nothing_behind(tmp_path, monkeypatch, capsys):
     monkeypatch.setenv("AWS_ACCESS_KEY_ID", "the-users-own")
     monkeypatch.setenv("AWS_PROFILE", "production")
@@ -84,6 +85,7 @@ def test_a_runner_takes_over_what_a_killed_one_left(tmp_path, cloud):
         eventually(lambda: states(stack.client("ec2")) == ["running"])
 
 
+@pytest.mark.slow
 def test_a_signal_stops_the_runner_cleanly(tmp_path, cloud):
     runner = subprocess.Popen([sys.executable, "-c", RUNNER, tmp_path, cloud.endpoint])
     try:
@@ -95,6 +97,7 @@ def test_a_signal_stops_the_runner_cleanly(tmp_path, cloud):
     assert not (tmp_path / "env").exists()
 
 
+@pytest.mark.slow
 def test_the_first_signal_is_refused_while_a_real_provider_has_machines(tmp_path, cloud):
     command = [sys.executable, "-c", RUNNER.replace("tick=0.5", "tick=3600"), tmp_path, cloud.endpoint]
     said = tmp_path / "said"
