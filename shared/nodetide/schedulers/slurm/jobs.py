@@ -7,12 +7,11 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from functools import lru_cache
 
-from nodetide.model import hostlist
 from nodetide.model.agent import Demand
 from nodetide.model.errors import BadInput
 from nodetide.model.job import Job, JobState
 from nodetide.model.record import changed
-from nodetide.schedulers.slurm.nodes import FEATURE, MARK, SlurmNode
+from nodetide.schedulers.slurm.nodes import MARK, SlurmNode, names_in, templates_in
 
 log = logging.getLogger(__name__)
 
@@ -107,7 +106,7 @@ def _job(record: str, layout: Layout) -> Job:
         record=number,
         reason=reason if state is JobState.WAITING else word,
         machines=max(1, int(machines.partition("-")[0])),
-        hosts=_hosts(required if state is JobState.WAITING else given),
+        hosts=names_in(required if state is JobState.WAITING else given),
         started_at=None if state is JobState.WAITING else _time(start),
         ended_at=_time(end) if state is JobState.ENDED else None,
         note=ours[1] if ours else "" if written in ("", "(null)") else None,
@@ -138,7 +137,7 @@ def _job(record: str, layout: Layout) -> Job:
 
 def _templates(job: Job, partitions: str, constraint: str, layout: Layout) -> frozenset[str]:
     found = {name for partition in partitions.split(",") for name in layout.of_partition.get(partition, ())}
-    if named := re.findall(rf"{FEATURE}([\w.-]+)", constraint):
+    if named := templates_in(constraint):
         found &= set(named)
     if len(job.hosts) >= job.machines:
         found &= {layout.of_node.get(host) for host in job.hosts}
@@ -177,10 +176,6 @@ def _tasks(id: str) -> int:
     )
 
 
-def _hosts(text: str) -> tuple[str, ...]:
-    return () if text in ("", "(null)", "None assigned") else tuple(hostlist.expand(text))
-
-
 def _time(text: str) -> float | None:
     return float(text) if text.isdecimal() else None
 
@@ -195,7 +190,7 @@ def past(output: str) -> Iterator[Job]:
                 id,
                 JobState.ENDED,
                 reason=word,
-                hosts=_hosts(hosts),
+                hosts=() if hosts == "None assigned" else names_in(hosts),
                 started_at=_time(start),
                 ended_at=ended_at,
             )

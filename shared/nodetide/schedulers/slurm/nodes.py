@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from datetime import datetime
 from typing import NamedTuple
 
+from nodetide.model import hostlist
 from nodetide.model.agent import HostReport, HostState, one_line
 from nodetide.model.errors import Unavailable
 
@@ -156,6 +157,16 @@ def moment(text: str) -> float:
         return datetime.fromisoformat(text).timestamp()
     except (ValueError, OverflowError, OSError):
         return 0.0
+
+
+def names_in(text: str) -> tuple[str, ...]:
+    """From a host list as Slurm prints it, which may be none."""
+    return () if text in ("", "(null)") else tuple(hostlist.expand(text))
+
+
+def templates_in(constraint: str) -> tuple[str, ...]:
+    """Those whose features a job's constraint names."""
+    return tuple(re.findall(rf"{FEATURE}([\w.-]+)", constraint))
 
 
 def template_of(features: Iterable[str]) -> str:

@@ -5,10 +5,9 @@ from collections.abc import Iterator, Sequence
 from functools import cache, lru_cache
 from typing import NamedTuple
 
-from nodetide.model import hostlist
 from nodetide.model.errors import BadInput, Unavailable
 from nodetide.model.names import Needs, PlacedJob, WaitingJob
-from nodetide.schedulers.slurm.nodes import FEATURE, moment
+from nodetide.schedulers.slurm.nodes import moment, names_in, templates_in
 
 PLACED = "JobArrayID:|,State:|,BatchFlag:|,Requeue:|,StartTime:|,NodeList:"
 # The constraint comes last, since it may hold a bar.
@@ -31,7 +30,7 @@ def reservations(output: str) -> list[Reservation]:
     for record in re.split(r"(?m)^ReservationName=(?=\S)", output)[1:]:
         listed = "".join(re.findall(r"(?m)^ +Nodes=(\S+)", record)[:1])
         try:
-            nodes = frozenset(_names(listed))
+            nodes = frozenset(names_in(listed))
         except BadInput as error:
             raise Unavailable(f"cannot understand scontrol's reservations: {error}") from error
         if not record.startswith(FENCE):
@@ -44,7 +43,9 @@ def placed(output: str) -> list[PlacedJob]:
     try:
         rows = (line.strip().split("|") for line in output.splitlines() if line.strip())
         return [
-            PlacedJob(id, _names(nodes), moment(start), batch != "0", state != "CONFIGURING", requeue != "0")
+            PlacedJob(
+                id, names_in(nodes), moment(start), batch != "0", state != "CONFIGURING", requeue != "0"
+            )
             for id, state, batch, requeue, start, nodes in rows
         ]
     except (ValueError, BadInput) as error:
@@ -79,13 +80,9 @@ def _needs(text: str) -> Needs | None:
         return Needs(
             machines=max(1, int(count.partition("-")[0])),
             partitions=tuple(partitions.split(",")),
-            templates=tuple(re.findall(rf"{FEATURE}([\w.-]+)", constraint)),
-            required=frozenset(_names(required)),
-            excluded=frozenset(_names(excluded)),
+            templates=templates_in(constraint),
+            required=frozenset(names_in(required)),
+            excluded=frozenset(names_in(excluded)),
         )
     except (ValueError, BadInput):
         return None
-
-
-def _names(text: str) -> tuple[str, ...]:
-    return () if text in ("", "(null)") else tuple(hostlist.expand(text))
