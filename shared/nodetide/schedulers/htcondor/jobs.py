@@ -48,10 +48,6 @@ class Jobs(NamedTuple):
     ids: Sequence[str]  # Each is SCHEDD#CLUSTER.PROC#TIME.
 
     @property
-    def size(self) -> int:
-        return len(self.ids)
-
-    @property
     def label(self) -> str:
         return self.ids[0].rpartition("#")[0][-255:]
 

@@ -8,6 +8,7 @@ from nodetide.model.agent import Demand
 from nodetide.model.record import changed
 from nodetide.model.sequences import grouped
 from nodetide.model.template import Template
+from nodetide.rules.lifecycle.directory import without_slot
 from nodetide.schedulers.htcondor import ads, jobs, matchmaking, refusals, rivals
 from nodetide.schedulers.htcondor.ads import Ad
 from nodetide.schedulers.htcondor.jobs import Jobs
@@ -156,5 +157,5 @@ def spinning_hosts(schedds: Sequence[str], claimed: Sequence[ExecuteHost]) -> se
     where = ("RemoteHost", "LastRemoteHost")
     found = [ad for name in schedds for ad in jobs.matching(name, jobs.RESTARTING, *where)]
     ids = {ad.get("globaljobid") for ad in found}
-    hosts = {str(ad.get(name.lower(), "")).rpartition("@")[2] for ad in found for name in where}
+    hosts = {without_slot(str(ad.get(name.lower(), ""))) for ad in found for name in where}
     return hosts - {host.name for host in claimed if any(slot["job"] not in ids for slot in host.slots)}

@@ -19,8 +19,10 @@ from nodetide.schedulers.slurm.site import Site
 # Not the agent's usual mark, which it lifts from any node that is powered down.
 CLOSED = "nodetide-config: it changes when slurmctld restarts"
 
-_SIZE = ("CPUs", "Sockets", "CoresPerSocket", "ThreadsPerCore", "RealMemory", "Gres", "TmpDisk", "Port")
-_SIZE_TOO = ("CoreSpecCount", "CpuSpecList", "MemSpecLimit")
+_SIZE = (
+    *("CPUs", "Sockets", "CoresPerSocket", "ThreadsPerCore", "RealMemory", "Gres", "TmpDisk", "Port"),
+    *("CoreSpecCount", "CpuSpecList", "MemSpecLimit"),
+)
 NOTE = 'As it was, because it is in use. A later "nodetide slurm config" drops this.'
 
 
@@ -51,7 +53,7 @@ def between(before: Config, after: Config, site: Site) -> Names:
 
 
 def _size(line: Line) -> tuple[str, ...]:
-    return (line.template, *map(line.get, (*_SIZE, *_SIZE_TOO)))
+    return (line.template, *map(line.get, _SIZE))
 
 
 def has_never_run(site: Site) -> bool:
