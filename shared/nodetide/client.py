@@ -27,7 +27,8 @@ from nodetide.rules.applications import checks
 from nodetide.rules.demand.agents import deadlines
 from nodetide.rules.demand.watches import stalls
 from nodetide.rules.ending import brake
-from nodetide.rules.launch import breaker, pools, requests
+from nodetide.rules.launch import breaker, requests
+from nodetide.rules.launch.caps import template_status
 from nodetide.rules.lifecycle.directory import Directory, Host, NoSuchMachine
 from nodetide.settings import Settings
 from nodetide.templates import values
@@ -134,7 +135,7 @@ class Client:
     def templates(self) -> list[TemplateStatus]:
         _, templates = catalog.load(self.store)
         caps = catalog.caps(self.store, templates, self.now())
-        return [pools.template_status(item, caps, self.now()) for item in templates.templates.values()]
+        return [template_status(item, caps, self.now()) for item in templates.templates.values()]
 
     def request(
         self,

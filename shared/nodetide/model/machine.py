@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 from enum import StrEnum
 
 from nodetide.model.errors import NodetideError, Unavailable
+from nodetide.model.money import Price
 from nodetide.model.record import Value
 from nodetide.model.usage import Usage
 
@@ -167,10 +168,12 @@ class Choice(Value, frozen=True, kw_only=True):
     platform: str = ""  # Its host type, in HostFactory's words, unless that is X86_64.
     wall_time: int = 0  # In seconds, if each of its machines is ended after so long.
     is_allocation: bool = False  # It is a part of a running host, so all its memory is there for jobs.
+    price: Price | None = None  # Admission adds it. A provider leaves it out.
 
     @property
     def usage(self) -> Usage:
-        return Usage(units=self.weight, machines=1, vcpus=self.vcpus)
+        rate = self.price.running if self.price else 0
+        return Usage(units=self.weight, machines=1, vcpus=self.vcpus, rate=rate)
 
 
 class Placement(Value, frozen=True, kw_only=True):

@@ -8,6 +8,7 @@ import msgspec
 
 from nodetide.model.ending import EndReason, Exit, Intent, Keeper
 from nodetide.model.machine import MachineState, Market
+from nodetide.model.money import Bill
 from nodetide.model.node_parts import Activity, Boot, ClaimFacts, HostFacts, MachineFacts, PowerUp, Purpose
 from nodetide.model.record import Record, Value, changed
 from nodetide.model.usage import NOTHING, Usage
@@ -100,7 +101,7 @@ class Node(Record, frozen=True, kw_only=True):
     owner: Owner
     state: NodeState
     transitions: tuple[Transition, ...]
-    usage: Usage
+    usage: Usage  # Without a rate, which its bill has.
     generation: int = 0  # Raised by each restart.
     purpose: Purpose = Purpose()
     machine: MachineFacts
@@ -110,6 +111,7 @@ class Node(Record, frozen=True, kw_only=True):
     power: PowerUp = PowerUp()
     exit: Exit = Exit()
     kept_by: tuple[Keeper, ...] = ()
+    bill: Bill = Bill()
 
     # What the manual lists for a node can be read without knowing its part.
     request: ClassVar[str] = _from("purpose.request")
@@ -216,7 +218,14 @@ class Node(Record, frozen=True, kw_only=True):
     @property
     def counted(self) -> Usage:
         """What this node takes of the caps. Only a machine that is gone takes nothing."""
-        return NOTHING if self.state is NodeState.TERMINATED else self.usage
+        if self.state is NodeState.TERMINATED:
+            return NOTHING
+        return changed(self.usage, rate=rate) if (rate := self.bill.rate) else self.usage
+
+    @property
+    def payer(self) -> str:
+        """The account whose caps and reserve it counts against."""
+        return self.bill.payer or self.purpose.account
 
     def moved(self, state: NodeState, now: float, why: str = "", **fields: object) -> "Node":
         if state not in LEGAL[self.state]:

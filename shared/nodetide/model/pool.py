@@ -61,6 +61,8 @@ class Pool(Record, frozen=True, kw_only=True):
 
     used: Usage = NOTHING
     warm: Usage = NOTHING  # The part of `used` that is stopped, or that was and is now being ended.
+    # By account, but for the default one: its part of `used`, with no units, and less what is `warm`.
+    accounts: dict[str, Usage] = {}
     standing_in: dict[str, int] = {}  # By the template that they stand in for: units of `used`.
     ending: int = 0  # Nodes whose machines may yet need a call to end or stop them.
     disrupted: int = 0  # Nodes whose drains count against the disruption budget.

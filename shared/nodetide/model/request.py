@@ -83,6 +83,7 @@ class Attempt(Record, frozen=True, kw_only=True):
     market: Market = Market.ON_DEMAND
     fabric: str = ""
     revision: str = ""
+    account: str = "default"  # Its request's.
     restart: bool = False  # It starts the stopped machines in `nodes`.
     probe: bool = False  # It tests an open breaker.
     whole: bool = False  # It asks for all its units or none.

@@ -4,6 +4,7 @@ from enum import StrEnum
 from typing import Any, ClassVar
 
 from nodetide.model.boot_plan import BootPlan
+from nodetide.model.budget import Finance
 from nodetide.model.machine import Choice, Market
 from nodetide.model.pause import Pause
 from nodetide.model.record import Record, Value, changed
@@ -114,6 +115,7 @@ class ClusterPolicy(Value, frozen=True, kw_only=True):
     admission: Admission = Admission.FIFO
     ageing: float = 30 * MINUTE  # An application that has waited this long is no longer overtaken.
     queue_timeout: float = DAY  # How long an application may wait to start.
+    finance: Finance = Finance()
 
 
 class TemplateSet(Value, frozen=True, kw_only=True):

@@ -18,7 +18,8 @@ from nodetide.rules.demand.agents import joins
 from nodetide.rules.demand.agents.reports import is_silent
 from nodetide.rules.ending.reasons import is_failure
 from nodetide.rules.health import Troubles, troubles
-from nodetide.rules.launch import cooldowns, outlook, pools, status
+from nodetide.rules.launch import cooldowns, outlook, status
+from nodetide.rules.launch.caps import Caps, template_status
 from nodetide.rules.lifecycle import observations, replacement
 from nodetide.workflows import catalog
 from nodetide.workflows.writing import read
@@ -74,7 +75,8 @@ def overview(client: Client) -> Overview:
     store, now = client.store, client.now()
     current, templates = catalog.load(store)
     watch, cluster = read(store, Watch()), read(store, Cluster())
-    caps = pools.Caps(templates.cluster, {pool.id: pool for pool in store.list(Pool)}, cluster.pauses)
+    caps = Caps(templates.cluster, {pool.id: pool for pool in store.list(Pool)}, cluster.pauses)
+    caps = catalog.with_money(caps, store, templates, now)
     requests = sorted(store.list(Request), key=lambda request: request.created_at)
     unfinished = [request for request in requests if request.ended_at is None]
     attempts = {request.id: store.list(Attempt, f"{request.id}/") for request in unfinished}
@@ -91,7 +93,7 @@ def overview(client: Client) -> Overview:
         pass_is_late=now - (watch.last_pass or 0) > observations.longest_gap(watch.tick),
         caps=templates.cluster,
         used=sum((pool.used for pool in caps.pools.values()), NOTHING),
-        templates=[pools.template_status(item, caps, now) for item in templates.templates.values()],
+        templates=[template_status(item, caps, now) for item in templates.templates.values()],
         breakers={pool.id: pool.breaker for pool in caps.pools.values()},
         states=states,
         open_requests=[status.of_launch(request, attempts[request.id], nodes) for request in unfinished],

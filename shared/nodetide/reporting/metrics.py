@@ -23,7 +23,7 @@ from nodetide.operations.overview import LOSSES, Overview
 from nodetide.reporting import lives
 from nodetide.reporting.prices import PriceList, price_of
 from nodetide.rules.demand.causes import WaitKind
-from nodetide.rules.launch.pools import Limit
+from nodetide.rules.launch.caps import Limit
 
 _STATES = [state for state in NodeState if state is not NodeState.TERMINATED]
 

@@ -7,13 +7,14 @@ from typing import Any, NamedTuple
 import msgspec
 
 from nodetide.model.application import ApplicationState
+from nodetide.model.budget import Finance
 from nodetide.model.pool import Pool
 from nodetide.model.push import Difference
 from nodetide.model.record import as_data, changed
 from nodetide.model.request import Request
 from nodetide.model.template import Outdated, Policy, StrayNodes, Template, TemplateSet
 from nodetide.model.words import plural
-from nodetide.templates import hiding
+from nodetide.templates import finance, hiding
 from nodetide.templates.boot import handover
 from nodetide.templates.policy import shortly_before_expiry
 
@@ -78,7 +79,8 @@ def between(
         elif differences := tuple(_differences("", old.connections[name], connection)):
             found.append(Change("provider", name, "changed", differences))
     if shared := (
-        *_differences("", old.cluster, new.cluster),
+        *_differences("", *(changed(one.cluster, finance=Finance()) for one in (old, new))),
+        *_differences("", *(finance.compared(one.cluster.finance) for one in (old, new))),
         *_differences("policy", old.policy, new.policy),
     ):
         # The top policy reaches no other machines but through their templates, which have changed too.

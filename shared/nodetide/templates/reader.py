@@ -13,13 +13,14 @@ import msgspec
 from nodetide import plugins
 from nodetide.model import sizes
 from nodetide.model.push import Flags
-from nodetide.model.record import as_data
+from nodetide.model.record import as_data, changed
 from nodetide.model.template import DEFAULT_PROVIDER, Connection, Template, TemplateSet
 from nodetide.schedulers.hpcpack import keys as hpcpack
 from nodetide.schedulers.slurm import keys as slurm
 from nodetide.templates import (
     boot_key,
     destinations,
+    finance,
     flags,
     keys,
     makeup,
@@ -52,6 +53,7 @@ FILE_KEYS = {
     "policy": Key(policy.AT_THE_TOP, "Timeouts and limits for every template, and the caps of the cluster."),
     "providers": Key(PROVIDERS, "Where machines come from, by name. EC2 needs no entry."),
     "provider": Key(PROVIDER, "The provider of each template that names none."),
+    **finance.KEYS,
     "flags": flags.KEY,
     "message": NO_EFFECT,  # Microsoft's plug-in writes its whole answer to getAvailableTemplates in the file.
     "scheduler_type": NO_EFFECT,  # How Open Resource Broker spelt the file's keys.
@@ -128,6 +130,7 @@ def load_templates(
     sections = _sections(top)
     ids = {name for name, _ in sections if name}
     given, common_policy, cluster = policy.read_top(top.section("policy"), ids)
+    cluster = changed(cluster, finance=finance.read(top, ids))
     typed = dict(zip(flags.NAMES, (user_data_script, provider_name, cluster_name), strict=True))
     in_force = flags.read(top, path.parent, typed, stored or {})
     file = _File(path.parent, ids, given, flags.user_data(in_force, path.parent))
@@ -140,7 +143,7 @@ def load_templates(
     orb.refuse_unconverted(top, file.unconverted, path)
     for name, section in sections:
         _check_fallbacks(section, templates.get(name), templates)
-    keys.read(top, FILE_KEYS)
+    keys.read(top, {name: key for name, key in FILE_KEYS.items() if name not in finance.KEYS})
     unknown_keys.refuse_at_top(top, TEMPLATE_KEYS)
     if not top.findings.problems:  # A provider that was read in part has no destination.
         for problem in destinations.shared(connections.with_settings):

@@ -16,7 +16,7 @@ from nodetide.model.push import Flags
 from nodetide.model.record import changed
 from nodetide.model.template import DEFAULT_PROVIDER, ClusterPolicy, Connection, Policy, Template, TemplateSet
 from nodetide.model.words import span
-from nodetide.templates import boot_key, flags, keys, policy, prices, values
+from nodetide.templates import boot_key, finance, flags, keys, policy, prices, values
 from nodetide.templates.changes import key_of
 from nodetide.templates.reader import SHARED_NAMES, TEMPLATE_KEYS
 from nodetide.templates.user_data import is_inline
@@ -34,7 +34,9 @@ def document(stored: TemplateSet, given: Flags, save: Save) -> Json:
     used = {template.provider for template in stored.templates.values()} - {DEFAULT_PROVIDER}
     top = {
         "flags": by_key(flags.KEYS, written),
-        "policy": policy_keys(stored.cluster, ClusterPolicy()) | policy_keys(stored.policy, Policy()),
+        **finance.written(stored.cluster.finance, duration),
+        "policy": policy_keys(stored.cluster, ClusterPolicy(finance=stored.cluster.finance))
+        | policy_keys(stored.policy, Policy()),
         "providers": {name: _provider(one, save) for name, one in stored.connections.items() if name in used},
         "templates": [_template(template, stored, save) for template in stored.templates.values()],
     }

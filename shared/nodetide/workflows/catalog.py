@@ -13,8 +13,10 @@ from nodetide.ports import Store
 from nodetide.rules.applications import queue
 from nodetide.rules.ending import pauses
 from nodetide.rules.launch import outlook
+from nodetide.rules.launch.caps import Caps
 from nodetide.rules.launch.outlook import Outlook
-from nodetide.rules.launch.pools import Caps
+from nodetide.rules.money import allowances
+from nodetide.workflows import pricing, spending
 from nodetide.workflows.context import Context
 from nodetide.workflows.set_aside import STAND_IN, holds_of
 from nodetide.workflows.writing import retrying
@@ -85,7 +87,16 @@ def caps(store: Store, templates: TemplateSet, now: float) -> Caps:
     pools = {pool.id: pool for pool in store.list(Pool)}
     paused = (*cluster.pauses, *templates.holds, *holds_of(pools.values()))
     waiting = aged_applications(store, templates, cluster, now)
-    return queue.with_claims_of(waiting, Caps(templates.cluster, pools, paused), now)
+    found = with_money(Caps(templates.cluster, pools, paused), store, templates, now)
+    return queue.with_claims_of(waiting, found, now)
+
+
+def with_money(found: Caps, store: Store, templates: TemplateSet, now: float) -> Caps:
+    """It reads nothing unless there are budgets."""
+    if not (finance := templates.cluster.finance).budgets:
+        return found
+    purses = allowances.purses(finance, spending.stored(store, templates), now)
+    return found._replace(purses=purses, prices=pricing.read(store, templates))
 
 
 def outlooks(store: Store, templates: TemplateSet, now: float) -> dict[str, Outlook]:

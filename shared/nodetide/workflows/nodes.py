@@ -23,6 +23,7 @@ from nodetide.rules.demand.agents.reports import is_silent
 from nodetide.rules.ending import calls, marks
 from nodetide.rules.ending.permit import Guards
 from nodetide.rules.launch import breaker, pools
+from nodetide.rules.money import metering
 from nodetide.workflows.context import Context
 from nodetide.workflows.set_aside import holds_of
 from nodetide.workflows.writing import MOST_TRIES, as_stored, read
@@ -68,6 +69,9 @@ class NodeWriter:
         return guards_of(node, self._templates, pool, self.pauses, agent, now)
 
     def decided(self, answer: Node | Proposal, pool: Pool, now: float) -> Node:
+        return metering.followed(self._permitted(answer, pool, now), now)
+
+    def _permitted(self, answer: Node | Proposal, pool: Pool, now: float) -> Node:
         if isinstance(answer, Node):
             return answer
         if not answer.intents:

@@ -6,6 +6,7 @@ from typing import Any, cast
 from nodetide.model import history
 from nodetide.model.agent import Agent, PowerState, ReportPart
 from nodetide.model.approval import Approval
+from nodetide.model.budget import Spend
 from nodetide.model.checkup import Checkup
 from nodetide.model.errors import Unreadable
 from nodetide.model.host_list import HostListState
@@ -25,6 +26,7 @@ _STAND_INS: dict[type[Record], Callable[[str], Record]] = {
     Cluster: lambda id: Cluster(pauses=pauses.for_record(Cluster.kind, id)),
     Pool: lambda id: Pool(id=id, ending=1),  # Some of its machines may need a call.
     Watch: lambda id: Watch(),
+    Spend: lambda id: Spend(),
     Agent: lambda id: Agent(id=id),
     HostListState: lambda id: HostListState(),
     Replay: lambda id: Replay(id=id),

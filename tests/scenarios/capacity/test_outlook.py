@@ -7,7 +7,7 @@ from nodetide.model.pool import Breaker, Pool
 from nodetide.model.template import Fallback
 from nodetide.operations import pausing
 from nodetide.rules.launch import cooldowns, outlook
-from nodetide.rules.launch.pools import Caps, Limit
+from nodetide.rules.launch.caps import Caps, Limit
 from nodetide.workflows import catalog
 from tests.scenarios.capacity.site import SPOT, template
 

@@ -12,8 +12,8 @@ from nodetide.model.node import Owner
 from nodetide.model.template import Template
 from nodetide.rules.demand import causes
 from nodetide.rules.demand.causes import CauseInputs, WaitKind
+from nodetide.rules.launch.caps import Limit
 from nodetide.rules.launch.outlook import Outlook
-from nodetide.rules.launch.pools import Limit
 
 SIZE = {"ncpus": ("Numeric", "4"), "nram": ("Numeric", "8000")}
 SECRET = "arn:aws:iam::111122223333:role/burst"

@@ -14,8 +14,8 @@ from nodetide.operations.acceptance.machine import ACCOUNT
 from nodetide.operations.doctor import findings
 from nodetide.operations.doctor.findings import Finding, State
 from nodetide.rules.demand.agents import reports
-from nodetide.rules.launch import breaker, pools
-from nodetide.rules.launch.pools import Caps, Limit
+from nodetide.rules.launch import breaker
+from nodetide.rules.launch.caps import Caps, Limit, available, typical
 from nodetide.templates import flags
 
 
@@ -42,8 +42,8 @@ def scheduler_of(
 def of_stack(template: Template, caps: Caps, watch: Watch, now: float) -> Iterator[Finding]:
     if (passes := findings.of_pass(watch, now)).state is State.FAILED:
         yield passes
-    units, limit, why = pools.available(template, caps.without_breaker(template.name), now)
-    if limit and units is not None and units < pools.typical(template, caps.pool(template.name)).weight:
+    units, limit, why, _ = available(template, caps.without_breaker(template.name), now)
+    if limit and units is not None and units < typical(template, caps.pool(template.name)).weight:
         yield Finding("headroom", State.FAILED, why, _way_round(limit))
     elif breaker.is_open(state := caps.pool(template.name).breaker, template):
         then = "the test goes ahead; if its machine is usable, the breaker closes and waiting jobs launch"
@@ -54,7 +54,7 @@ def _way_round(limit: Limit) -> str:
     match limit:
         case Limit.PAUSE:
             return 'run "nodetide resume"'
-        case Limit.MAX_NUMBER | Limit.MAX_MACHINES | Limit.MAX_VCPUS:
+        case Limit.MAX_NUMBER | Limit.MAX_MACHINES | Limit.MAX_VCPUS | Limit.ACCOUNT_CAP | Limit.BUDGET:
             return "the test needs one new machine, so raise that cap or wait until a machine has ended"
         case _:
             return 'run "nodetide doctor"'

@@ -12,7 +12,7 @@ from nodetide.model.usage import NOTHING, Usage
 from nodetide.rules.applications import environment
 from nodetide.rules.applications.members import members
 from nodetide.rules.launch import requests
-from nodetide.rules.launch.pools import Caps
+from nodetide.rules.launch.caps import Caps
 
 MOST_MEMBERS = 500
 _GROUP_NAME = re.compile(r"[A-Za-z][A-Za-z0-9_-]{0,59}")
@@ -82,6 +82,15 @@ def in_the_way(wanted: Mapping[str, Usage], templates: TemplateSet, caps: Caps) 
         need = Usage(units=usage.units, machines=everything.machines, vcpus=everything.vcpus)
         if not need.within(headroom := caps.headroom(template)):
             return caps.name_cap(template, need, headroom)
+    return ""
+
+
+def unaffordable(wanted: Mapping[str, Usage], templates: TemplateSet, caps: Caps) -> str:
+    """Why a budget, or a cap of its account, leaves no room for all of this at once, if one does not."""
+    for name, usage in wanted.items():
+        others = caps.shifted({other: more for other, more in wanted.items() if other != name}, 1)
+        if found := others.allowance_short_of(templates.templates[name], usage):
+            return f"no room for the essential members under {found.what}"
     return ""
 
 

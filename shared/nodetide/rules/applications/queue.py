@@ -17,9 +17,9 @@ from nodetide.model.usage import NOTHING
 from nodetide.rules.applications import checks
 from nodetide.rules.applications.members import members, of_group
 from nodetide.rules.launch import all_or_nothing, launches, rate_limits, sizing, together
-from nodetide.rules.launch.choices import on_fabric, ruled_out
+from nodetide.rules.launch.caps import Caps
+from nodetide.rules.launch.choices import on_fabric, ruled_out, unpriced
 from nodetide.rules.launch.launches import Halt, LaunchInputs, Wait
-from nodetide.rules.launch.pools import Caps
 from nodetide.rules.launch.preemption import Preempt, look_again, victims
 from nodetide.rules.launch.requests import was_emptied
 
@@ -103,7 +103,7 @@ def _common(
     hopeless = set()
     for group, source in zip(groups, sources, strict=True):
         bad = ruled_out(source.template, of_group(group, attempts))
-        left = {(place(choice), choice.market) for choice in source.choices if choice not in bad}
+        left = {(place(choice), choice.market) for choice in source.choices if unpriced(choice) not in bad}
         hopeless |= {place(choice) for choice in bad if (place(choice), choice.market) not in left}
 
     def ran_out(where: str) -> float:
@@ -171,6 +171,8 @@ def admission(
     wanted = checks.needs(request.groups, execution.each)
     if was_emptied(request, wanted, inputs.cluster):
         return launches.EMPTIED
+    if why := checks.unaffordable(wanted, templates, inputs.caps):
+        return Halt(why)  # In the queue, it would hold up other accounts.
     for name in wanted:
         if wait := launches.barred(templates.templates[name], inputs):
             return wait

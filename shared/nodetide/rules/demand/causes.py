@@ -16,8 +16,8 @@ from nodetide.rules.demand.agents.joins import is_coming
 from nodetide.rules.demand.watches import packing, stalls
 from nodetide.rules.demand.watches.packing import PLENTY, Headroom, Shape
 from nodetide.rules.launch import outlook
+from nodetide.rules.launch.caps import Caps, Limit
 from nodetide.rules.launch.outlook import Outlook
-from nodetide.rules.launch.pools import Caps, Limit
 from nodetide.rules.lifecycle.directory import holds_power_name
 
 MOST_COUNTED = 8
@@ -221,13 +221,17 @@ def _in_public(limit: Limit, template: str) -> str:
             return "the cluster is at its cap on machines"
         case Limit.MAX_VCPUS:
             return "the cluster is at its cap on vCPUs"
+        case Limit.ACCOUNT_CAP:
+            return "its account is at its cap in the cloud"
+        case Limit.BUDGET:
+            return f"the budget cannot pay for another machine of {template}"
         case Limit.PAUSE:
             return f"launches of {template} are paused"
         case Limit.SOLD_OUT:
             return f"the cloud has no machine for {template} just now"
         case Limit.BREAKER:
             return f"launches of {template} are stopped, since its machines fail to start"
-        case Limit.DEFECT | Limit.GONE:
+        case Limit.DEFECT | Limit.GONE | Limit.UNPRICED:
             return f"{template} cannot be launched as it is set up"
         case _:
             assert_never(limit)

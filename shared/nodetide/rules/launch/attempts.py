@@ -15,6 +15,7 @@ from nodetide.rules.launch import cooldowns, rate_limits
 from nodetide.rules.launch.call_secrets import each_text
 from nodetide.rules.lifecycle import call_in
 from nodetide.rules.lifecycle.observations import Listing, lasted
+from nodetide.rules.money import metering
 
 MOST_CALLS = 3
 LONGEST_KEPT = 1000  # Characters of one text in a settled attempt's parameters.
@@ -98,9 +99,12 @@ def _narrowed(node: Node, refusal: Refusal) -> Refusal:
 
 
 def choice_of(machine: Machine, attempt: Attempt) -> Choice:
-    """A machine whose type the cloud left out counts as the largest that it could be."""
+    """A machine whose type the cloud left out counts as the largest and dearest that it could be."""
     fitting = [choice for choice in attempt.choices if choice.machine_type == machine.machine_type]
-    return max(fitting or attempt.choices, key=lambda choice: (choice.weight, choice.vcpus))
+    fitting = [choice for choice in fitting if choice.zone == machine.zone] or fitting
+    return max(
+        fitting or attempt.choices, key=lambda choice: (choice.weight, choice.vcpus, choice.usage.rate)
+    )
 
 
 def _image_of(machine: Machine, attempt: Attempt) -> str:
@@ -157,23 +161,24 @@ def registered(
 ) -> tuple[Attempt, Proposal]:
     """The node for a new machine of a known attempt. One that comes too late, or too many, is surplus."""
     choice = choice_of(machine, attempt)
-    usage = choice.usage
+    usage, launched_at = choice.usage, machine.launched_at or attempt.created_at
     node = Node(
         id=node_id(attempt.provider, machine.id),
         template=attempt.template,
         owner=request.owner if request else Owner.API,
         state=NodeState.BOOTING,
         transitions=(Transition(now, NodeState.BOOTING, "launched"),),
-        usage=usage,
+        usage=changed(usage, rate=0),
         purpose=purpose(attempt, request),
         machine=MachineFacts(
-            launched_at=machine.launched_at or attempt.created_at,
+            launched_at=launched_at,
             market=machine.market or attempt.market,
             image=machine.image or _image_of(machine, attempt),
             cores=choice.cores,
             state=MachineState.RUNNING if machine.state is MachineState.RUNNING else MachineState.PENDING,
         ),
         boot=Boot(awaits_call=call_in.is_awaited(attempt, machine.id)),
+        bill=metering.opened(choice.price, launched_at),
     )
     if request is None or not attempt.open or not attempt.held.machines:
         node = node.with_boot(awaits_call=False)  # A settled attempt has kept no note of its call.

@@ -32,10 +32,14 @@ def last_final_refusal(attempts: Sequence[Attempt]) -> str:
     return next((refusal.message for a in reversed(attempts) for refusal in final_refusals(a)), "")
 
 
+def unpriced(choice: Choice) -> Choice:
+    return changed(choice, price=None)
+
+
 def ruled_out(template: Template, attempts: Iterable[Attempt]) -> set[Choice]:
-    """A push that changes the template may have mended them."""
+    """A push that changes the template may have mended them. They come without their prices, which move."""
     return {
-        choice
+        unpriced(choice)
         for attempt in attempts
         for refusal in final_refusals(attempt)
         if (attempt.template, attempt.revision) == (template.name, template.revision)
@@ -45,7 +49,7 @@ def ruled_out(template: Template, attempts: Iterable[Attempt]) -> set[Choice]:
 
 def not_ruled_out(offered: Sequence[Choice], template: Template, attempts: Iterable[Attempt]) -> list[Choice]:
     bad = ruled_out(template, attempts)
-    return [choice for choice in offered if choice not in bad] if bad else list(offered)
+    return [choice for choice in offered if unpriced(choice) not in bad] if bad else list(offered)
 
 
 def fabric_in_use(attempts: Iterable[Attempt]) -> str:

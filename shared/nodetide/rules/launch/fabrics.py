@@ -7,8 +7,8 @@ from typing import NamedTuple
 from nodetide.model.machine import Choice
 from nodetide.model.node import IN_SERVICE, Node, Owner
 from nodetide.model.request import Attempt, Request
+from nodetide.rules.launch.caps import Caps
 from nodetide.rules.launch.choices import fabric_of
-from nodetide.rules.launch.pools import Caps
 
 
 class Home(NamedTuple):

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from nodetide.model.machine import Choice, Market, Rate, RefusalKind
+from nodetide.model.money import Price
 from nodetide.model.node import Node
 from nodetide.model.pause import Paused
 from nodetide.model.pool import Cluster, Cooldown
@@ -14,8 +15,8 @@ from nodetide.model.template import Template
 from nodetide.model.usage import Usage
 from nodetide.rules.ending import pauses
 from nodetide.rules.launch import breaker, choices, cooldowns, rate_limits, requests, sizing
+from nodetide.rules.launch.caps import Caps
 from nodetide.rules.launch.fabrics import Home
-from nodetide.rules.launch.pools import Caps
 from nodetide.rules.launch.preemption import Preempt, look_again, victims
 from nodetide.rules.lifecycle import images, warm
 
@@ -48,6 +49,7 @@ class Restart(NamedTuple):
     template: Template
     nodes: Sequence[Node]
     fabric: str = ""
+    prices: Mapping[str, Price | None] = {}  # By type.
 
 
 class Wait(NamedTuple):
@@ -128,7 +130,7 @@ def next_step(request: Request, attempts: Sequence[Attempt], inputs: LaunchInput
     reach = inputs.caps.reach(source.template)
     wanted = [choice for option in options if option.source is source for choice in _choices(option)]
     if wanted and not any(choice.usage.within(reach) for choice in wanted):
-        smallest = min(wanted, key=lambda choice: (choice.weight, choice.vcpus))
+        smallest = min(wanted, key=lambda choice: (choice.weight, choice.vcpus, choice.usage.rate))
         is_kept = smallest.usage.within(inputs.caps._replace(kept={}).reach(source.template))
         kept = ", whose headroom is kept for an application that has waited for ageing" if is_kept else ""
         return Halt(f"reached {inputs.caps.name_cap(source.template, smallest.usage, reach)}{kept}")
@@ -266,6 +268,9 @@ def _restart(
     seen = images.after_lookup(pool, template, option.source.choices, is_whole=not option.source.missing)
     stopped = [node for node in inputs.stopped if warm.is_spare(node, template, request, pool, seen)]
     stopped = [node for node in stopped if node.machine_type not in option.source.too_small]
+    prices = {choice.machine_type: choice.price for choice in _choices(option)}
+    if inputs.caps.needs_price(template):
+        stopped = [node for node in stopped if prices.get(node.machine_type)]
     fabric, spare = choices.on_one_fabric(stopped, option.source.choices)
     if not spare or option.reserved or option.market is not Market.ON_DEMAND:
         return None
@@ -279,9 +284,9 @@ def _restart(
             return None
         if now < (until := backed_off(attempts)):
             return Wait(until, refusals[-1].message)
-    if nodes := warm.restartable(spare, option.units, reach, now):
-        return Restart(template, nodes, fabric)
-    if full and any(node.usage.within(reach) for node in spare):
+    if nodes := warm.restartable(spare, option.units, reach, prices, now):
+        return Restart(template, nodes, fabric, prices)
+    if full and any(warm.need_of(node, prices).within(reach) for node in spare):
         return Wait(now + rate_limits.FIRST_BACKOFF, "waiting for returned machines to stop")
     return None
 

@@ -5,8 +5,9 @@ from typing import NamedTuple
 from nodetide.model.pool import Defect, Pool
 from nodetide.model.record import changed
 from nodetide.model.template import Template, TemplateSet
-from nodetide.rules.launch import all_or_nothing, breaker, cooldowns, defects, pools, requests
-from nodetide.rules.launch.pools import Caps, Limit
+from nodetide.model.usage import UNLIMITED
+from nodetide.rules.launch import all_or_nothing, breaker, cooldowns, defects, requests
+from nodetide.rules.launch.caps import Caps, Limit, available, typical
 
 # A pause or a cap is no shortage to fall back from.
 _FALLS_BACK = (Limit.BREAKER, Limit.DEFECT)
@@ -37,15 +38,16 @@ def of(name: str, templates: TemplateSet, caps: Caps, now: float) -> Outlook:
         return _unless_exhausted(own, template, caps, now)
     others = filter(None, map(templates.templates.get, template.policy.fallback.templates))
     found = (_alone(other, caps._replace(first=template), now) for other in others)
-    best = max((own, *found), key=lambda one: pools.UNLIMITED if one.machines is None else one.machines)
+    best = max((own, *found), key=lambda one: UNLIMITED if one.machines is None else one.machines)
     return _unless_exhausted(best, template, caps, now)
 
 
 def _alone(template: Template, caps: Caps, now: float) -> Outlook:
-    units, limit, why = pools.available(template, caps, now)
+    units, limit, why, until = available(template, caps, now)
     pool = caps.pool(template.name)
-    until = breaker.next_probe(pool.breaker, template) if limit is Limit.BREAKER and not units else None
-    machines = None if units is None else units // pools.typical(template, pool).weight
+    if limit is Limit.BREAKER and not units:
+        until = breaker.next_probe(pool.breaker, template)
+    machines = None if units is None else units // typical(template, pool).weight
     return Outlook(machines, limit, why, until)
 
 

@@ -1,39 +1,23 @@
-"""What a pool counts, and how much room the caps leave."""
+"""What a pool counts."""
 
-from collections.abc import Callable, Collection, Iterable, Mapping
-from enum import StrEnum
+from collections import Counter
+from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
-from nodetide.model import amounts, sizes
 from nodetide.model.ending import EndReason
-from nodetide.model.machine import Choice
+from nodetide.model.money import NO_ACCOUNT
 from nodetide.model.node import IN_SERVICE, IN_USE, Node, NodeState
-from nodetide.model.pause import Pause, Paused
-from nodetide.model.pool import Breaker, Pool
+from nodetide.model.pool import Pool
 from nodetide.model.record import changed
 from nodetide.model.request import Attempt, Request
-from nodetide.model.status import TemplateStatus
-from nodetide.model.template import ClusterPolicy, Template
+from nodetide.model.template import Template
 from nodetide.model.usage import NOTHING, Usage
-from nodetide.rules.ending import brake, pauses, rollouts
+from nodetide.rules.ending import brake, rollouts
 from nodetide.rules.ending.calls import is_ending
-from nodetide.rules.launch import all_or_nothing, breaker, defects
+from nodetide.rules.launch import breaker
+from nodetide.rules.money import allowances
 
-UNLIMITED = 10**12
 EVICTIONS = (EndReason.PREEMPTED, EndReason.TEMPLATE_CHANGED, EndReason.WARM_EXPIRED, EndReason.RETIRED)
-
-
-class Limit(StrEnum):
-    """What keeps a template from getting more machines."""
-
-    MAX_NUMBER = "max_number"
-    MAX_MACHINES = "max_machines"
-    MAX_VCPUS = "max_vcpus"
-    PAUSE = "pause"
-    SOLD_OUT = "sold_out"  # Or over a quota, or refused in every choice.
-    BREAKER = "breaker"
-    DEFECT = "defect"
-    GONE = "gone"
 
 
 def accounted(pool: Pool, before: Node | None, after: Node, template: Template | None, now: float) -> Pool:
@@ -44,6 +28,8 @@ def accounted(pool: Pool, before: Node | None, after: Node, template: Template |
         return pool
     if before:
         pool = standing_in(pool, before.purpose.stands_in_for, -_stand_in_units(before))
+        pool = allowances.booked(pool, before.payer, warm_part(before) - before.counted)
+    pool = allowances.booked(pool, after.payer, after.counted - warm_part(after))
     pool = standing_in(pool, after.purpose.stands_in_for, _stand_in_units(after))
     state = pool.breaker
     if before is None or (after.state is NodeState.BOOTING and before.state is not after.state):
@@ -51,7 +37,7 @@ def accounted(pool: Pool, before: Node | None, after: Node, template: Template |
     return changed(
         pool,
         used=pool.used + after.counted - (before.counted if before else NOTHING),
-        warm=pool.warm + _warm(after) - (_warm(before) if before else NOTHING),
+        warm=pool.warm + warm_part(after) - (warm_part(before) if before else NOTHING),
         ending=pool.ending + is_ending(after) - (is_ending(before) if before else 0),
         disrupted=pool.disrupted + _is_disrupted(after) - (_is_disrupted(before) if before else 0),
         brake=brake.counted(pool.brake, now) if before and brake.has_passed(before, after) else pool.brake,
@@ -83,16 +69,48 @@ def recounted(
         found[node.template] = accounted(
             found.get(node.template) or Pool(id=node.template), None, node, None, 0
         )
-    for name, held, first in held_by(attempts, requests):
-        pool = standing_in(found.get(name) or Pool(id=name), first, held.units)
-        found[name] = changed(pool, used=pool.used + held)
+    for held in held_by(attempts, requests):
+        pool = found.get(held.template) or Pool(id=held.template)
+        found[held.template] = holding(pool, held.usage, held.account, held.stands_in_for)
     return found | {pool.id: changed(found[pool.id], breaker=pool.breaker) for pool in pools}
 
 
-def held_by(attempts: Iterable[Attempt], requests: Iterable[Request]) -> list[tuple[str, Usage, str]]:
-    """What is counted and has no node yet, with its template and the one that it stands in for."""
-    kept = [(*item, "") for r in requests if r.execution for item in r.execution.held.items()]
-    return [*kept, *((attempt.template, attempt.held, attempt.stands_in_for) for attempt in attempts)]
+class Held(NamedTuple):
+    """What is counted and has no node yet."""
+
+    template: str
+    usage: Usage
+    account: str
+    stands_in_for: str = ""
+
+
+def held_by(attempts: Iterable[Attempt], requests: Iterable[Request]) -> list[Held]:
+    kept = [Held(*item, r.account) for r in requests if r.execution for item in r.execution.held.items()]
+    return [*kept, *(Held(one.template, one.held, one.account, one.stands_in_for) for one in attempts)]
+
+
+def holding(pool: Pool, more: Usage, account: str, stands_in_for: str = "") -> Pool:
+    """The pool, holding that much more for machines that have no node yet, or less."""
+    pool = allowances.booked(standing_in(pool, stands_in_for, more.units), account, more)
+    return changed(pool, used=pool.used + more)
+
+
+def miscounted(pools: Iterable[Pool], nodes: Iterable[Node], held: Iterable[Held]) -> set[str]:
+    """The templates whose machines, accounts or charges do not add up. It is quicker than `recounted`."""
+    off: Counter[tuple[str, str | None]] = Counter()  # Under "" the machines, and under None their rate.
+    for node in nodes:
+        if node.state is not NodeState.TERMINATED:
+            off[node.template, ""] += 1
+            off[node.template, None] += node.bill.rate
+            if (payer := node.payer) != NO_ACCOUNT and not is_warm(node):
+                off[node.template, payer] += 1
+    for name, usage, account, _ in held:
+        off.update({(name, ""): usage.machines, (name, None): usage.rate})
+        off[name, account] += 0 if account == NO_ACCOUNT else usage.machines
+    for pool in pools:
+        off.subtract({(pool.id, ""): pool.used.machines, (pool.id, None): pool.used.rate})
+        off.subtract({(pool.id, account): usage.machines for account, usage in pool.accounts.items()})
+    return {name for (name, _), by in off.items() if by}
 
 
 def is_counted(before: Node, after: Node) -> bool:
@@ -106,6 +124,7 @@ def is_counted(before: Node, after: Node) -> bool:
         or is_ending(before) != is_ending(after)
         or _is_disrupted(before) != _is_disrupted(after)
         or before.purpose.stands_in_for != after.purpose.stands_in_for
+        or (before.bill.rate, before.payer) != (after.bill.rate, after.payer)
         or brake.has_passed(before, after)
         or rollouts.passage(before, after) != 0
     )
@@ -137,142 +156,5 @@ def is_warm(node: Node) -> bool:
     return node.state is NodeState.STOPPED
 
 
-def _warm(node: Node) -> Usage:
+def warm_part(node: Node) -> Usage:
     return node.usage if is_warm(node) else NOTHING
-
-
-class Caps(NamedTuple):
-    """The caps, and what is used of them."""
-
-    cluster: ClusterPolicy
-    pools: Mapping[str, Pool]
-    pauses: tuple[Pause, ...] = ()
-    kept: Mapping[str, Usage] = {}  # By template: headroom that is kept for applications that wait.
-    first: Template | None = None  # The template that was asked for, whose cap binds its fallbacks too.
-
-    def pool(self, name: str) -> Pool:
-        return self.pools.get(name) or Pool(id=name)
-
-    def without_breaker(self, name: str) -> "Caps":
-        return self._replace(pools={**self.pools, name: changed(self.pool(name), breaker=Breaker())})
-
-    def limit(self, template: Template) -> Usage:
-        return Usage(
-            units=UNLIMITED if template.max_units is None else template.max_units,
-            machines=UNLIMITED if self.cluster.max_machines is None else self.cluster.max_machines,
-            vcpus=UNLIMITED if self.cluster.max_vcpus is None else self.cluster.max_vcpus,
-        )
-
-    def headroom(self, template: Template, spare: Usage = NOTHING) -> Usage:
-        """`spare` is counted as used, but is kept for whoever asks."""
-        return self._within_first(template, self._left(template, spare), self.headroom)
-
-    def reach(self, template: Template) -> Usage:
-        """The headroom once every stopped machine has been restarted or has given way."""
-        everything = sum((pool.warm for pool in self.pools.values()), NOTHING)
-        left = self._left(template, changed(everything, units=self.pool(template.name).warm.units))
-        return self._within_first(template, left, self.reach)
-
-    def _left(self, template: Template, spare: Usage) -> Usage:
-        everything = sum((*(pool.used for pool in self.pools.values()), *self.kept.values()), NOTHING)
-        own = self.pool(template.name).used + self.kept.get(template.name, NOTHING)
-        stand_ins = sum(pool.standing_in.get(template.name, 0) for pool in self.pools.values())
-        return self.limit(template).without(changed(everything, units=own.units + stand_ins) - spare)
-
-    def _within_first(self, template: Template, left: Usage, measure: Callable[[Template], Usage]) -> Usage:
-        if self.first is None or self.first.name == template.name:
-            return left
-        return changed(left, units=min(left.units, measure(self.first).units))
-
-    def shifted(self, by: Mapping[str, Usage], sign: int) -> "Caps":
-        """As if each of these templates used that much more, or less."""
-        moved = {name: changed(self.pool(name), used=self.pool(name).used + by[name] * sign) for name in by}
-        return self._replace(pools={**self.pools, **moved})
-
-    def name_cap(self, template: Template, need: Usage, headroom: Usage) -> str:
-        """The cap that keeps `need` out of `room`."""
-        if need.units > headroom.units:
-            return self.cap_in_words(template, Limit.MAX_NUMBER)
-        is_full = need.machines > headroom.machines
-        return self.cap_in_words(template, Limit.MAX_MACHINES if is_full else Limit.MAX_VCPUS)
-
-    def cap_in_words(self, template: Template, cap: Limit) -> str:
-        if cap is Limit.MAX_NUMBER:
-            return f'maxNumber ({template.max_units}) of template "{template.name}"'
-        if cap is Limit.MAX_MACHINES:
-            return f"the cluster's maxMachines ({self.cluster.max_machines})"
-        return f"the cluster's maxVcpus ({self.cluster.max_vcpus})"
-
-
-class Available(NamedTuple):
-    units: int | None  # None for no limit.
-    limit: Limit | None = None
-    why: str = ""
-
-
-def available(template: Template, caps: Caps, now: float) -> Available:
-    """What a request could be admitted for now, with no fallback."""
-    pool = caps.pool(template.name)
-    if pause := pauses.in_force(caps.pauses, Paused.LAUNCHES, template.name):
-        return Available(0, Limit.PAUSE, str(pause))
-    if unusable := defects.why_unusable(pool, template):
-        return Available(0, Limit.DEFECT, f'template "{template.name}" is unusable: {unusable}')
-    if sizes.is_unknown(template):
-        return Available(0, Limit.DEFECT, f'the size of template "{template.name}" is yet to be looked up')
-    sample = typical(template, pool)
-    capped = _under_caps(template, sample, caps)
-    if capped.units == 0 or not breaker.is_open(pool.breaker, template):
-        return capped
-    # A scheduler that is offered nothing asks for nothing, and the probe would never be launched.
-    probe = (
-        min(sample.weight, capped.units or UNLIMITED)
-        if now >= breaker.next_probe(pool.breaker, template)
-        else 0
-    )
-    return Available(probe, Limit.BREAKER, breaker.describe(pool.breaker, template))
-
-
-def _under_caps(template: Template, sample: Choice, caps: Caps) -> Available:
-    reach = caps.reach(template)
-    left = {
-        Limit.MAX_NUMBER: reach.units,
-        Limit.MAX_MACHINES: reach.machines * sample.weight,
-        Limit.MAX_VCPUS: reach.vcpus // max(sample.vcpus, 1) * sample.weight,
-    }
-    limit = min(left, key=left.__getitem__)
-    if left[limit] > UNLIMITED // 10**6:
-        return Available(None)
-    is_firsts = caps.first is not None and caps.reach(caps.first).units == reach.units
-    cap = caps.cap_in_words(caps.first if caps.first and is_firsts else template, limit)
-    return Available(left[limit], limit, f"limited by {cap}")
-
-
-def typical(template: Template, pool: Pool) -> Choice:
-    """The machine that its next launch is likely to give."""
-    return pool.sample or next(iter(template.sizes or ()), None) or _guess(template)
-
-
-def template_status(template: Template, caps: Caps, now: float) -> TemplateStatus:
-    pool = caps.pool(template.name)
-    tripped = breaker.is_open(pool.breaker, template)
-    return TemplateStatus(
-        template=template,
-        used=pool.used,
-        available=available(template, caps, now).units,
-        breaker=breaker.describe(pool.breaker, template) if tripped else "",
-        unusable=defects.why_unusable(pool, template),
-        bad_choices=defects.bad_choices(pool, template, now),
-        shortages=tuple(one.message for one in all_or_nothing.in_force(pool, template, now)),
-        brake_latched=pool.brake.latched_at is not None and not pool.brake.released,
-        pauses=tuple(pause for pause in caps.pauses if pause.template in ("", template.name)),
-    )
-
-
-def _guess(template: Template) -> Choice:
-    """One machine's size by the template's attributes, until a launch has asked the cloud."""
-
-    def number(name: str) -> int:
-        return amounts.size(template.attributes, name) or 1
-
-    weight = min(template.weights.values(), default=1)
-    return Choice(machine_type="", weight=weight, vcpus=weight * number("ncpus") * number("ncores"))

@@ -8,7 +8,7 @@ from nodetide.model.node import Node, NodeState, Proposal
 from nodetide.rules.ending import limits
 from nodetide.rules.ending.reasons import intent
 from nodetide.rules.launch import rate_limits
-from nodetide.rules.launch.pools import Caps
+from nodetide.rules.launch.caps import Caps
 
 
 class Preempt(NamedTuple):
@@ -29,12 +29,12 @@ def victims(
     candidates = sorted(preemptible, key=lambda node: node.launched_at)
     candidates += sorted(stopped, key=lambda node: -node.since)
     for node in (*leaving, *candidates):
-        caps = caps.shifted({node.template: node.usage}, -1)
+        caps = caps.freed_of(node, 1)
     if not fits(caps):
         return None
     found = []
     for node in candidates:
-        if fits(spared := caps.shifted({node.template: node.usage}, 1)):
+        if fits(spared := caps.freed_of(node, -1)):
             caps = spared
         else:
             found.append(node)

@@ -14,9 +14,13 @@ def worst_case(units: int, choices: Sequence[Choice]) -> Usage:
     step = math.gcd(*weights)
     machines = math.ceil(units / min(weights))
     most = min(math.ceil(units / step) * step + max(weights) - step, machines * max(weights))
-    by_units = max(math.ceil(most * choice.vcpus / choice.weight) for choice in choices)
-    by_machines = machines * max(choice.vcpus for choice in choices)
-    return Usage(units=most, machines=machines, vcpus=min(by_units, by_machines))
+
+    def most_of(amounts: Sequence[int]) -> int:
+        by_units = max(-(-most * amount // weight) for amount, weight in zip(amounts, weights, strict=True))
+        return min(by_units, machines * max(amounts))
+
+    vcpus, rates = [choice.vcpus for choice in choices], [choice.usage.rate for choice in choices]
+    return Usage(units=most, machines=machines, vcpus=most_of(vcpus), rate=most_of(rates))
 
 
 def largest_order(wanted: int, choices: Sequence[Choice], headroom: Usage) -> int:

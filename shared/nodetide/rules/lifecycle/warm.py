@@ -1,10 +1,11 @@
 """Restarting the stopped machines of a warm pool."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from nodetide import plugins
 from nodetide.model.ending import Exit, Keeper
 from nodetide.model.machine import MachineState
+from nodetide.model.money import Billed, Price
 from nodetide.model.node import MAX_TRANSITIONS, Node, NodeState
 from nodetide.model.node_parts import Boot, ClaimFacts
 from nodetide.model.pool import Pool
@@ -15,22 +16,31 @@ from nodetide.model.usage import Usage
 from nodetide.rules.demand.agents import busy_intervals
 from nodetide.rules.ending import outdated
 from nodetide.rules.launch import attempts
+from nodetide.rules.money import metering
 
 MOST_RESTARTED = 90  # They go in one atomic write with their attempt.
 
 
-def restartable(spare: Iterable[Node], units: int, reach: Usage, now: float) -> list[Node]:
+def need_of(node: Node, prices: Mapping[str, Price | None]) -> Usage:
+    """What its restart takes of the headroom, which has its own place in it. `prices` are by type."""
+    price = prices.get(node.machine_type)
+    return changed(node.usage, rate=max(0, price.running - node.bill.rate) if price else 0)
+
+
+def restartable(
+    spare: Iterable[Node], units: int, reach: Usage, prices: Mapping[str, Price | None], now: float
+) -> list[Node]:
     """The machines to restart for up to `units`, oldest first. A cap may have been lowered since they ran."""
     picked: list[Node] = []
     for node in sorted(spare, key=lambda node: node.since):
         if (
             units > 0
-            and node.usage.within(reach)
+            and need_of(node, prices).within(reach)
             and node.machine_state is MachineState.STOPPED
             and now >= (node.exit.stop_lease or 0)
         ):
             picked.append(node)
-            units, reach = units - node.usage.units, reach - node.usage
+            units, reach = units - node.usage.units, reach - need_of(node, prices)
     return picked[:MOST_RESTARTED]
 
 
@@ -45,10 +55,11 @@ def is_spare(node: Node, template: Template, request: Request, *pools: Pool) -> 
     )
 
 
-def restarted(node: Node, attempt: Attempt, request: Request, now: float) -> Node:
+def restarted(node: Node, attempt: Attempt, request: Request, price: Price | None, now: float) -> Node:
     """A new boot: every clock, and all that its last user knew, starts again."""
     earlier = (*node.purpose.earlier_requests, node.request)[-MAX_TRANSITIONS:]
     ignores = node.purpose.ignores_max_lifetime and not plugins.traits(request.owner).has_agent
+    node = metering.charged(node, Billed.RUNNING, price, now)
     return node.moved(
         NodeState.BOOTING,
         now,
@@ -64,9 +75,11 @@ def restarted(node: Node, attempt: Attempt, request: Request, now: float) -> Nod
         host=busy_intervals.ended(node, node.since).host.restarted(),
         power=attempts.power_up(attempt, request, attempt.nodes.index(node.id)),
         exit=Exit(),
+        bill=changed(node.bill, payer=""),
         kept_by=tuple(keeper for keeper in node.kept_by if keeper is Keeper.CLOUD),
     )
 
 
 def not_restarted(node: Node, now: float) -> Node:
-    return node.moved(NodeState.STOPPED, now, "the cloud refused to start it").with_exit(intent=None)
+    node = node.moved(NodeState.STOPPED, now, "the cloud refused to start it").with_exit(intent=None)
+    return metering.followed(node, now)

@@ -16,9 +16,13 @@ from nodetide.model.template import Template, TemplateSet
 from nodetide.model.usage import NOTHING, Usage
 from nodetide.rules.demand.powers import named_requests
 from nodetide.rules.launch import breaker, defects, fabrics, outlook, pools, preemption, rate_limits, requests
+from nodetide.rules.launch.caps import Caps
+from nodetide.rules.launch.choices import unpriced
 from nodetide.rules.launch.launches import GIVING_WAY, Call, LaunchInputs, Offering, Restart, Wait
-from nodetide.rules.launch.pools import Caps
+from nodetide.rules.launch.quotes import priced
 from nodetide.rules.lifecycle import images, tags, warm
+from nodetide.rules.money import allowances
+from nodetide.workflows import pricing, spending
 from nodetide.workflows.context import TIME_TO_LAUNCH, Context
 from nodetide.workflows.launch import call_secrets, calls, registration
 from nodetide.workflows.nodes import NodeWriter, commit
@@ -80,16 +84,31 @@ def note_exhaustion(ctx: Context, template: Template, why: str) -> None:
     )
 
 
-def read_inputs(ctx: Context, templates: TemplateSet, sources: Mapping[str, Offering]) -> LaunchInputs:
+def read_inputs(
+    ctx: Context, templates: TemplateSet, sources: Mapping[str, Offering], account: str
+) -> LaunchInputs:
+    finance, prices = templates.cluster.finance, pricing.read(ctx.store, templates)
+    spend = spending.fresh(ctx, templates)
     # The cluster is read first: whoever takes room after this read makes our write to it fail.
     cluster = read(ctx.store, Cluster())
     providers = {item.template.provider for item in sources.values()}
     capped = templates.cluster.max_machines is not None or templates.cluster.max_vcpus is not None
+    capped = capped or bool(finance.accounts or finance.budgets)
     if cluster.version != STAND_IN and (new := providers - set(cluster.adopted)):
         everywhere = {template.provider for template in templates.templates.values()}
         _adopt_first(ctx, templates, new, everywhere if capped and not cluster.adopted else set())
         cluster = read(ctx.store, Cluster())
-    caps = Caps(templates.cluster, {pool.id: pool for pool in ctx.store.list(Pool)})
+    caps = Caps(
+        templates.cluster,
+        {pool.id: pool for pool in ctx.store.list(Pool)},
+        account=account,
+        purses=allowances.purses(finance, spend, ctx.now()),
+        prices=prices,
+    )
+    for purse in caps.purses:
+        binds = any(purse.budget.covers(item.template.name, account) for item in sources.values())
+        if binds and purse.budget.refuses and purse.standing is None:
+            raise Unavailable(f'what has been spent of budget "{purse.budget.name}" is yet to be counted')
     stopped: list[Node] = []
     in_the_way = caps.pools if capped else [item.template.name for item in sources.values()]
     unknown = {*cluster.uncounted, *(name for name, pool in caps.pools.items() if pool.version == STAND_IN)}
@@ -97,7 +116,7 @@ def read_inputs(ctx: Context, templates: TemplateSet, sources: Mapping[str, Offe
         raise Unavailable(f"the pool record {names[0]!r} is unreadable, or has yet to be counted again")
     if any(caps.pool(name).warm.machines for name in in_the_way):
         stopped = [node for node in ctx.store.list(Node) if pools.is_warm(node)]
-    return LaunchInputs(sources, caps, cluster, ctx.now(), stopped)
+    return priced(LaunchInputs(sources, caps, cluster, ctx.now(), stopped), prices)
 
 
 def read_home(ctx: Context, request: Request, inputs: LaunchInputs) -> fabrics.Home:
@@ -157,6 +176,7 @@ def _numbered(ctx: Context, request: Request, template: Template, units: int) ->
         template=template.name,
         provider=template.provider,
         revision=template.revision,
+        account=request.account,
         stands_in_for="" if request.application or template.name == first else first,
         token=ctx.token(),
         units=units,
@@ -220,11 +240,13 @@ def _reserve(ctx: Context, request: Request, call: Call, inputs: LaunchInputs, r
         placement=role.placement,
     )
     attempt = call_secrets.prepared(ctx, template, attempt, order)
-    pool = pools.standing_in(inputs.caps.pool(template.name), attempt.stands_in_for, attempt.held.units)
+    pool = pools.holding(
+        inputs.caps.pool(template.name), attempt.held, request.account, attempt.stands_in_for
+    )
+    pool = pools.holding(pool, role.prepaid * -1, request.account)
     pool = changed(
         images.after_launch(pool, template, call.choices),
-        used=pool.used + attempt.held - role.prepaid,
-        sample=call.source.choices[0],
+        sample=unpriced(call.source.choices[0]),
         unusable=None if role.placement == ANYWHERE else pool.unusable,
         breaker=breaker.probing(pool.breaker, template, inputs.now) if call.probe else pool.breaker,
     )
@@ -243,7 +265,10 @@ def reserve_restart(ctx: Context, request: Request, restart: Restart, inputs: La
     request, attempt = _numbered(ctx, request, restart.template, units)
     nodes = tuple(node.id for node in restart.nodes)
     attempt = changed(attempt, restart=True, fabric=restart.fabric, nodes=nodes, launched=units)
-    changes = [(node, warm.restarted(node, attempt, request, inputs.now)) for node in restart.nodes]
+    changes = [
+        (node, warm.restarted(node, attempt, request, restart.prices.get(node.machine_type), inputs.now))
+        for node in restart.nodes
+    ]
     pool = inputs.caps.pool(restart.template.name)
     commit(ctx.store, changes, pool, restart.template, inputs.now, request, attempt, inputs.cluster)
     return attempt

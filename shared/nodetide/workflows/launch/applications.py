@@ -90,7 +90,7 @@ def _admit(
     for group in request.groups:
         with _blaming(group):
             sources[group.name] = _source(ctx, templates, group)
-    inputs = admission.read_inputs(ctx, templates, sources)
+    inputs = admission.read_inputs(ctx, templates, sources, request.account)
     inputs = inputs._replace(own_cooldowns=cooldowns.of_late_refusals(attempts))
     execution = queue.measured(request, templates, inputs)
     if isinstance(execution, Halt):
@@ -132,7 +132,8 @@ def _start(
     attempts: Sequence[Attempt],
     nodes: Sequence[Node],
 ) -> Wait | Halt | None:
-    inputs = admission.read_inputs(ctx, templates, {member.group.name: _source(ctx, templates, member.group)})
+    sources = {member.group.name: _source(ctx, templates, member.group)}
+    inputs = admission.read_inputs(ctx, templates, sources, request.account)
     placed = members.placed(execution, attempts, nodes)
     step: Call | Preempt | Wait | Halt | starting.RollBack
     if member.essential:

@@ -222,7 +222,7 @@ def _act(ctx: Context, templates: TemplateSet, state: Progress) -> Wait | Halt |
         sources = {name: item for name, item in sources.items() if set(item.template.weights.values()) <= {1}}
         if name not in sources:
             return Halt(f'template "{name}" has weights, and each Slurm node name needs one machine')
-    inputs = admission.read_inputs(ctx, templates, sources)
+    inputs = admission.read_inputs(ctx, templates, sources, request.account)
     aged = catalog.aged_applications(ctx.store, templates, inputs.cluster, inputs.now)
     inputs = inputs._replace(
         unanswered=unanswered,

@@ -21,7 +21,7 @@ from nodetide.ports import Store
 from nodetide.rules.applications import lifecycle
 from nodetide.rules.demand.powers import named_requests
 from nodetide.rules.ending.reasons import intent
-from nodetide.rules.launch import all_or_nothing, breaker, cooldowns, defects, requests, status
+from nodetide.rules.launch import all_or_nothing, breaker, cooldowns, defects, pools, requests, status
 from nodetide.rules.launch.attempts import refused_late
 from nodetide.workflows.context import Context
 from nodetide.workflows.nodes import NodeWriter
@@ -56,7 +56,7 @@ def pools_holding(before: Request, after: Request, pool: Callable[[str], Pool]) 
     old, new = (request.execution.held if request.execution else {} for request in (before, after))
     shifts = {name: new.get(name, NOTHING) - old.get(name, NOTHING) for name in (*old, *new)}
     moved = [(pool(name), shift) for name, shift in shifts.items() if shift != NOTHING]
-    return [changed(item, used=item.used + shift) for item, shift in moved]
+    return [pools.holding(item, shift, after.account) for item, shift in moved]
 
 
 def store(ctx: Context, before: Request, after: Request) -> None:

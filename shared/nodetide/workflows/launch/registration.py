@@ -83,8 +83,8 @@ def _register_chunk(
         records += _update_cluster(ctx, before, attempt, now)
 
     def with_hold(pool: Pool) -> Pool:
-        pool = changed(pool, used=pool.used + attempt.held - before.held + refund)
-        pool = pools.standing_in(pool, attempt.stands_in_for, attempt.held.units - before.held.units)
+        pool = pools.holding(pool, attempt.held - before.held, attempt.account, attempt.stands_in_for)
+        pool = pools.holding(pool, refund, request.account) if request else pool
         pool = defects.after_attempt(pool, attempt, now) if before.open and not attempt.open else pool
         missed = before.open and not attempt.open and attempt.probe and not attempt.nodes
         return changed(pool, breaker=breaker.probe_missed(pool.breaker, now)) if missed else pool

@@ -2,22 +2,20 @@
 
 import contextlib
 import logging
-from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence, Set
 
 from nodetide.model.ending import EndReason
 from nodetide.model.errors import Conflict, Unreadable
-from nodetide.model.node import Node, NodeState, Proposal
+from nodetide.model.node import Node, Proposal
 from nodetide.model.node_parts import Activity
 from nodetide.model.pool import Cluster, Pool
 from nodetide.model.record import changed
 from nodetide.model.request import Attempt, Request
 from nodetide.model.template import Template
-from nodetide.model.usage import Usage
 from nodetide.ports import Store
 from nodetide.rules.ending import brake, rollouts
 from nodetide.rules.ending.permit import is_braked
-from nodetide.rules.launch.pools import held_by, recounted
+from nodetide.rules.launch.pools import Held, held_by, miscounted, recounted
 from nodetide.rules.lifecycle import images
 from nodetide.rules.review import PassInputs, reviewed
 from nodetide.workflows.context import Context
@@ -76,17 +74,11 @@ def open_attempts(store: Store, requests: Iterable[Request]) -> list[Attempt]:
     return [attempt for id in unfinished for attempt in store.list(Attempt, f"{id}/") if attempt.open]
 
 
-def fix_counts(
-    ctx: Context, stored: Mapping[str, Pool], nodes: Iterable[Node], held: Iterable[tuple[str, Usage, str]]
-) -> None:
+def fix_counts(ctx: Context, stored: Mapping[str, Pool], nodes: Iterable[Node], held: Iterable[Held]) -> None:
     """Counts go wrong when a record is set aside or deleted. What the pass has read is only a hint."""
-    machines = Counter(node.template for node in nodes if node.state is not NodeState.TERMINATED)
-    for name, usage, _ in held:
-        machines[name] += usage.machines
-    machines.subtract({name: pool.used.machines for name, pool in stored.items()})
     due = was_due = set(read(ctx.store, Cluster()).uncounted)
     unread = {name for name, pool in stored.items() if pool.version == STAND_IN}
-    if {*due, *+machines, *-machines} - unread:
+    if (due | miscounted(stored.values(), nodes, held)) - unread:
         with contextlib.suppress(Conflict, Unreadable):
             _recount(ctx)
             due = set()

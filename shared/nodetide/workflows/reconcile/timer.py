@@ -24,7 +24,7 @@ from nodetide.rules.launch import defects
 from nodetide.rules.launch.pools import held_by
 from nodetide.rules.lifecycle import images, replacement, turns
 from nodetide.rules.review import PassInputs
-from nodetide.workflows import catalog, power_states, reading
+from nodetide.workflows import catalog, power_states, reading, spending
 from nodetide.workflows.context import Context, NoTimeToCall, OutOfTime
 from nodetide.workflows.launch import progress, registration
 from nodetide.workflows.nodes import NodeWriter
@@ -45,6 +45,7 @@ def run_pass(ctx: Context) -> Health:
             work.advance_nodes(nodes)
             work.advance_requests(requests)
         work.check_counts()
+        work.count_spending()
         work.recheck_templates()
         work.read_consoles()
         labels.write(ctx, work.templates, work.nodes.values())
@@ -218,6 +219,10 @@ class _Pass:
         with self.guarded("check the pools' counts"):
             held = held_by(self.open_attempts, self.requests.values())
             pools.fix_counts(self.ctx, self.pools, self.counted_nodes, held)
+
+    def count_spending(self) -> None:
+        with self.guarded("count what has been spent of the budgets"):
+            spending.count(self.ctx, self.templates, [*self.nodes.values(), *self.registered])
 
     def recheck_templates(self) -> None:
         """Only create_request has the rights to look up what a template names."""

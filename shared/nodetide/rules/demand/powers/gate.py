@@ -14,7 +14,7 @@ from nodetide.model.names import Name, Needs, WaitingJob
 from nodetide.model.sequences import grouped
 from nodetide.rules.demand.powers import making_way
 from nodetide.rules.demand.powers.headroom import SharedHeadroom
-from nodetide.rules.launch.pools import Limit
+from nodetide.rules.launch.caps import Limit
 
 PATIENCE = 60.0  # Slurm looks at every waiting job within this. A name that it leaves does not suit the job.
 MOST_KINDS = 200  # Of waiting jobs, in one round. Each costs a look at every name.

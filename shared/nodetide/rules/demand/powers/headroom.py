@@ -4,11 +4,12 @@ from collections import Counter
 from collections.abc import Sequence
 
 from nodetide.model.node import IN_SERVICE, Node
+from nodetide.model.record import changed
 from nodetide.model.template import TemplateSet
-from nodetide.model.usage import NOTHING, Usage
+from nodetide.model.usage import NOTHING, UNLIMITED, Usage
 from nodetide.rules.launch import outlook, pools
+from nodetide.rules.launch.caps import Caps, Limit, typical
 from nodetide.rules.launch.outlook import Outlook
-from nodetide.rules.launch.pools import UNLIMITED, Caps, Limit
 
 
 class SharedHeadroom:
@@ -62,4 +63,6 @@ class SharedHeadroom:
 
     def _size(self, name: str) -> Usage:
         template = self.templates.last_known(name)
-        return pools.typical(template, self.caps.pool(name)).usage if template else NOTHING
+        if template is None:
+            return NOTHING
+        return changed(typical(template, self.caps.pool(name)), price=self.caps.price(template)).usage

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from nodetide.model.node import IN_SERVICE, Node
 from nodetide.model.record import changed
 from nodetide.model.request import Attempt, Request
+from nodetide.model.usage import Usage
 from nodetide.rules.launch import breaker, cooldowns, requests
 from nodetide.rules.launch.launches import Halt, LaunchInputs, Step, Wait, fallback_at, pause_wait
 
@@ -29,8 +30,8 @@ def fail_fast(step: Step, request: Request, attempts: Sequence[Attempt], inputs:
     """Where another request would wait for capacity, this one ends, and its job runs elsewhere."""
     template = inputs.sources[request.groups[0].template].template
     if request.together and not attempts:
-        headroom = inputs.caps.reach(template)
-        need = changed(headroom, units=len(request.slurm_nodes), machines=len(request.slurm_nodes), vcpus=0)
+        headroom, price = inputs.caps.reach(template), inputs.caps.price(template)
+        need = Usage(units=1, machines=1, rate=price.running if price else 0) * len(request.slurm_nodes)
         if not need.within(headroom):
             return Halt(f"no room for all of them under {inputs.caps.name_cap(template, need, headroom)}")
     if not isinstance(step, Wait) or step.rate_limited:

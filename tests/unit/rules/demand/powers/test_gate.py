@@ -13,7 +13,7 @@ from nodetide.model.pool import Breaker, Pool
 from nodetide.model.template import ClusterPolicy, Template, TemplateSet
 from nodetide.rules.demand.powers import gate, unfilled
 from nodetide.rules.demand.powers.headroom import SharedHeadroom
-from nodetide.rules.launch.pools import Caps
+from nodetide.rules.launch.caps import Caps
 from tests.unit.rules.records import NOW, claimed
 
 

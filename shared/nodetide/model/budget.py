@@ -1,0 +1,89 @@
+"""Budgets and accounts' caps as they are pushed, and what has been counted against the budgets."""
+
+from enum import StrEnum
+from typing import ClassVar
+
+from nodetide.model.record import Record, Value
+
+
+class Period(StrEnum):
+    DAY = "day"
+    WEEK = "week"  # From Monday.
+    MONTH = "month"
+    TOTAL = "total"
+
+
+class WhenSpent(StrEnum):
+    WARN = "warn"
+    DRAIN = "drain"
+    TERMINATE = "terminate"
+
+
+def is_within(account: str, parent: str) -> bool:
+    """Slurm and HTCondor ignore the case of an account's name, and HTCondor names a subgroup with a dot."""
+    account, parent = account.casefold(), parent.casefold()
+    return account == parent or account.startswith(f"{parent}.")
+
+
+class Budget(Value, frozen=True, kw_only=True):
+    name: str
+    limit: int  # In millionths.
+    period: Period
+    since: float | None = None  # These two bound a total.
+    until: float | None = None
+    account: str = ""  # Empty for all.
+    template: str = ""
+    former_templates: tuple[str, ...] = ()  # Earlier names of `template`, whose machines count too.
+    reserve: float = 3600.0
+    when_spent: WhenSpent = WhenSpent.DRAIN
+    alert_at: tuple[float, ...] = (100.0,)  # Percentages of the limit, in rising order.
+
+    @property
+    def refuses(self) -> bool:
+        return self.when_spent is not WhenSpent.WARN
+
+    def has_template(self, template: str) -> bool:
+        return self.template in ("", template) or template in self.former_templates
+
+    def has_account(self, account: str) -> bool:
+        """The empty account is the site itself, which only budgets for all accounts count."""
+        return not self.account or is_within(account, self.account)
+
+    def covers(self, template: str, account: str) -> bool:
+        return self.has_template(template) and self.has_account(account)
+
+
+class AccountCaps(Value, frozen=True, kw_only=True):
+    max_machines: int | None = None
+    max_vcpus: int | None = None
+
+
+class Finance(Value, frozen=True, kw_only=True):
+    """What the top of a templates file says about money."""
+
+    currency: str = "USD"
+    time_zone: str = "UTC"
+    discount: float = 0.0  # A percentage off the prices that are fetched.
+    accounts: dict[str, AccountCaps] = {}
+    budgets: dict[str, Budget] = {}
+
+
+class Standing(Value, frozen=True, kw_only=True):
+    """One budget's period, as of its Spend's time."""
+
+    basis: str  # What was counted. It is of no use to a budget that has another.
+    since: float
+    until: float | None
+    spent: int = 0
+    rate: int = 0  # What it was being charged for an hour.
+    unpriced: int = 0  # Its machines that are being charged a price that is not known.
+
+
+class Spend(Record, frozen=True, kw_only=True):
+    """It is kept only while there are budgets."""
+
+    kind: ClassVar[str] = "spend"
+
+    id: str = "current"
+    at: float = 0.0
+    budgets: dict[str, Standing] = {}

@@ -1,0 +1,1 @@
+"""Prices, what machines and jobs cost, and what budgets allow."""
