@@ -7,6 +7,7 @@ import pytest
 
 from nodetide import plugins
 from nodetide.model.agent import Demand, Stall
+from nodetide.model.budget import Budget, Period
 from nodetide.model.job import Job, JobState
 from nodetide.model.node import Owner
 from nodetide.model.template import Template
@@ -120,3 +121,32 @@ def test_every_waiting_job_is_counted_once_and_no_more_are_served_than_fit(owner
         assert sum(one.count for one in causes.counted(parts)) == sum(one.tasks for one in jobs)
         served = (one for one, cause in parts if cause.kind is not Limit.MAX_NUMBER)
         assert sum(one.tasks * one.machines * one.need.cores for one in served) <= 4 * room
+
+
+def of_accounts(jobs, own, spent=(), **outlooks):
+    """`jobs` are counts by account, and `own` the outlooks of those that have a limit."""
+    templates = [Template(name=name, attributes=SIZE) for name in outlooks]
+    inputs = CauseInputs(plugins.traits(Owner.HTCONDOR), templates, outlooks, [], spent=spent)
+    inputs = inputs._replace(own_outlook=lambda name, account: own.get(account, outlooks[name]))
+    waiting = [job(count=count, need=Demand(count=0, account=account)) for account, count in jobs.items()]
+    return [(one.need.account, one.tasks, cause) for one, cause in causes.of_jobs(waiting, inputs)]
+
+
+def test_an_accounts_cap_holds_back_only_its_own_jobs_and_they_may_use_what_another_launches():
+    own = {"a": Outlook(1, Limit.ACCOUNT_CAP, "a's cap"), "c": Outlook(0, Limit.ACCOUNT_CAP, "c's cap")}
+    told = of_accounts({"a": 6, "b": 5, "c": 4}, own, small=Outlook(None))
+    assert [(account, count, cause.kind) for account, count, cause in told] == [
+        *(("a", 4, WaitKind.BOOT), ("a", 2, Limit.ACCOUNT_CAP), ("b", 5, WaitKind.BOOT)),
+        *(("c", 3, WaitKind.BOOT), ("c", 1, Limit.ACCOUNT_CAP)),
+    ]
+
+
+def test_a_spent_budget_is_the_cause_only_where_it_counts_every_template_that_fits():
+    everywhere = Budget(name="grant", limit=1, period=Period.MONTH, account="a")
+    on_small = Budget(name="other", limit=1, period=Period.MONTH, account="b", template="small")
+    free = Outlook(None)
+    told = of_accounts({"b": 1, "A.sub": 1, "": 1}, {}, (everywhere, on_small), small=free, large=free)
+    assert {account: cause.note for account, _, cause in told} == {
+        "A.sub": "the budget grant is spent",
+        **dict.fromkeys(("b", ""), "waiting for a machine to start"),
+    }

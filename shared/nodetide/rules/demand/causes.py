@@ -1,13 +1,17 @@
 """Why each job waits. `explain`, `top` and the notes that users see on their jobs all come from here."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from enum import StrEnum
+from functools import cache
 from typing import NamedTuple, assert_never
 
 from nodetide import plugins
 from nodetide.model.agent import Agent, Demand, Stall, Waiting
+from nodetide.model.budget import Budget
 from nodetide.model.job import Job, JobState
+from nodetide.model.money import NO_ACCOUNT
 from nodetide.model.node import IN_SERVICE, Node, NodeState, Owner, SchedulerTraits, Way
 from nodetide.model.sequences import grouped
 from nodetide.model.template import Template, TemplateSet
@@ -19,6 +23,7 @@ from nodetide.rules.launch import outlook
 from nodetide.rules.launch.caps import Caps, Limit
 from nodetide.rules.launch.outlook import Outlook
 from nodetide.rules.lifecycle.directory import holds_power_name
+from nodetide.rules.money import bars
 
 MOST_COUNTED = 8
 MOST_HEADROOMS = 20  # The scraps on other machines are forgotten, or many kinds of job would take long.
@@ -45,11 +50,20 @@ class Cause(NamedTuple):
 class CauseInputs(NamedTuple):
     traits: SchedulerTraits
     templates: Sequence[Template]  # Those that the agent scales.
-    outlooks: Mapping[str, Outlook]
+    outlooks: Mapping[str, Outlook]  # The site's, which all accounts share.
     nodes: Sequence[Node]  # This scheduler's.
     stalls: Sequence[Stall] = ()
     now: float = 0.0
     launching: Mapping[str, int] = {}  # By template: machines that the caps count, and that have no node yet.
+    # From a template's name and an account. None if no account has a budget or a cap of its own.
+    own_outlook: Callable[[str, str], Outlook] | None = None
+    spent: Sequence[Budget] = ()  # Those that keep jobs off our machines.
+
+    def outlook(self, template: str, need: Demand) -> Outlook:
+        """For the account of these jobs."""
+        if self.own_outlook is None:
+            return self.outlooks[template]
+        return self.own_outlook(template, need.account or NO_ACCOUNT)
 
 
 def inputs_for(
@@ -63,6 +77,12 @@ def inputs_for(
     """`nodes` are everybody's, and were read before `caps`."""
     owner = Owner(agent.id)
     known = Counter(node.template for node in nodes if node.state is not NodeState.TERMINATED)
+
+    @cache
+    def own_outlook(template: str, account: str) -> Outlook:
+        return outlook.of(template, templates, caps._replace(account=account), now)
+
+    has_accounts = templates.cluster.finance.accounts or any(purse.budget.account for purse in caps.purses)
     return CauseInputs(
         plugins.traits(owner),
         scaled,
@@ -71,6 +91,8 @@ def inputs_for(
         agent.stalls,
         now,
         {name: max(0, pool.used.machines - known[name]) for name, pool in caps.pools.items()},
+        own_outlook if has_accounts else None,
+        bars.in_force(caps.purses),
     )
 
 
@@ -88,10 +110,12 @@ def of_jobs(jobs: Iterable[Job], inputs: CauseInputs) -> Iterator[tuple[Job, Cau
     placing = []
     for job in (job for job in jobs if job.waits):
         missing = job.machines - sum(host in held for host in job.hosts)
-        if job.need is None or job.is_blocked:
+        if job.need and job.state is JobState.WAITING and (barred := supply.bar(job.need)):
+            yield job, barred
+        elif job.need is None or job.is_blocked:
             yield job, Cause(WaitKind.SCHEDULER, f"{inputs.traits.title} says: {job.reason}")
         elif job.state is JobState.STARTING:
-            yield job, supply.hindrance(supply.allowed(job.need), missing) or _BOOTING
+            yield job, supply.hindrance(job.need, missing) or _BOOTING
         else:
             placing.append((job.need, missing, job))
     for (need, missing, *_), alike in grouped(placing, lambda p: (p[0], p[1], p[2].is_refused)).items():
@@ -123,14 +147,30 @@ class _Supply:
         # Where hosts are powered up by name, a machine that boots has been given its jobs.
         coming = Counter(node.template for node in usable if is_coming(node)) + Counter(inputs.launching)
         coming = Counter() if self._is_powered else coming
-        self._idle, self._new = {}, {}
+        self._idle, self._coming, self._left = {}, {}, {}
+        self._launched: Counter[tuple[str, str]] = Counter()  # On paper, by template and account.
         for name, shape in self._shapes.items():
             more = inputs.outlooks[name].machines
             self._idle[name] = [Headroom.new(shape, idle[name])]
-            self._new[name] = [Headroom.new(shape, coming[name] + (PLENTY if more is None else more))]
+            self._coming[name] = [Headroom.new(shape, coming[name])]
+            self._left[name] = PLENTY if more is None else more
 
     def allowed(self, need: Demand) -> list[str]:
         return [name for name in self._shapes if need.templates is None or name in need.templates]
+
+    def bar(self, need: Demand) -> Cause | None:
+        """If spent budgets keep these jobs off every template that they could use."""
+        return self._barred(self.allowed(need), need) if self._inputs.spent else None
+
+    def _barred(self, names: Sequence[str], need: Demand) -> Cause | None:
+        found = [bars.against(self._inputs.spent, name, need.account) for name in names]
+        if not (found and all(found)):
+            return None
+        spent = list(dict.fromkeys(budget.name for budget in found if budget))
+        why = some((f'budget "{name}" is spent' for name in spent), between="; ")
+        note = some((f"the budget {name} is spent" for name in spent), between="; ")
+        until = min(filter(None, (self._inputs.outlook(name, need).until for name in names)), default=None)
+        return Cause(Limit.BUDGET, f"{why}, so it may not start on our machines", note, until)
 
     def take(self, job: Job, need: Demand, missing: int, count: int) -> Iterator[tuple[int, Cause]]:
         """Place jobs that are like this one. Gives how many of them have each cause."""
@@ -141,6 +181,10 @@ class _Supply:
         if job.is_refused or not able:
             yield count, self._unfit(job, need, names or list(self._shapes))
             return
+        if barred := self._barred(able, need):
+            yield count, barred
+            return
+        able = [name for name in able if not bars.against(self._inputs.spent, name, need.account)]
         own = (
             stalls.of(need, {s.kind: s for s in self._inputs.stalls if s.template == name}) for name in able
         )
@@ -151,23 +195,48 @@ class _Supply:
             yield count, Cause(WaitKind.STALLED, stalls.describe(blocks[0], self._inputs.now), note)
             return
         sizes = {name: need if missing == 1 and name in fitting else _WHOLE_MACHINE for name in able}
-        for tier, cause in ((self._idle, turn), (self._new, turn if self._is_powered else _BOOTING)):
-            placed = _place(tier, sizes, missing, count) if missing > 0 else count
-            yield placed, cause
-            count -= placed
-        yield count, self._limit(able) or turn
+        placed = _place(self._idle, sizes, missing, count) if missing > 0 else count
+        yield placed, turn
+        launched = self._launch(need, sizes, missing, count - placed) if placed < count else 0
+        yield launched, turn if self._is_powered else _BOOTING
+        yield count - placed - launched, self._limit(able, need) or turn
 
-    def hindrance(self, names: Sequence[str], machines: int) -> Cause | None:
+    def _launch(self, need: Demand, sizes: Mapping[str, Demand], each: int, count: int) -> int:
+        """Place jobs on machines that are coming for anybody, and on those that their account may launch."""
+        offered = {}
+        for name in sizes:
+            own = self._inputs.outlook(name, need).machines
+            own = PLENTY if own is None else own - self._launched[name, need.account]
+            offered[name] = max(0, min(own, self._left[name]))
+        # `taken` tells the machines that are offered from those that were there.
+        tier = {
+            name: [
+                *(replace(one, taken=1) for one in self._coming[name]),
+                Headroom.new(self._shapes[name], n),
+            ]
+            for name, n in offered.items()
+        }
+        placed = _place(tier, sizes, each, count)
+        for name, machines in offered.items():
+            used = machines - sum(one.machines for one in tier[name] if not one.taken)
+            self._coming[name] = [one for one in tier[name] if one.taken]
+            self._launched[name, need.account] += used
+            self._left[name] -= used
+        return placed
+
+    def hindrance(self, need: Demand, machines: int) -> Cause | None:
+        names = self.allowed(need)
         machines -= sum(self._inputs.launching.get(name, 0) for name in names)
-        has_room = any(self._inputs.outlooks[name].allows(machines) for name in names)
-        return None if has_room else self._limit(names)
+        has_room = any(self._inputs.outlook(name, need).allows(machines) for name in names)
+        return None if has_room else self._limit(names, need)
 
-    def _limit(self, names: Sequence[str]) -> Cause | None:
-        found = [(one.limit, name, one.why) for name in names if (one := self._inputs.outlooks[name]).limit]
+    def _limit(self, names: Sequence[str], need: Demand) -> Cause | None:
+        outlooks = {name: self._inputs.outlook(name, need) for name in names}
+        found = [(one.limit, name, one.why) for name, one in outlooks.items() if one.limit]
         if not found:
             return None
         notes = (_in_public(limit, name) for limit, name, _ in found)
-        until = min(filter(None, (self._inputs.outlooks[name].until for name in names)), default=None)
+        until = min(filter(None, (one.until for one in outlooks.values())), default=None)
         whys = (why for *_, why in found)
         return Cause(found[0][0], some(whys, between="; "), some(notes, between="; "), until)
 
