@@ -15,6 +15,7 @@ class Purpose(Value, frozen=True, kw_only=True):
     attempt: str = ""
     revision: str = ""  # Of its template, at launch.
     account: str = "default"
+    launched_for: str = ""  # The account of its launch, if it has been restarted for another.
     stands_in_for: str = ""  # The template that was asked for, whose cap it counts against too.
     member: str = ""
     dns_name: str = ""

@@ -59,6 +59,7 @@ def restarted(node: Node, attempt: Attempt, request: Request, price: Price | Non
     """A new boot: every clock, and all that its last user knew, starts again."""
     earlier = (*node.purpose.earlier_requests, node.request)[-MAX_TRANSITIONS:]
     ignores = node.purpose.ignores_max_lifetime and not plugins.traits(request.owner).has_agent
+    first = node.purpose.launched_for or node.account
     node = metering.charged(node, Billed.RUNNING, price, now)
     return node.moved(
         NodeState.BOOTING,
@@ -67,7 +68,10 @@ def restarted(node: Node, attempt: Attempt, request: Request, price: Price | Non
         generation=node.generation + 1,
         owner=request.owner,
         purpose=changed(
-            attempts.purpose(attempt, request), earlier_requests=earlier, ignores_max_lifetime=ignores
+            attempts.purpose(attempt, request),
+            earlier_requests=earlier,
+            launched_for="" if first == request.account else first,
+            ignores_max_lifetime=ignores,
         ),
         machine=node.machine.restarted(),
         boot=Boot(restarted_at=now),

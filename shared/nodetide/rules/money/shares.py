@@ -1,0 +1,141 @@
+"""Dividing what one machine cost over a window among the jobs that ran on it."""
+
+import heapq
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from nodetide import plugins
+from nodetide.model.job_run import JobRun
+from nodetide.model.money import NO_ACCOUNT, Billed, Charge
+from nodetide.model.node import Node
+from nodetide.model.template import HOUR
+from nodetide.rules.money import metering
+
+SITE = ""  # In place of an account.
+
+
+class Share(NamedTuple):
+    """What one run pays, or with no run an account. Hours are those of a whole running machine."""
+
+    run: JobRun | None
+    account: str
+    hours: float
+    cost: float  # In millionths, of the time whose price is known.
+    overhead_hours: float  # These three are parts of the two above.
+    overhead_cost: float
+    unpriced_hours: float
+
+
+def divide(node: Node, runs: Iterable[JobRun], since: float, until: float) -> list[Share]:
+    """The shares add up to what the machine cost between the two. `until` is not in the future.
+
+    `runs` are the node's, in any order and with any copies. Of those before the window, only the last counts.
+    """
+    copies = sorted(runs, key=lambda run: -math.inf if run.until is None else run.until)
+    once = {run.key: run for run in copies}
+    return list(divide_sorted(node, sorted(once.values(), key=lambda run: run.since), since, until))
+
+
+def divide_sorted(node: Node, runs: Iterable[JobRun], since: float, until: float) -> Iterator[Share]:
+    """As `divide`, in flat memory. It reads `runs` more than once: each must come once, by its start."""
+    charges = node.bill.charges
+    whole = _Meter(charges, since, until)
+    whole.advance(until, 1.0)
+    hours, cost, unpriced = whole.hours, metering.cost(node.bill, since, until), whole.unpriced
+    if not (hours or cost):
+        return
+    count, used_hours, used_cost, used_unpriced = 0, 0.0, 0.0, 0.0
+    for _, own_hours, own_cost, own_unpriced in _direct(charges, runs, since, until):
+        count += 1
+        used_hours += own_hours
+        used_cost += own_cost
+        used_unpriced += own_unpriced
+    if not count:
+        before = (run for run in runs if run.since < since)
+        last = max(before, key=lambda run: (_end(run, charges), run.since, run.job), default=None)
+        yield Share(None, last.account if last else launch_account(node), hours, cost, hours, cost, unpriced)
+        return
+    hours, cost = max(0.0, hours - used_hours), max(0.0, cost - used_cost)
+    unpriced = max(0.0, unpriced - used_unpriced)
+    for run, own_hours, own_cost, own_unpriced in _direct(charges, runs, since, until):
+        part = own_hours / used_hours if used_hours else 1 / count
+        yield Share(
+            run,
+            run.account,
+            own_hours + hours * part,
+            own_cost + cost * part,
+            hours * part,
+            cost * part,
+            own_unpriced + unpriced * part,
+        )
+
+
+def launch_account(node: Node) -> str:
+    """Who pays for a machine that has run no job."""
+    account = node.purpose.launched_for or node.account
+    return SITE if account == NO_ACCOUNT and plugins.traits(node.owner).has_agent else account
+
+
+def _direct(
+    charges: Sequence[Charge], runs: Iterable[JobRun], since: float, until: float
+) -> Iterator[tuple[JobRun, float, float, float]]:
+    """Each run of the window, as it ends, with the hours, cost and unpriced hours of its own share."""
+    meter, load = _Meter(charges, since, until), 0.0
+    running: list[tuple[float, int, JobRun, float, float, float]] = []
+
+    def ended_by(moment: float) -> Iterator[tuple[JobRun, float, float, float]]:
+        nonlocal load
+        while running and running[0][0] <= moment:
+            end, _, run, hours, cost, unpriced = heapq.heappop(running)
+            meter.advance(end, load)
+            share = run.share
+            load -= share
+            hours, cost, unpriced = meter.hours - hours, meter.cost - cost, meter.unpriced - unpriced
+            yield run, share * hours, share * cost, share * unpriced
+
+    for number, run in enumerate(runs):
+        end = _end(run, charges)
+        if run.since < until and (end > since or run.since >= since):
+            yield from ended_by(run.since)
+            meter.advance(run.since, load)
+            load += run.share
+            heapq.heappush(running, (end, number, run, meter.hours, meter.cost, meter.unpriced))
+    yield from ended_by(math.inf)
+
+
+def _end(run: JobRun, charges: Sequence[Charge]) -> float:
+    """A run whose end was never reported does not outlive the boot in which it began."""
+    if run.until is not None:
+        return max(run.since, run.until)
+    stops = (one.at for one in charges if one.at > run.since and one.billed is not Billed.RUNNING)
+    return next(stops, math.inf)
+
+
+class _Meter:
+    """What a job with a share of 1 would have run up in the window so far, while the machine ran."""
+
+    def __init__(self, charges: Sequence[Charge], since: float, until: float) -> None:
+        ends = [*(one.at for one in charges[1:]), until]
+        spans = [
+            (max(one.at, since), min(end, until), one.rate)
+            for one, end in zip(charges, ends, strict=False)
+            if one.billed is Billed.RUNNING
+        ]
+        self._ahead = [span for span in reversed(spans) if span[0] < span[1]]
+        self.hours = self.cost = self.unpriced = 0.0
+
+    def advance(self, moment: float, load: float) -> None:
+        """`load` is the sum of the jobs' shares until then."""
+        ahead = self._ahead
+        while ahead and ahead[-1][0] < moment:
+            start, end, rate = ahead.pop()
+            if moment < end:
+                ahead.append((moment, end, rate))
+                end = moment
+            hours = (end - start) / (HOUR * load if load > 1 else HOUR)
+            self.hours += hours
+            if rate is None:
+                self.unpriced += hours
+            else:
+                self.cost += hours * rate
