@@ -13,6 +13,7 @@ from tests.scenarios.agents.test_host_states import findings, minutes_pass
 from tests.simulation.jobs.images import MUTE, REJECTED, WORDS, Images
 from tests.simulation.jobs.schedulers import Approving, SelfJoining
 from tests.simulation.jobs.slurm import PowerSaving
+from tests.simulation.staging import hold_messages
 
 QUICK = {"claim_timeout": 5 * MINUTE, "rejoin_timeout": 2 * MINUTE, "breaker_cooldown": 3 * MINUTE}
 
@@ -137,3 +138,22 @@ def test_resume_timeout_counts_only_if_the_agent_was_there_to_give_the_address(a
         site.until(lambda: not site.alive())
         assert site.node(machine).reason == "returned"
         assert site.store.get(Pool, "small").breaker.failures == failures
+
+
+def test_a_rejection_counts_though_its_report_comes_after_slurm_has_powered_the_host_down():
+    """Seed 2627."""
+    with SpoiltSite(PowerSaving, REJECTED) as site:
+        site.submit(1, minutes=1, machines=3)
+        site.batch.step()
+        site.kernel.run(2 * MINUTE)
+        site.images.step()
+        reports, send = hold_messages(site, "events", "report")
+        site.wait(1)
+        machines, site.batch.waiting = site.alive(), []
+        for machine in machines:
+            site.batch.lose(site.host_of(machine))
+        site.kernel.run(1)
+        assert [site.node(machine).reason for machine in machines] == ["returned"] * 3
+        send(reports[-1])
+        site.kernel.run(10)
+        assert WORDS in site.breaker()

@@ -62,6 +62,12 @@ def has_news(before: Node | None, after: Node) -> bool:
     return is_new and after.state in MARKED
 
 
+def is_blamed_late(before: Node | None, after: Node) -> bool:
+    """Whether a report that came after a machine was marked has shown that its host was rejected."""
+    was_blameless = before is not None and before.state in MARKED and not before.boot.failed_to_join
+    return was_blameless and after.boot.failed_to_join and after.ready_at is not None
+
+
 def failed_to(breaker: Breaker) -> str:
     return f"join {breaker.scheduler}" if breaker.scheduler else "boot"
 
@@ -83,6 +89,8 @@ def after_boot(breaker: Breaker, before: Node | None, after: Node, template: Tem
         return breaker
     if proves(before, after):
         return _proven(breaker, after, now)
+    if is_blamed_late(before, after) and not after.purpose.acceptance:
+        return _failed(breaker, after, template, now)
     if has_news(before, after) and breaker.failures and not after.purpose.acceptance:
         return changed(breaker, finding=after.boot_finding)
     if (before and before.state not in IN_SERVICE) or after.state not in MARKED:

@@ -126,6 +126,7 @@ def is_counted(before: Node, after: Node) -> bool:
         or before.purpose.stands_in_for != after.purpose.stands_in_for
         or (before.bill.rate, before.payer) != (after.bill.rate, after.payer)
         or brake.has_passed(before, after)
+        or breaker.is_blamed_late(before, after)
         or rollouts.passage(before, after) != 0
     )
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from nodetide.model.agent import HostReport, HostState
 from nodetide.model.ending import Keeper
 from nodetide.model.messages import Report
-from nodetide.model.node import IN_SERVICE, IN_USE, Node, NodeState
+from nodetide.model.node import IN_SERVICE, IN_USE, MARKED, Node, NodeState
 from nodetide.model.node_parts import Activity, Binding
 from nodetide.model.record import changed
 from nodetide.rules.demand.agents import busy_intervals, joins
@@ -111,6 +111,8 @@ def _observed(node: Node, host: HostReport, now: float) -> Node:
         reason=host.reason or ("" if sound else facts.reason),
         rejected=host.rejected and joins.has_yet_to_join(node),
     )
+    if node.host.rejected and node.state in MARKED:  # Its scheduler's power-down has overtaken this report.
+        node = node.with_boot(failed_to_join=True)
     if joined and node.boot.log:  # It was only slow, and each later write would pay for the text.
         node = node.with_boot(log=None)
     if joined and node.boot.awaits_scheduler:  # A dead host of its name may be another machine's.
