@@ -215,7 +215,7 @@ class Oracle:
             m.choice.zone
             for m in together
             # An application that starts again has ended its earlier machines, or keeps a failed one.
-            if not (m.late or m.refused)
+            if not (m.late or m.refused or self._looks_refused(m))
             and (not ask.is_application or (m.alive and not self._may_have_failed(m)))
         }
         require(len(zones) <= 1, "one zone", f"{ask.id} has machines in {sorted(zones)}")
