@@ -10,6 +10,7 @@ from nodetide.model.budget import Spend
 from nodetide.model.checkup import Checkup
 from nodetide.model.errors import Unreadable
 from nodetide.model.host_list import HostListState
+from nodetide.model.job_run import JobBatch
 from nodetide.model.node import Tombstone
 from nodetide.model.pause import Pause
 from nodetide.model.pool import Cluster, Pool, Watch
@@ -33,7 +34,7 @@ _STAND_INS: dict[type[Record], Callable[[str], Record]] = {
     Approval: lambda id: Approval(id=id, sent_at=0),  # Its id alone is the proof.
 }
 _OTHERS = (Catalog, StoredTemplate, LastPush, Tombstone, PowerState, ReportPart, Checkup, RefusedDeletion)
-_ALL: list[type[Record]] = [*history.KINDS.values(), *_STAND_INS, *_OTHERS]
+_ALL: list[type[Record]] = [*history.KINDS.values(), *_STAND_INS, *_OTHERS, JobBatch]
 KINDS = {kind.kind: kind for kind in _ALL}
 
 

@@ -20,6 +20,10 @@ class Damaged(NodetideError):
     """An object in the archive is not what nodetide wrote."""
 
 
+def damaged(key: str, error: Exception) -> Damaged:
+    return Damaged(f"cannot read {key} in the archive ({error}); restore it, or move it away")
+
+
 def objects(archive: Archive, prefix: str = history.PREFIX, start_after: str = "") -> Iterator[str]:
     return (key for key in archive.keys(prefix, start_after) if key.endswith(history.SUFFIX))
 
@@ -29,7 +33,7 @@ def records(archive: Archive, key: str) -> Iterator[Historic]:
     try:
         yield from history.unpack(data)
     except (OSError, EOFError, ValueError, zlib.error, NodetideError) as error:
-        raise Damaged(f"cannot read {key} in the archive ({error}); restore it, or move it away") from error
+        raise damaged(key, error) from error
 
 
 def narrowed(archive: Archive, keys: Sequence[str], wanted: Sequence[Collection[str]]) -> list[str]:

@@ -1,0 +1,1 @@
+"""Recording which job ran on which machine, and when."""

@@ -1,0 +1,68 @@
+"""Reading the runs of jobs, from the table and the archive."""
+
+import math
+import zlib
+from collections.abc import Iterable, Iterator
+
+from nodetide.model import history, job_archive
+from nodetide.model.errors import Unreadable
+from nodetide.model.job_run import JobBatch, JobRun
+from nodetide.model.node import Owner
+from nodetide.model.sequences import grouped
+from nodetide.ports import Archive, Store
+from nodetide.rules.jobs.journal import Journal
+from nodetide.workflows.archive import archive_index
+
+MOST_READS = 3
+
+
+def journals(store: Store, only: Owner | None = None) -> dict[Owner, Journal]:
+    """Of each scheduler that has had a job on our machines. Each holds at least the last hour."""
+    for _ in range(MOST_READS):
+        unread: list[Unreadable] = []
+        batches = store.list(JobBatch, f"{only}/" if only else "", skip=unread.append)
+        own = grouped(batches, lambda batch: batch.id.partition("/")[0])
+        bad = grouped((error.id for error in unread), lambda id: id.partition("/")[0])
+        found = {
+            owner: Journal(owner, own.get(owner, ()), bad.get(owner, ()))
+            for owner in Owner
+            if owner in own or owner in bad
+        }
+        # A listing that the archive overtook may have the start of a run, and lack its end.
+        if not any(journal.has_gap for journal in found.values()):
+            break
+    return found
+
+
+def journal(store: Store, scheduler: Owner) -> Journal:
+    return journals(store, scheduler).get(scheduler) or Journal(scheduler, ())
+
+
+def stream(
+    store: Store, archive: Archive | None, since: float | None = None, until: float | None = None
+) -> Iterator[JobRun]:
+    """Every run that overlaps the window, running ones too, in any order, and a few more than once.
+
+    It holds one object at a time. With no archive, it gives those that the table has.
+    """
+    start, end = since or 0.0, math.inf if until is None else until
+
+    def within(runs: Iterable[JobRun]) -> Iterator[JobRun]:
+        return (run for run in runs if run.since <= end and (run.until is None or run.until >= start))
+
+    # The table first: a run that leaves it meanwhile is in the archive by the time that is listed.
+    for found in journals(store).values():
+        yield from within(found.runs)
+    if archive is not None:
+        for key in archive_index.objects(archive, job_archive.PREFIX, job_archive.partition(max(0, start))):
+            first, last = history.span(key)
+            if first <= end and last >= start:
+                yield from within(_archived(archive, key))
+
+
+def _archived(archive: Archive, key: str) -> list[JobRun]:
+    data = archive.get(key)
+    try:
+        return job_archive.unpack(data)
+    except (OSError, EOFError, ValueError, zlib.error) as error:
+        raise archive_index.damaged(key, error) from error
