@@ -4,12 +4,13 @@ import itertools
 import math
 from dataclasses import dataclass, field
 
-from nodetide.model.agent import Demand, HostReport, HostState
+from nodetide.model.agent import Demand, HostReport, HostState, accounts_by_share
 from nodetide.model.errors import Unavailable
 from nodetide.model.machine import MachineState, Tag
 from nodetide.model.node import Node, Owner
 from nodetide.model.record import changed
 from nodetide.model.sequences import grouped
+from tests.simulation.jobs.job_log import JobLog
 
 CORES_A_UNIT = 2
 NOTICES_AFTER = 45  # How long a dead machine's host looks as it did.
@@ -36,6 +37,9 @@ class Job:
     limit: int = 0  # Its own, in seconds.
     queued_at: float | None = None
     hosts: list = field(default_factory=list)
+    account: str = ""
+    user: str = "ada"
+    id: str = ""  # The job log numbers those that have none.
 
     def flaw_on(self, host):
         return self.flaw if self.flawed_on is None or host.machine.template in self.flawed_on else ""
@@ -71,6 +75,7 @@ class Batch:
         self.table = {}
         self.waiting, self.running = [], []
         self.finished = 0
+        self.job_log = JobLog(self.kernel)
         self.dead_daemons = set()  # By machine id.
         self.rejections = {}  # By machine id: why the scheduler will not use its host.
         self.learns = False  # Whether a job that is killed again and again is made shorter by its owner.
@@ -124,8 +129,13 @@ class Batch:
         job.hosts, job.started_at, job.ends_at = hosts, self.kernel.time, self.kernel.time + job.seconds
         for host in hosts:
             host.jobs.append(job)
+        self.job_log.begin(job)
+
+    def runs(self, hosts, since):
+        return self.job_log.runs(since)
 
     def _release(self, job):
+        self.job_log.end(job)
         self.running.remove(job)
         for host in job.hosts:
             host.jobs.remove(job)
@@ -162,6 +172,7 @@ class Batch:
             busy_cores=host.cores - host.free,
             keep_alive=host.keep_alive and not host.cut_off,
             site_cordon=self._shows_site_cordon(host),
+            accounts=accounts_by_share((job.account, job.cores) for job in host.jobs),
             stalled=bool(host.jobs) and all(j.lingers and j.ends_at <= self.kernel.time for j in host.jobs),
         )
         why = host.machine and self.rejections.get(host.machine.id)
