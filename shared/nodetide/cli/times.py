@@ -1,8 +1,8 @@
-"""Moments as people write them, and as we print them. One with no zone is in UTC."""
+"""Moments as people write them, and as we print them. One with no zone is in the zone given, or UTC."""
 
 import contextlib
 import re
-from datetime import UTC, date, datetime, time, timedelta, timezone
+from datetime import UTC, date, datetime, time, timedelta, timezone, tzinfo
 
 from nodetide.model.errors import BadInput
 from nodetide.templates import values
@@ -11,7 +11,7 @@ _EXPECTED = 'a date such as "2026-01-31", a time such as "2026-01-31T14:00+01:00
 _DAYS = ("%Y %m %d", "%d %m %Y", "%m %d %Y", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%Y %b %d")
 _CLOCK = re.compile(
     r"(?:^|[\s,t/_]+)(?:at )?(?P<hour>\d{1,2})(?:(?P<rest>:\d\d(?::\d\d(?:[.,]\d+)?)?)|(?= ?[ap]m))"
-    r"\s*(?P<half>[ap]m)?\s*(?:z|utc|gmt)?\s*(?P<offset>[+-]\d\d(?::?\d\d)?)?$"
+    r"\s*(?P<half>[ap]m)?\s*(?P<utc>z|utc|gmt)?\s*(?P<offset>[+-]\d\d(?::?\d\d)?)?$"
 )
 # After a day. A dash that is joined to the day starts an offset only in its full form, as in XML's dates.
 _ZONE = re.compile(
@@ -32,7 +32,7 @@ _REWORDINGS = (
 )
 
 
-def moment(text: str, what: str, now: float, *, end_of_day: bool = False) -> float:
+def moment(text: str, what: str, now: float, *, end_of_day: bool = False, zone: tzinfo = UTC) -> float:
     """Seconds since 1970. A day with no time means its start, or with `end_of_day` its end."""
     written = " ".join(text.lower().split())
     if written == "now":
@@ -43,7 +43,7 @@ def moment(text: str, what: str, now: float, *, end_of_day: bool = False) -> flo
         raise values.wrong(text, what, f'"{written}-01-01" or "{written}s"', "ambiguous")
     for pattern, plain in _REWORDINGS:
         written = re.sub(pattern, plain, written)
-    meanings = _calendar(written, datetime.fromtimestamp(now, UTC), end_of_day)
+    meanings = _calendar(written, datetime.fromtimestamp(now, zone), end_of_day)
     if len(meanings) > 1:
         either = " or ".join(f'"{meaning.date()}"' for meaning in sorted(meanings))
         raise values.wrong(text, what, either, "ambiguous")
@@ -62,8 +62,8 @@ def moment(text: str, what: str, now: float, *, end_of_day: bool = False) -> flo
 
 
 def _calendar(written: str, now: datetime, end_of_day: bool) -> set[datetime]:
-    """Every moment that this could mean."""
-    edge = time.max if end_of_day else time.min
+    """Every moment that this could mean. `now` has the zone for one that names none."""
+    edge = time.max.replace(fold=1) if end_of_day else time.min  # A day's last hour may come twice.
     clock = _CLOCK.search(written)
     try:
         if days := _days(written, now.date()):
@@ -72,13 +72,15 @@ def _calendar(written: str, now: datetime, end_of_day: bool) -> set[datetime]:
             zone = _zone(named)
             days = _days(written[: named.start()], now.astimezone(zone).date())
             found = {datetime.combine(day, edge, zone) for day in days}
-        elif clock and (days := _days(written[: clock.start()] or "today", now.date())):
-            found = {datetime.combine(day, _time(clock)) for day in days}
+        elif clock and (day := written[: clock.start()] or "today") and _days(day, now.date()):
+            of_day = _time(clock)
+            today = now.astimezone(UTC if of_day.tzinfo else now.tzinfo).date()
+            found = {datetime.combine(one, of_day) for one in _days(day, today)}
         else:  # Python takes any character for the T, an offset's sign too.
             found = {datetime.fromisoformat(written.upper())} if re.search(r"\d[t _]\d", written) else set()
     except ValueError:
         return set()
-    return {one if one.tzinfo else one.replace(tzinfo=UTC) for one in found if 1970 <= one.year < 9999}
+    return {one if one.tzinfo else one.replace(tzinfo=now.tzinfo) for one in found if 1970 <= one.year < 9999}
 
 
 def _zone(named: re.Match[str]) -> timezone:
@@ -115,4 +117,5 @@ def _time(clock: re.Match[str]) -> time:
     hour = int(clock["hour"])
     if clock["half"] and hour <= 12:
         hour = hour % 12 + (12 if clock["half"] == "pm" else 0)
-    return time.fromisoformat(f"{hour:02d}{clock['rest'] or ':00'}{clock['offset'] or ''}")
+    offset = clock["offset"] or ("Z" if clock["utc"] else "")
+    return time.fromisoformat(f"{hour:02d}{clock['rest'] or ':00'}{offset}")

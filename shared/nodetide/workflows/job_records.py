@@ -43,7 +43,7 @@ def stream(
 ) -> Iterator[JobRun]:
     """Every run that overlaps the window, running ones too, in any order, and a few more than once.
 
-    It holds one object at a time. With no archive, it gives those that the table has.
+    It holds a few objects at a time. With no archive, it gives those that the table has.
     """
     start, end = since or 0.0, math.inf if until is None else until
 
@@ -54,14 +54,13 @@ def stream(
     for found in journals(store).values():
         yield from within(found.runs)
     if archive is not None:
-        for key in archive_index.objects(archive, job_archive.PREFIX, job_archive.partition(max(0, start))):
-            first, last = history.span(key)
-            if first <= end and last >= start:
-                yield from within(_archived(archive, key))
+        listed = archive_index.objects(archive, job_archive.PREFIX, job_archive.partition(max(0, start)))
+        keys = (key for key in listed if (span := history.span(key))[0] <= end and span[1] >= start)
+        for key, data in archive_index.fetched(archive, keys):
+            yield from within(_unpacked(key, data))
 
 
-def _archived(archive: Archive, key: str) -> list[JobRun]:
-    data = archive.get(key)
+def _unpacked(key: str, data: bytes) -> list[JobRun]:
     try:
         return job_archive.unpack(data)
     except (OSError, EOFError, ValueError, zlib.error) as error:

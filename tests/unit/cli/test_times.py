@@ -1,8 +1,10 @@
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime, timedelta
+from zoneinfo import ZoneInfo
 
 import pytest
 
 from nodetide.cli.times import moment
+from nodetide.model import periods
 from nodetide.model.errors import BadInput
 from nodetide.model.words import iso
 
@@ -120,3 +122,34 @@ def test_what_could_mean_two_moments_is_refused_with_both(text):
 def test_anything_else_is_refused_with_examples(text):
     with pytest.raises(BadInput, match=r"--since is .*2026-01-31"):
         moment(text, "--since", NOW)
+
+
+@pytest.mark.parametrize(
+    ("text", "meant"),
+    [
+        ("2026-01-31", "2026-01-30T11:00:00Z"),
+        ("2026-07-31 12:00", "2026-07-31T00:00:00Z"),
+        ("20260731T120000", "2026-07-31T00:00:00Z"),
+        ("today", "2026-03-10T11:00:00Z"),
+        ("2026-01-31 UTC", "2026-01-31T00:00:00Z"),
+        ("2026-01-31T13:00:00Z", "2026-01-31T13:00:00Z"),
+        ("Sat Jan 31 13:00:00 UTC 2026", "2026-01-31T13:00:00Z"),
+        ("10:00 UTC", "2026-03-10T10:00:00Z"),
+        ("2h", "2026-03-10T10:00:00Z"),
+    ],
+)
+def test_a_zone_applies_only_to_what_names_none(text, meant):
+    assert iso(moment(text, "--since", NOW, zone=ZoneInfo("Pacific/Auckland"))) == meant
+
+
+@pytest.mark.parametrize(
+    ("zone", "day"),
+    [
+        ("America/Santiago", "2026-04-04"),
+        ("America/Santiago", "2026-09-05"),
+        ("America/Havana", "2026-10-31"),
+    ],
+)
+def test_a_day_ends_where_a_budgets_does_when_the_clocks_change_at_midnight(zone, day):
+    end = moment(day, "--until", NOW, end_of_day=True, zone=ZoneInfo(zone))
+    assert end == pytest.approx(periods.start_of(date.fromisoformat(day) + timedelta(1), zone), abs=1e-3)

@@ -8,6 +8,8 @@ from nodetide.backends.aws.session import Aws
 
 
 class S3Archive:
+    READ_AHEAD = 8  # The client keeps ten connections.
+
     def __init__(self, aws: Aws) -> None:
         self._aws = aws
 

@@ -7,6 +7,8 @@ from nodetide.backends.azure.account import StorageAccount
 
 
 class BlobArchive:
+    READ_AHEAD = 8
+
     def __init__(self, account: StorageAccount) -> None:
         self._account = account
         self._name = names.archive(account.stack)

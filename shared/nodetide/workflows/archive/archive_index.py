@@ -2,7 +2,8 @@
 
 import logging
 import zlib
-from collections.abc import Collection, Iterator, Sequence
+from collections import deque
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from nodetide.model import archive_index as index
 from nodetide.model import history
@@ -28,8 +29,24 @@ def objects(archive: Archive, prefix: str = history.PREFIX, start_after: str = "
     return (key for key in archive.keys(prefix, start_after) if key.endswith(history.SUFFIX))
 
 
-def records(archive: Archive, key: str) -> Iterator[Historic]:
-    data = archive.get(key)
+def fetched(archive: Archive, keys: Iterable[str]) -> Iterator[tuple[str, bytes]]:
+    """In order. An archive that threads can share says with READ_AHEAD how many to ask for at once."""
+    if not (ahead := getattr(type(archive), "READ_AHEAD", 0)):
+        yield from ((key, archive.get(key)) for key in keys)
+        return
+    from concurrent.futures import Future, ThreadPoolExecutor
+
+    asked: deque[tuple[str, Future[bytes]]] = deque()
+    with ThreadPoolExecutor(ahead) as threads:
+        for key in keys:
+            asked.append((key, threads.submit(archive.get, key)))
+            if len(asked) == ahead:
+                first, answer = asked.popleft()
+                yield first, answer.result()
+        yield from ((key, answer.result()) for key, answer in asked)
+
+
+def records(key: str, data: bytes) -> Iterator[Historic]:
     try:
         yield from history.unpack(data)
     except (OSError, EOFError, ValueError, zlib.error, NodetideError) as error:
@@ -87,7 +104,7 @@ def _fill(ctx: Context, name: str, segment: index.Segment, waiting: list[str]) -
             ctx.check_time()
             key = waiting.pop()
             try:
-                segment[key] = index.entry(records(ctx.archive, key))
+                segment[key] = index.entry(records(key, ctx.archive.get(key)))
             except Damaged as error:
                 log.warning("%s", error)
             else:

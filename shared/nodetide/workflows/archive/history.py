@@ -109,6 +109,11 @@ def of_machines(store: Store, archive: Archive | None, query: Query, ids: Set[st
     return _search(store, archive, query, ids, lambda item: not ids.isdisjoint(history.machines_of(item)))
 
 
+def of_requests(store: Store, archive: Archive, query: Query, ids: Set[str]) -> Iterator[Historic]:
+    """Every copy of each of these requests that matches."""
+    return _search(store, archive, query, ids, lambda item: isinstance(item, Request) and item.id in ids)
+
+
 def _search(
     store: Store,
     archive: Archive | None,
@@ -132,8 +137,8 @@ def archived(archive: Archive, query: Query, words: Collection[str] = ()) -> Ite
     listed = archive_index.objects(archive, start_after=start)
     keys = [key for key in listed if _overlaps(*history.span(key), query)]
     wanted = [any_of for any_of in (words, *([w] for w in (query.request, query.template) if w)) if any_of]
-    for key in reversed(archive_index.narrowed(archive, keys, wanted)):
-        yield from (item for item in archive_index.records(archive, key) if _matches(item, query))
+    for key, data in archive_index.fetched(archive, reversed(archive_index.narrowed(archive, keys, wanted))):
+        yield from (item for item in archive_index.records(key, data) if _matches(item, query))
 
 
 def _overlaps(began: float, ended: float | None, query: Query) -> bool:
