@@ -44,6 +44,7 @@ class Request(Record, frozen=True, kw_only=True):
     halted: bool = False  # It launches no more, and `message` says why.
     cancelled: bool = False
     withdrawn: bool = False  # An agent halted it, since no job needs the rest.
+    halted_by_account: bool = False  # By a budget or a cap of its account's own.
     attempts: int = 0
     passed_over: tuple[str, ...] = ()  # What its templates name that the cloud did not have.
     replacements: dict[Market, int] = {}  # Units that failed, and may be launched again.

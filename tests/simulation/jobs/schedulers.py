@@ -7,9 +7,11 @@ from dataclasses import dataclass, field
 from nodetide.model.agent import Demand, HostReport, HostState, accounts_by_share
 from nodetide.model.errors import Unavailable
 from nodetide.model.machine import MachineState, Tag
+from nodetide.model.money import NO_ACCOUNT
 from nodetide.model.node import Node, Owner
 from nodetide.model.record import changed
 from nodetide.model.sequences import grouped
+from nodetide.rules.money import bars
 from tests.simulation.jobs.job_log import JobLog
 
 CORES_A_UNIT = 2
@@ -230,6 +232,8 @@ class SelfJoining(Batch):
         self._met, self._waited = set(), {}
         self.gives_addresses = True
         self.negotiator_back_at = self.negotiated_at = 0.0
+        self.host_bars = {}  # By machine id: the budgets in its START. They outlive its daemon.
+        self.job_bars = {}  # By job: the hosts of ours that its requirements still allow.
 
     def step(self):
         for job in [job for job in self.running if job.flaw_on(job.hosts[0])]:
@@ -243,7 +247,25 @@ class SelfJoining(Batch):
         if self.kernel.time < self.negotiator_back_at or not super().takes(host, job):
             return False
         has_time = not job.limit or self.kernel.time + job.limit <= (host.machine.ends_at or math.inf)
-        return has_time and job.flaw_on(host) != "refused"
+        return has_time and job.flaw_on(host) != "refused" and not self._is_barred(host, job)
+
+    def _is_barred(self, host, job):
+        machine = host.machine
+        if machine.ours and host.id not in self.job_bars.get(job, (host.id,)):
+            return True
+        return bars.against(self.host_bars.get(machine.id, ()), machine.template, job.account) is not None
+
+    def bar(self, spent, hosts):
+        """The hosts that are there refuse any such job, and the jobs that wait refuse any new host."""
+        for report, _ in hosts:
+            if (host := self.table.get(report.id)) and self.is_working(host) and not host.cut_off:
+                self.host_bars[host.machine.id] = tuple(spent)
+        self.job_bars = {
+            job: {host.id for host, template in hosts if not bars.against(spent, template, job.account)}
+            for job in self.waiting
+            if any(budget.account and budget.has_account(job.account or NO_ACCOUNT) for budget in spent)
+        }
+        return ()
 
     def _report(self, host):
         # The claim of a job that has finished and lingers is in no schedd's list of running jobs.
@@ -255,8 +277,11 @@ class SelfJoining(Batch):
         jobs = [*self.waiting, *(job for job in self.running if job.flaw_on(job.hosts[0]))]
         for job in jobs:
             job.queued_at = job.queued_at or self.kernel.time
-        kinds = grouped(jobs, lambda job: f"{job.cores}/{job.flaw or 'sound'}/{job.limit}")
+        kinds = grouped(jobs, self._kind)
         return [self._demand(kind, alike) for kind, alike in sorted(kinds.items())]
+
+    def _kind(self, job):
+        return f"{job.cores}/{job.flaw or 'sound'}/{job.limit}" + f"/{job.account}" * bool(job.account)
 
     def _demand(self, kind, jobs):
         times = [job.queued_at for job in jobs]
@@ -266,6 +291,7 @@ class SelfJoining(Batch):
             seconds=jobs[0].limit,
             kind=kind,
             label=kind,
+            account=jobs[0].account,
             oldest=min(times),
             newest=max(times),
             looked_at=self.negotiated_at,
@@ -353,13 +379,14 @@ class Approving(SelfJoining):
     """As HPC Pack: a new host waits to be brought online, and a dead one stays until it is removed."""
 
     owner = Owner.HPCPACK
+    bar = None  # It cannot keep one job off a host.
 
     def _arrives(self, machine):
         return HostState.STARTING
 
     def _demand(self, kind, jobs):
         """Jobs that no host takes show as a grow decision that never falls."""
-        found = super()._demand(kind, jobs)
+        found = changed(super()._demand(kind, jobs), account="")  # A grow decision names none.
         return changed(found, net=True, looked_at=None) if jobs[0].flaw == "refused" else found
 
     def lose(self, host):

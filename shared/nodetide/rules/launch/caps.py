@@ -1,6 +1,6 @@
 """How much headroom the caps and the budgets leave."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from enum import StrEnum
 from typing import NamedTuple
 
@@ -178,15 +178,22 @@ def available(template: Template, caps: Caps, now: float) -> Available:
 
 def _under_caps(template: Template, sample: Choice, caps: Caps) -> Available:
     found = [_under_stack_caps(template, sample, caps._replace(account="", purses=()))]
+    for one, units in units_allowed(template, caps):
+        limit = Limit.UNPRICED if one.is_unpriced else Limit.BUDGET if one.purse else Limit.ACCOUNT_CAP
+        until = one.purse.standing.until if one.purse and one.purse.standing else None
+        found.append(Available(units, limit, f"limited by {one.what}", until))
+    return min(found, key=lambda one: UNLIMITED if one.units is None else one.units)
+
+
+def units_allowed(template: Template, caps: Caps) -> Iterator[tuple[Allowance, int]]:
+    """Each allowance that limits the template, with the units that it has room for."""
+    sample = typical(template, caps.pool(template.name))
     need = changed(sample, price=caps.price(template)).usage if caps.purses else sample.usage
     for one in caps.allowances(template):
         amounts = ((one.room.machines, 1), (one.room.vcpus, need.vcpus), (one.room.rate, need.rate))
         machines = max(0, min(room // each for room, each in amounts if each))
-        limit = Limit.UNPRICED if one.is_unpriced else Limit.BUDGET if one.purse else Limit.ACCOUNT_CAP
-        until = one.purse.standing.until if one.purse and one.purse.standing else None
         if machines <= UNLIMITED // 10**6:
-            found.append(Available(machines * sample.weight, limit, f"limited by {one.what}", until))
-    return min(found, key=lambda one: UNLIMITED if one.units is None else one.units)
+            yield one, machines * sample.weight
 
 
 def _under_stack_caps(template: Template, sample: Choice, caps: Caps) -> Available:

@@ -63,6 +63,7 @@ class Halt(NamedTuple):
     why: str
     cancelled: bool = False
     exhausted: bool = False  # As in Wait.
+    by_account: bool = False  # Another account's request might have gone on.
 
 
 EMPTIED = Halt('cancelled: it was sent before "return --all"', cancelled=True)
@@ -133,7 +134,9 @@ def next_step(request: Request, attempts: Sequence[Attempt], inputs: LaunchInput
         smallest = min(wanted, key=lambda choice: (choice.weight, choice.vcpus, choice.usage.rate))
         is_kept = smallest.usage.within(inputs.caps._replace(kept={}).reach(source.template))
         kept = ", whose headroom is kept for an application that has waited for ageing" if is_kept else ""
-        return Halt(f"reached {inputs.caps.name_cap(source.template, smallest.usage, reach)}{kept}")
+        short = inputs.caps.allowance_short_of(source.template, smallest.usage)
+        why = f"reached {inputs.caps.name_cap(source.template, smallest.usage, reach)}{kept}"
+        return Halt(why, by_account=short is not None and short.is_own)
     if wait := pause_wait(source.template, inputs):  # A pause is no shortage to fall back from.
         return wait
     step = _first_usable(request, options, attempts, inputs) or _dead_end(request, attempts, first, inputs)

@@ -5,9 +5,11 @@ from collections.abc import Mapping
 
 from nodetide import plugins
 from nodetide.model.machine import Machine, MachineState, Market, Tag
+from nodetide.model.money import NO_ACCOUNT
 from nodetide.model.node import Node, NodeState, Owner, Transition, Way, node_id
 from nodetide.model.node_parts import Boot, MachineFacts, Purpose
 from nodetide.model.request import Attempt, Request
+from nodetide.model.template import Policy
 from nodetide.model.usage import Usage
 
 LONGEST_VALUE = 256
@@ -16,14 +18,24 @@ ADOPTED_GENERATION = -1
 FOUND = "adopted"  # The stored cause of the first transition, where a pass found the machine by its tags.
 
 
-def for_launch(request: Request, attempt: Attempt) -> dict[str, str]:
+def told_account(request: Request) -> str:
+    """What a boot script is told. An agent's machine runs every account's jobs, so it is told of none."""
+    return NO_ACCOUNT if plugins.traits(request.owner).has_agent else request.account
+
+
+def account(request: Request, policy: Policy) -> str:
+    """A tag outlives a restart, so an agent's machine that another account may restart names none."""
+    return told_account(request) if policy.warm_pool.max_count else request.account
+
+
+def for_launch(request: Request, attempt: Attempt, policy: Policy) -> dict[str, str]:
     tags = {
         Tag.TEMPLATE: attempt.template,
         Tag.REQUEST: request.id,
         Tag.ATTEMPT: attempt.id,
         Tag.TOKEN: attempt.token,
         Tag.OWNER: request.owner.value,
-        Tag.ACCOUNT: request.account,
+        Tag.ACCOUNT: account(request, policy),
         Tag.UNITS: _by_type({choice.machine_type: choice.weight for choice in attempt.choices}),
         Tag.VCPUS: str(max(choice.vcpus for choice in attempt.choices)),
         Tag.EXPIRES: str(math.ceil(request.expires_at)) if request.expires_at else "",

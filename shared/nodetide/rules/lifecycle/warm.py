@@ -45,12 +45,13 @@ def restartable(
 
 
 def is_spare(node: Node, template: Template, request: Request, *pools: Pool) -> bool:
-    """Its account and owner are in its tags, which are believed if the table is lost."""
+    """Its owner and account are in its tags, which are believed if the table is lost. See `tags.account`."""
     return (
         node.state is NodeState.STOPPED
         and node.template == template.name
         and all(outdated.can_pass_for_new(node, template, pool) for pool in pools)
-        and (node.account, node.owner) == (request.account, request.owner)
+        and node.owner is request.owner
+        and (node.account == request.account or plugins.traits(request.owner).has_agent)
         and not (node.call_error or request.acceptance)
     )
 

@@ -38,6 +38,11 @@ class Allowance(NamedTuple):
     purse: Purse | None = None  # None for an account's cap.
     is_unpriced: bool = False  # It has no room only because the template's price is not known.
 
+    @property
+    def is_own(self) -> bool:
+        """Whether another account may have room where this one has none."""
+        return self.purse is None or bool(self.purse.budget.account)
+
 
 def purses(finance: Finance, spend: Spend, now: float) -> tuple[Purse, ...]:
     """A total is in force only between its two dates."""

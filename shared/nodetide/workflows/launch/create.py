@@ -135,6 +135,7 @@ def _step(ctx: Context, pushed: Catalog, templates: TemplateSet, request_id: str
             else Wait(rate_limits.look_again(request.created_at, ctx.now()), str(error))
         )
     if isinstance(outcome, Halt):
+        request = changed(request, halted_by_account=outcome.by_account)
         ctx.store.write([changed(request, halted=True, cancelled=outcome.cancelled, message=outcome.why)])
     elif isinstance(outcome, Wait):
         now = ctx.now()

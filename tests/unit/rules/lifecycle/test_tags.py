@@ -2,6 +2,7 @@ import pytest
 
 from nodetide.model.machine import Choice, Tag
 from nodetide.model.node import NodeState, Owner
+from nodetide.model.template import Policy
 from nodetide.rules.demand.asks import claims
 from nodetide.rules.lifecycle import tags
 from tests.unit.rules.records import NOW, attempt, machine, request
@@ -13,12 +14,12 @@ def adopted(written, machine_type=""):
 
 def weighted(weights):
     choices = tuple(Choice(machine_type=name, weight=weight) for name, weight in weights.items())
-    return tags.for_launch(request(), attempt(choices=choices))
+    return tags.for_launch(request(), attempt(choices=choices), Policy())
 
 
 def test_a_node_is_rebuilt_from_its_tags_and_does_not_expire_early():
     asked = request(owner=Owner.API, account="eda", expires_at=NOW + 0.1)
-    node = adopted(tags.for_launch(asked, attempt()))
+    node = adopted(tags.for_launch(asked, attempt(), Policy()))
     assert (node.template, node.request, node.owner, node.account) == ("small", "req", Owner.API, "eda")
     assert (node.state, node.expires_at, node.usage.vcpus) == (NodeState.CLAIMED, NOW + 1, 2)
 

@@ -8,7 +8,7 @@ from nodetide.model.node import NodeState, Owner
 from nodetide.model.node_parts import Binding
 from nodetide.model.template import Policy, Template
 from nodetide.rules.demand.watches import scaling
-from nodetide.rules.demand.watches.scaling import Fleet
+from nodetide.rules.demand.watches.sheet import Fleet, Wanted, capacity
 from nodetide.rules.ending.reasons import intent
 from tests.unit.rules.records import claimed
 
@@ -46,8 +46,8 @@ def plan(one, pairs=(), demand=(), **fleet):
 
 @pytest.mark.parametrize(("drained", "count"), [(0, 5), (1, 4), (8, 3), (9, 2), (20, 0)])
 def test_drained_cores_are_taken_off_in_whole_machines_rounded_up(drained, count):
-    assert scaling.capacity(5, drained, 4) == count
-    assert scaling.capacity(5, drained, 4, discount=False) == 5
+    assert capacity(5, drained, 4) == count
+    assert capacity(5, drained, 4, discount=False) == 5
 
 
 @pytest.mark.parametrize(("discount", "launch"), [(True, 3), (False, 0)])
@@ -74,7 +74,7 @@ def test_jobs_are_packed_by_cores_memory_gpus_and_requirements(job, machines):
 
 
 def test_free_cores_and_what_is_on_its_way_are_used_first():
-    assert plan(template(), [joined(0, 1)], [Demand(count=11)], pending=1).launch == 1
+    assert plan(template(), [joined(0, 1)], [Demand(count=11)], pending=[Wanted(1)]).launch == 1
 
 
 def test_a_launch_is_in_units_and_within_what_is_available():

@@ -9,7 +9,7 @@ from nodetide.model.machine import Choice
 from nodetide.model.record import changed
 from nodetide.model.template import HOUR, MINUTE
 from nodetide.rules.demand.watches import scaling, stalls
-from nodetide.rules.demand.watches.scaling import Fleet
+from nodetide.rules.demand.watches.sheet import Fleet
 from tests.unit.rules.demand.watches.test_scaling import NOW, joined, plan, template
 
 JOB = Demand(count=8, kind="k", label="1.0", oldest=1, newest=1, why_waiting="refused")
