@@ -85,6 +85,7 @@ class Attempt(Record, frozen=True, kw_only=True):
     fabric: str = ""
     revision: str = ""
     account: str = "default"  # Its request's.
+    tags: dict[str, str] | None = None  # As rules/lifecycle/tags.py keeps them. None if they were not kept.
     restart: bool = False  # It starts the stopped machines in `nodes`.
     probe: bool = False  # It tests an open breaker.
     whole: bool = False  # It asks for all its units or none.

@@ -9,7 +9,7 @@ from nodetide.model.money import NO_ACCOUNT
 from nodetide.model.node import Node, NodeState, Owner, Transition, Way, node_id
 from nodetide.model.node_parts import Boot, MachineFacts, Purpose
 from nodetide.model.request import Attempt, Request
-from nodetide.model.template import Policy
+from nodetide.model.template import Policy, Template
 from nodetide.model.usage import Usage
 
 LONGEST_VALUE = 256
@@ -44,6 +44,16 @@ def for_launch(request: Request, attempt: Attempt, policy: Policy) -> dict[str, 
         Tag.DNS_NAME: attempt.dns_name,
     }
     return {tag.value: value for tag, value in tags.items() if value}
+
+
+def for_the_books(request: Request, template: Template) -> dict[str, str]:
+    """The tags of a launch that its nodes cannot tell, and that a later push would change."""
+    # CycleCloud takes them as an attribute of the node.
+    own = template.spec.get("tags") or template.spec.get("attributes", {}).get("Tags")
+    kept = {str(key): str(value) for key, value in own.items()} if isinstance(own, dict) else {}
+    kept.pop(Tag.ACCOUNT, None)  # Ours replaces it.
+    tagged = account(request, template.policy)
+    return kept if tagged == request.account else kept | {Tag.ACCOUNT.value: tagged}
 
 
 def _by_type(weights: Mapping[str, int]) -> str:

@@ -217,6 +217,7 @@ def _reserve(ctx: Context, request: Request, call: Call, inputs: LaunchInputs, r
     request = changed(request, passed_over=passed_over)
     attempt = changed(
         attempt,
+        tags=tags.for_the_books(request, template),
         choices=call.choices,
         market=call.choices[0].market,
         fabric=call.choices[0].fabric,
