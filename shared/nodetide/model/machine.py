@@ -121,6 +121,8 @@ class Machine(Value, frozen=True, kw_only=True):
     vcpus: int = 0
     cores: int = 0
     launched_at: float | None = None
+    started_at: float | None = None  # When it last began to run, if `launched_at` is not that.
+    halted_at: float | None = None  # When it was stopped or ended, if it is, and the cloud says when.
     reclaimed: bool = False  # The cloud took it back.
     shutdown: Shutdown | None = None  # None unless it is off, and may have powered itself off.
     reclaim_at: float | None = None  # The cloud has given notice that it takes it back then.

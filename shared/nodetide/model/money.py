@@ -29,7 +29,7 @@ class Price(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True, gc
     """Of one machine with its volumes, for an hour."""
 
     running: int
-    stopped: int = 0
+    stopped: int | None = 0  # None if the price of its volumes is not known.
     source: PriceSource = PriceSource.TEMPLATE
 
 
@@ -59,9 +59,17 @@ class Bill(Value, frozen=True, kw_only=True):
     """A node's part that rules/money/metering.py owns. A restart keeps its charges."""
 
     charges: tuple[Charge, ...] = ()  # In order of time.
+    parts: int = 0  # How often the node's oldest charges or transitions have been moved to the archive.
+    moved_until: int = 0  # The charges from before then are there,
+    moved_cost: int = 0  # and this is their sum.
     payer: str = ""  # The account whose caps it counts against, if that is no longer its request's.
 
     @property
     def rate(self) -> int:
         """What is known to be charged for an hour now."""
         return (self.charges[-1].rate or 0) if self.charges else 0
+
+    @property
+    def last_billed(self) -> Billed:
+        """How it was last billed at all. A job that has only waited is going to run."""
+        return next((one.billed for one in reversed(self.charges) if one.billed), Billed.RUNNING)

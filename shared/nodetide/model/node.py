@@ -8,12 +8,13 @@ import msgspec
 
 from nodetide.model.ending import EndReason, Exit, Intent, Keeper
 from nodetide.model.machine import MachineState, Market
-from nodetide.model.money import Bill
+from nodetide.model.money import Bill, Billed
 from nodetide.model.node_parts import Activity, Boot, ClaimFacts, HostFacts, MachineFacts, PowerUp, Purpose
 from nodetide.model.record import Record, Value, changed
 from nodetide.model.usage import NOTHING, Usage
 
 MAX_TRANSITIONS = 200
+_RUNNING = Billed.RUNNING  # A pass asks every node's rate, and looking a member up in its enum is slow.
 
 
 class Owner(StrEnum):
@@ -220,7 +221,16 @@ class Node(Record, frozen=True, kw_only=True):
         """What this node takes of the caps. Only a machine that is gone takes nothing."""
         if self.state is NodeState.TERMINATED:
             return NOTHING
-        return changed(self.usage, rate=rate) if (rate := self.bill.rate) else self.usage
+        return changed(self.usage, rate=rate) if (rate := self.rate) else self.usage
+
+    @property
+    def rate(self) -> int:
+        """What budgets keep for it, for an hour: also before it starts, and until it is seen gone."""
+        if not (charges := self.bill.charges) or (price := charges[-1].price) is None:
+            return 0
+        if charges[-1].billed is _RUNNING or self.state is NodeState.BOOTING:
+            return price.running
+        return price.running if self.bill.last_billed is _RUNNING else price.stopped or 0
 
     @property
     def payer(self) -> str:

@@ -179,6 +179,7 @@ class Catalog(Record, frozen=True, kw_only=True):
     cluster: ClusterPolicy = ClusterPolicy()
     launch_horizon: float = TemplateSet().launch_horizon
     pushed_at: float = 0.0
+    prices_frozen: bool = False  # Until then, the templates' own are the prices of format 1's nodes.
 
     def watched(self, now: float) -> tuple[str, ...]:
         """The providers that may have machines of which there is no record."""

@@ -19,7 +19,7 @@ from nodetide.ports import Provider, Retagger
 from nodetide.rules.launch import requests
 from nodetide.rules.lifecycle import adoption
 from nodetide.rules.lifecycle.directory import is_disowned
-from nodetide.workflows import catalog
+from nodetide.workflows import books, catalog
 from nodetide.workflows.context import Context
 from nodetide.workflows.nodes import NODES_A_WRITE, NodeWriter, commit
 from nodetide.workflows.writing import read, retrying
@@ -60,7 +60,8 @@ def adopt(ctx: Context, client: Client, seen: Preview, owner: Owner) -> None:
             def decide(id: str, node: Node | None, marked: Mapping[str, Machine] = marked) -> Node | None:
                 if node and not is_disowned(node):  # A pass has seen the tags already.
                     return adoption.under_policy(node)
-                return adoption.taken_over(marked[id], template, node, client.user, client.now())
+                earlier = node and books.reader(client.store, None)(node)
+                return adoption.taken_over(marked[id], template, earlier, client.user, client.now())
 
             retrying(partial(_store, client, Verb.ADOPT, template, list(marked), decide))
 

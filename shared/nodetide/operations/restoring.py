@@ -20,7 +20,7 @@ from nodetide.model.words import plural
 from nodetide.ports import Store
 from nodetide.rules.ending import pauses
 from nodetide.rules.lifecycle import restoring
-from nodetide.workflows import catalog, pushing, set_aside
+from nodetide.workflows import books, catalog, pushing, set_aside
 from nodetide.workflows.archive.history import Query, archived
 from nodetide.workflows.nodes import NODES_A_WRITE, commit
 from nodetide.workflows.set_aside import TolerantStore
@@ -47,10 +47,13 @@ def restore(client: Client, backup: Store) -> Restored:
     nodes = [item for item in items if isinstance(item, Node)]
     _restore_pauses(client, backup)
     saved_at = read(backup, Watch()).last_pass or 0
+    books.restore(client.store, backup)
+    billed = books.reader(client.store, None)
     wanted = _not_archived(client, saved_at, items)
     added: list[Historic] = []
     # Nodes first: a machine that has a settled attempt and no node is surplus, and is ended.
-    for alike in grouped((item for item in wanted if isinstance(item, Node)), lambda n: n.template).values():
+    saved = (item if item.ended_at else billed(item) for item in wanted if isinstance(item, Node))
+    for alike in grouped(saved, lambda node: node.template).values():
         for chunk in chunks(alike, NODES_A_WRITE):
             added += retrying(partial(_add_nodes, client, chunk, templates, saved_at))
     for some in chunks(_without_namesakes(client, [i for i in wanted if not isinstance(i, Node)]), A_WRITE):

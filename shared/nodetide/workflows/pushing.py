@@ -22,7 +22,7 @@ from nodetide.rules.lifecycle import replacement
 from nodetide.rules.lifecycle.call_in import no_endpoint
 from nodetide.templates import changes, destinations, flags, makeup
 from nodetide.templates.changes import Change
-from nodetide.workflows import catalog
+from nodetide.workflows import books, catalog
 from nodetide.workflows.set_aside import STAND_IN, TolerantStore
 
 LONGEST_SUMMARY = 4000
@@ -175,6 +175,8 @@ def push(
     ]
     version = f"{catalog.number_of(before.catalog_version) + 1}-{token[:12]}"
     record = _record(store, found, version, proposal.flags)
+    if not before.prices_frozen:  # A stack with no templates may have old nodes in its archive.
+        books.freeze(store, found.old if before.catalog_version else templates)
     catalog.put(store, version, templates.templates.values(), templates.connections)
     catalog.put(store, f"{version}-former", found.former.values(), before.connections)
     after = _pointed_at(before, version, templates, found.former, action.created_at)
@@ -206,6 +208,7 @@ def _pointed_at(
         cluster=templates.cluster,
         launch_horizon=templates.launch_horizon,
         pushed_at=now,
+        prices_frozen=True,
     )
 
 

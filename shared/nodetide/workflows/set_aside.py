@@ -12,6 +12,7 @@ from nodetide.model.errors import Unreadable
 from nodetide.model.host_list import HostListState
 from nodetide.model.job_run import JobBatch
 from nodetide.model.node import Tombstone
+from nodetide.model.old_prices import OldPrices
 from nodetide.model.pause import Pause
 from nodetide.model.pool import Cluster, Pool, Watch
 from nodetide.model.push import LastPush
@@ -27,6 +28,7 @@ _STAND_INS: dict[type[Record], Callable[[str], Record]] = {
     Cluster: lambda id: Cluster(pauses=pauses.for_record(Cluster.kind, id)),
     Pool: lambda id: Pool(id=id, ending=1),  # Some of its machines may need a call.
     Watch: lambda id: Watch(),
+    OldPrices: lambda id: OldPrices(),
     Spend: lambda id: Spend(),
     Agent: lambda id: Agent(id=id),
     HostListState: lambda id: HostListState(),

@@ -35,6 +35,8 @@ class SiteJob(NamedTuple):
     cores: int = 0
     wall_time: int = 0
     submitted_at: float | None = None
+    started_at: float | None = None
+    ended_at: float | None = None
     ends_at: float | None = None
     exit_code: int | None = None
 

@@ -131,6 +131,8 @@ def _job(job: Mapping[str, str], finished: bool) -> SiteJob:
         cores=whole(job.get("ReqProcs")),
         wall_time=wall_time,
         submitted_at=whole(job.get("SubmissionTime")) or None,
+        started_at=started if has_end else None,
+        ended_at=whole(job.get("CompletionTime")) or None if phase.is_over else None,
         ends_at=started + wall_time + whole(job.get("SuspendDuration")) if has_end else None,
         exit_code=(exit_code or 1) if state == "Vacated" else exit_code,
     )

@@ -1,6 +1,8 @@
 """EC2's replies, in our words. Pure."""
 
+import contextlib
 from collections.abc import Callable, Mapping, Sequence
+from datetime import datetime
 
 from nodetide.model.errors import Unavailable
 from nodetide.model.machine import (
@@ -66,12 +68,20 @@ def machine(stack: str, instance: Data, block_ends: BlockEnds = dict) -> Machine
         vcpus=cpus.get("CoreCount", 0) * cpus.get("ThreadsPerCore", 0),
         cores=cpus.get("CoreCount", 0),
         launched_at=instance["LaunchTime"].timestamp() if "LaunchTime" in instance else None,
+        halted_at=_halted_at(instance.get("StateTransitionReason", "")) if state in (*GONE, *HALTED) else None,
         reclaimed=reason.get("Code") in _RECLAIMED,
         shutdown=shutdown(state, reason.get("Code", "")),
         # A new instance has the reason "pending", which says nothing.
         detail=reason.get("Message", "") if reason.get("Code") != "pending" else "",
         refusal=late_refusal(state, reason.get("Code", ""), reason.get("Message", "")),
     )
+
+
+def _halted_at(transition: str) -> float | None:
+    """From such as "User initiated (2026-05-06 07:08:09 GMT)". After a shutdown from within it has no time."""
+    with contextlib.suppress(ValueError):
+        return datetime.strptime(f"{transition.rpartition('(')[2]}Z", "%Y-%m-%d %H:%M:%S GMT)%z").timestamp()
+    return None
 
 
 def shutdown(state: MachineState, code: str) -> Shutdown | None:

@@ -101,7 +101,7 @@ def miscounted(pools: Iterable[Pool], nodes: Iterable[Node], held: Iterable[Held
     for node in nodes:
         if node.state is not NodeState.TERMINATED:
             off[node.template, ""] += 1
-            off[node.template, None] += node.bill.rate
+            off[node.template, None] += node.rate
             if (payer := node.payer) != NO_ACCOUNT and not is_warm(node):
                 off[node.template, payer] += 1
     for name, usage, account, _ in held:
@@ -124,7 +124,7 @@ def is_counted(before: Node, after: Node) -> bool:
         or is_ending(before) != is_ending(after)
         or _is_disrupted(before) != _is_disrupted(after)
         or before.purpose.stands_in_for != after.purpose.stands_in_for
-        or (before.bill.rate, before.payer) != (after.bill.rate, after.payer)
+        or (before.rate, before.payer) != (after.rate, after.payer)
         or brake.has_passed(before, after)
         or breaker.is_blamed_late(before, after)
         or rollouts.passage(before, after) != 0

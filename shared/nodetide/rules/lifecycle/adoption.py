@@ -13,6 +13,7 @@ from nodetide.rules.ending import returns
 from nodetide.rules.ending.marks import let_go
 from nodetide.rules.lifecycle import observations, tags
 from nodetide.rules.lifecycle.directory import is_disowned
+from nodetide.rules.money import metering
 
 ADOPTED_BY = "adopted by"  # The stored cause of an adoption, before the name of its user.
 OUR_TAGS = tuple(tag.value for tag in Tag if tag is not Tag.ACCOUNT)
@@ -65,6 +66,8 @@ def taken_over(machine: Machine, template: Template, earlier: Node | None, by: s
         *(earlier.transitions if earlier else ()),
         Transition(now, NodeState.CLAIMED, f"{ADOPTED_BY} {by}"),
     )
+    if earlier:  # Its hours in between were somebody else's.
+        node = metering.with_charges(changed(node, bill=earlier.bill), earlier.bill.charges + node.bill.charges)
     return changed(under_policy(node), transitions=story, version=earlier.version if earlier else 0)
 
 
@@ -106,4 +109,5 @@ def why_kept(node: Node, request_is_open: bool, agent_is_live: bool) -> str:
 
 
 def disowned(node: Node, by: str, now: float) -> Node:
-    return node if node.ended_at else let_go(node, f"disowned by {by}; the machine runs on", now)
+    why = f"disowned by {by}; the machine runs on"
+    return node if node.ended_at else metering.followed(let_go(node, why, now), now)

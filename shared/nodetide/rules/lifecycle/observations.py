@@ -26,6 +26,7 @@ from nodetide.rules.demand.agents import cordons
 from nodetide.rules.ending import conditions, marks
 from nodetide.rules.ending.reasons import intent
 from nodetide.rules.lifecycle import boots, failed_boots, power_offs
+from nodetide.rules.money import metering
 
 DOWN = (*HALTED, MachineState.FAILED)
 MOST_NAMES = 5
@@ -85,7 +86,7 @@ def seen(
         refusal = intent(EndReason.REFUSED, machine.refusal.message, drain=Drain.NO)
         if node.machine.state in GONE:
             refusal = changed(refusal, end_class=EndClass.GONE)
-        return Proposal(node.with_machine(refusal=machine.refusal), (refusal,))
+        return Proposal(metering.refused(node.with_machine(refusal=machine.refusal), now), (refusal,))
     if node.machine.state in GONE:
         return Proposal(
             node, (intent(*_why_gone(node, machine, policy, agent, now), end_class=EndClass.GONE),)
@@ -143,7 +144,7 @@ def is_untagged(node: Node, policy: Policy, at: float) -> bool:
 
 def noted(node: Node, machine: Machine, policy: Policy, now: float) -> Node:
     """The node with the observation's facts. A field that the cloud left out changes nothing."""
-    condition = _condition(node, machine)
+    before, condition = node, _condition(node, machine)
     if condition.unreachable:
         machine = _as_failed(machine, condition)
     if _was_restarted(node, machine, now):
@@ -190,7 +191,8 @@ def noted(node: Node, machine: Machine, policy: Policy, now: float) -> Node:
         pending_since=(old.pending_since or now) if is_starting else None,
         stopped_at=now if state in HALTED and old.state not in HALTED else old.stopped_at,
     )
-    node = node if facts == old else changed(node, machine=facts)
+    if facts != old or machine.halted_at:
+        node = metering.observed(before, node if facts == old else changed(node, machine=facts), machine, now)
     return node.with_keeper(_CLOUD, machine.keep_alive) if is_known or machine.keep_alive else node
 
 

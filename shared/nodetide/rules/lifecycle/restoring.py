@@ -11,6 +11,7 @@ from nodetide.model.template import Policy
 from nodetide.rules.demand.agents import busy_intervals
 from nodetide.rules.launch import requests
 from nodetide.rules.lifecycle.tags import ADOPTED_GENERATION
+from nodetide.rules.money import metering
 
 WHY = "restored from a backup"
 _LASTING = ("launched_at", "name", "address", "type", "zone", "market")
@@ -33,6 +34,7 @@ def restored_node(saved: Node, current: Node | None, policy: Policy, saved_at: f
     node = current or _as_if_adopted(saved, now)
     if node.generation != ADOPTED_GENERATION or node.transitions[0] == saved.transitions[0]:
         return node
+    found_at = node.transitions[0].at
     # A warm machine may have passed to another request since, and cancelling the first must not end it.
     may_be_reused = policy.warm_pool.max_count > 0 and saved.can_be_reused
     node = changed(
@@ -40,9 +42,19 @@ def restored_node(saved: Node, current: Node | None, policy: Policy, saved_at: f
         transitions=(*saved.transitions, *node.transitions),
         purpose=changed(saved.purpose, attempt="" if may_be_reused else saved.purpose.attempt, revision=""),
     )
+    node = _with_saved_bill(node, saved, saved_at, found_at)
     node = node.with_machine(launched_at=saved.launched_at, dequeued_at=saved.machine.dequeued_at)
     node = node.with_host(busy_intervals=(*saved.host.busy_intervals, *node.host.busy_intervals))
     return node.with_keeper(Keeper.OPERATOR, True) if Keeper.OPERATOR in saved.kept_by else node
+
+
+def _with_saved_bill(node: Node, saved: Node, saved_at: float, found_at: float) -> Node:
+    """The backup's last charge lasts until the machine was found, or until a start that the cloud showed."""
+    known_until = max(saved_at, *(one.at for one in saved.bill.charges), 0)
+    since = (one if one.at > known_until else changed(one, at=round(found_at)) for one in node.bill.charges)
+    last = saved.bill.charges[-1].price if saved.bill.charges else None
+    charges = (*saved.bill.charges, *(changed(one, price=one.price or last) for one in since))
+    return metering.with_charges(changed(node, bill=changed(saved.bill, payer=node.bill.payer)), charges)
 
 
 def _as_if_adopted(saved: Node, now: float) -> Node:

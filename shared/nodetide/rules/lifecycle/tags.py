@@ -4,13 +4,15 @@ import math
 from collections.abc import Mapping
 
 from nodetide import plugins
-from nodetide.model.machine import Machine, MachineState, Market, Tag
+from nodetide.model.machine import HALTED, Machine, MachineState, Market, Tag
 from nodetide.model.money import NO_ACCOUNT
 from nodetide.model.node import Node, NodeState, Owner, Transition, Way, node_id
 from nodetide.model.node_parts import Boot, MachineFacts, Purpose
 from nodetide.model.request import Attempt, Request
 from nodetide.model.template import Policy, Template
 from nodetide.model.usage import Usage
+from nodetide.rules.lifecycle.retention import VANISHED_LIFE
+from nodetide.rules.money import metering
 
 LONGEST_VALUE = 256
 # The true generation was lost with the table. No message that was sent before the loss can match this one.
@@ -83,8 +85,11 @@ def is_copy(machine: Machine, was_copy: bool) -> bool:
     return was_copy or (machine.launched_at or 0) > (_number(machine.tags.get(Tag.LAUNCHED_BY)) or math.inf)
 
 
-def adopted(provider: str, machine: Machine, now: float) -> Node:
-    """The node for a machine of ours whose attempt is not in the table. It may be working."""
+def adopted(provider: str, machine: Machine, now: float, *, is_lost: bool = False) -> Node:
+    """The node for a machine of ours whose attempt is not in the table. It may be working.
+
+    `is_lost` says that the table was. A pass gives it its price.
+    """
     tags = machine.tags
     units = _units(tags.get(Tag.UNITS, ""), machine.machine_type)
     vcpus = machine.vcpus or _number(tags.get(Tag.VCPUS)) or 0
@@ -117,4 +122,12 @@ def adopted(provider: str, machine: Machine, now: float) -> Node:
             cores=machine.cores,
         ),
         boot=Boot(ready_at=now, claimed_at=now, awaits_scheduler=awaits_scheduler),
+        bill=metering.opened(None, _paid_since(machine, is_lost, now), machine),
     )
+
+
+def _paid_since(machine: Machine, is_lost: bool, now: float) -> float:
+    """From its last start, unless those hours are somebody else's, or may be in the archive already."""
+    started = min(now, machine.started_at or machine.launched_at or now)
+    is_unrecorded = Tag.LAUNCHED_BY not in machine.tags and (is_lost or now - started < VANISHED_LIFE)
+    return started if is_unrecorded and (machine.halted_at or machine.state not in HALTED) else now

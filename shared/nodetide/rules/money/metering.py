@@ -1,41 +1,150 @@
-"""A node's charges: it is paid for while the cloud runs it, at the price of that time."""
+"""A node's charges: it is paid for while the cloud runs it, at the price of that time.
 
-from nodetide.model.machine import GONE, MachineState
-from nodetide.model.money import Bill, Billed, Charge, Price
+What is learned late of when it ran corrects them. A price that was known is never changed.
+A node of format 1 has none until a pass opens its bill, and until then its transitions tell its hours.
+"""
+
+import math
+from collections.abc import Iterable, Iterator
+
+from nodetide.model.machine import GONE, HALTED, Machine, MachineState, Market
+from nodetide.model.money import Bill, Billed, Charge, Price, PriceSource
 from nodetide.model.node import Node, NodeState
 from nodetide.model.record import changed
 from nodetide.model.template import HOUR
 
-
-def opened(price: Price | None, at: float) -> Bill:
-    return Bill(charges=(Charge(round(at), Billed.RUNNING, price),))
+SPOT_NOISE = 0.01  # A smaller move is not worth writing every node of a fleet. Such moves add up.
 
 
-def charged(node: Node, billed: Billed, price: Price | None, now: float) -> Node:
-    charges = node.bill.charges
-    if charges and (charges[-1].billed, charges[-1].price) == (billed, price):
+def opened(price: Price | None, at: float, machine: Machine) -> Bill:
+    """For a machine that is ours from `at`. One that is off by now was not so from the start."""
+    return Bill(charges=(Charge(round(at), Billed.NOT if machine.queued else Billed.RUNNING, price),))
+
+
+def with_charges(node: Node, charges: Iterable[Charge]) -> Node:
+    """They are in order of time. Those that last no time, or say nothing new, are left out."""
+    kept: list[Charge] = []
+    for charge in charges:
+        if kept and kept[-1].at >= charge.at:
+            charge = changed(charge, at=kept.pop().at)
+        if not kept or (kept[-1].billed, kept[-1].price) != (charge.billed, charge.price):
+            kept.append(charge)
+    is_same = tuple(kept) == node.bill.charges
+    return node if is_same else changed(node, bill=changed(node.bill, charges=tuple(kept)))
+
+
+def priced(node: Node, price: Price | None, now: float) -> Node:
+    """At this price from now on, and for any hours that had none. With no price it keeps its last."""
+    if price is None or not node.bill.charges:
         return node
-    at = max(round(now), charges[-1].at) if charges else round(now)
-    return changed(node, bill=changed(node.bill, charges=(*charges, Charge(at, billed, price))))
+    charges = [changed(one, price=_completed(one.price, price)) for one in node.bill.charges]
+    last = charges[-1]
+    price = _completed(price, last.price or price)
+    if last.price and is_news(last.price, price, node.market):
+        charges.append(Charge(max(round(now), last.at), last.billed, price))
+    return with_charges(node, charges)
+
+
+def _completed(price: Price | None, other: Price) -> Price:
+    if price is None:
+        return other
+    return price if price.stopped is not None else changed(price, stopped=other.stopped)
+
+
+def is_news(last: Price | None, price: Price, market: Market) -> bool:
+    if last is None or price.stopped not in (None, last.stopped):
+        return True
+    is_noisy = market is Market.SPOT and last.source is price.source is PriceSource.FETCHED
+    return abs(price.running - last.running) > (SPOT_NOISE * last.running if is_noisy else 0)
+
+
+def observed(before: Node, node: Node, machine: Machine, now: float) -> Node:
+    """`node` is `before` with the facts of this observation. The cloud's own times count where it has any."""
+    if not (charges := node.bill.charges):
+        return node
+    billed, was, since = _billed(node), charges[-1].billed, _unchanged_since(node)
+    started, halted = machine.started_at or machine.launched_at or 0, machine.halted_at
+    if billed is Billed.RUNNING and was is not billed:
+        return _billed_from(node, billed, started if round(started) > since else _resumed(before, now), now)
+    if halted and was is not Billed.RUNNING and since < round(started) < halted and not machine.refusal:
+        node, was = _billed_from(node, Billed.RUNNING, started, now), Billed.RUNNING  # Between two reads.
+    if billed is was:
+        return node
+    # A stopped machine that is terminated may still show the time of its stop.
+    return _billed_from(node, billed, halted if halted and round(halted) > since else now, now)
+
+
+def _resumed(before: Node, now: float) -> float:
+    """When a machine that runs again began to, if the cloud does not say."""
+    if before.machine.queued:
+        return now
+    if before.state is NodeState.BOOTING and before.restarted_at:
+        return before.restarted_at
+    return now if before.machine.state is MachineState.STOPPED else 0.0  # It never did stop, or go.
+
+
+def refused(node: Node, now: float) -> Node:
+    """For a node whose launch or restart the cloud has refused after all."""
+    return followed(node, now) if node.boot.up_at else _voided(node, now)
+
+
+def _voided(node: Node, now: float) -> Node:
+    runs = [one.at for one in node.bill.charges if one.billed is Billed.RUNNING]
+    began = round(node.restarted_at or 0)
+    at = next((at for at in runs if at >= began), now)
+    return _rebilled(node, _billed(node), at) if node.bill.charges else node
 
 
 def followed(node: Node, now: float) -> Node:
-    """The node, charged for what its machine is now."""
-    if not (charges := node.bill.charges) or (billed := _billed(node)) is charges[-1].billed:
+    """After a change that no observation made: our own stop, or the node's end, or its coming back."""
+    if not (charges := node.bill.charges):
         return node
-    price = next((one.price for one in reversed(charges) if one.billed is not Billed.NOT), None)
-    return charged(node, billed, None if billed is Billed.NOT else price, now)
+    if node.state is NodeState.TERMINATED:
+        # One that vanished was gone when it was first missed, not when that was believed.
+        billed, at = Billed.NOT, node.machine.missing_since or now
+    else:
+        billed, at = _billed(node), 0.0 if charges[-1].billed is Billed.NOT else now
+    return node if billed is charges[-1].billed else _billed_from(node, billed, at, now)
 
 
 def _billed(node: Node) -> Billed:
-    if node.state is NodeState.TERMINATED or node.machine.state in GONE or node.machine.queued:
+    """One that is broken still has its host, like an Azure machine that is off but not deallocated."""
+    facts = node.machine
+    if facts.state in HALTED:
+        return Billed.STOPPED
+    if facts.state in GONE or facts.queued or (facts.refusal and facts.state is not MachineState.RUNNING):
         return Billed.NOT
-    is_off = node.machine.state is MachineState.STOPPED and node.state is not NodeState.BOOTING
-    return Billed.STOPPED if is_off else Billed.RUNNING
+    return node.bill.last_billed if facts.state is MachineState.UNKNOWN else Billed.RUNNING
+
+
+def _unchanged_since(node: Node) -> int:
+    """Since when it has been billed as it is now, at whatever prices."""
+    charges = node.bill.charges
+    first = len(charges) - 1
+    while first and charges[first - 1].billed is charges[-1].billed:
+        first -= 1
+    return charges[first].at
+
+
+def _billed_from(node: Node, billed: Billed, at: float, now: float) -> Node:
+    return _rebilled(node, billed, max(round(min(at, now)), _unchanged_since(node)))
+
+
+def _rebilled(node: Node, billed: Billed, at: float) -> Node:
+    charges, at = node.bill.charges, round(at)
+    earlier = [one for one in charges if one.at <= at] or [charges[0]]
+    later = (changed(one, billed=billed) for one in charges[len(earlier) :])
+    return with_charges(node, (*earlier, Charge(at, billed, earlier[-1].price), *later))
+
+
+def spans(bill: Bill, since: float, until: float) -> Iterator[tuple[float, float, Charge]]:
+    """Each charge with its start and end, as far as they are between the two times."""
+    ends = (*(one.at for one in bill.charges[1:]), math.inf)
+    for one, end in zip(bill.charges, ends, strict=False):
+        if (began := max(one.at, since)) < (ended := min(end, until)):
+            yield began, ended, one
 
 
 def cost(bill: Bill, since: float, until: float) -> float:
     """In millionths, of the time between the two whose price is known. `until` is not in the future."""
-    ends = (*(one.at for one in bill.charges[1:]), until)
-    spans = zip(bill.charges, ends, strict=False)
-    return sum((one.rate or 0) * max(0, min(end, until) - max(one.at, since)) for one, end in spans) / HOUR
+    return sum((one.rate or 0) * (ended - began) for began, ended, one in spans(bill, since, until)) / HOUR

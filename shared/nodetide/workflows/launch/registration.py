@@ -160,18 +160,15 @@ def _adopt(
     ctx: Context, templates: TemplateSet, provider: str, machines: Sequence[Machine], attempt: Attempt | None
 ) -> list[Node]:
     recorded, now = ctx.store.existing(Node, [node_id(provider, one.id) for one in machines]), ctx.now()
-    new = [
-        (tags.adopted(provider, one, now), one)
-        for one in machines
-        if node_id(provider, one.id) not in recorded
-    ]
-    if not new:
+    if not (new := [one for one in machines if node_id(provider, one.id) not in recorded]):
         return []
-    name, cluster = new[0][0].template, read(ctx.store, Cluster())
+    cluster = read(ctx.store, Cluster())
     # No launch precedes a provider's first listing, and no `adopt` precedes the first push.
     is_lost = provider not in cluster.adopted and (Tag.TOKEN in machines[0].tags or not templates.templates)
     paused = [pauses.after_loss(cluster, now)] if is_lost and cluster.lost_at is None else []
-    nodes = [observations.noted(node, machine, templates.policy_of(name), now) for node, machine in new]
+    nodes = [tags.adopted(provider, one, now, is_lost=is_lost) for one in new]
+    policy = templates.policy_of(name := nodes[0].template)
+    nodes = [observations.noted(node, one, policy, now) for node, one in zip(nodes, new, strict=True)]
     if (
         attempt and attempt.member
     ):  # A member is never restarted for another, so it is still its application's.
