@@ -13,7 +13,7 @@ from nodetide.model.node_parts import Activity, Boot, ClaimFacts, HostFacts, Mac
 from nodetide.model.record import Record, Value, changed
 from nodetide.model.usage import NOTHING, Usage
 
-MAX_TRANSITIONS = 200
+MAX_TRANSITIONS = 400  # The archive function takes the oldest away long before.
 _RUNNING = Billed.RUNNING  # A pass asks every node's rate, and looking a member up in its enum is slow.
 
 

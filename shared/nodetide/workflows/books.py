@@ -2,21 +2,31 @@
 
 import contextlib
 import gzip
-from collections.abc import Callable
+import zlib
+from collections.abc import Callable, Iterable, Iterator
 from functools import cache
+from urllib.parse import quote
 
-from nodetide.model import record
+import msgspec
+
+from nodetide.model import history, record
+from nodetide.model.pool import Pool
 from nodetide.model.errors import Conflict
 from nodetide.model.node import Node
 from nodetide.model.old_prices import OldPrices
 from nodetide.model.record import changed
 from nodetide.model.template import TemplateSet
 from nodetide.ports import Archive, Store
-from nodetide.rules.money import old_bills
+from nodetide.rules.money import old_bills, old_parts
+from nodetide.rules.money.old_parts import OldPart
+from nodetide.workflows.archive.archive_index import Damaged
+from nodetide.workflows.context import Context
+from nodetide.workflows.nodes import commit
 from nodetide.workflows import catalog
 from nodetide.workflows.writing import read, update
 
 OLD_PRICES = "books/old-prices.json.gz"
+PARTS = "books/nodes/"
 
 
 def reader(
@@ -31,16 +41,48 @@ def reader(
     def whole(node: Node) -> Node:
         if not node.bill.charges:
             return old_bills.opened(node, old())
-        return node
+        if archive is None or not (node.bill.moved_until > since or (boots and node.bill.parts)):
+            return node
+        return old_parts.joined(node, [_part(archive, key) for key in archive.keys(_folder(node))])
 
     return whole
+
+
+def _folder(node: Node) -> str:
+    return f"{PARTS}{quote(node.id, safe='')}/{history.began(node):.0f}/"
+
+
+def _part(archive: Archive, key: str) -> OldPart:
+    with _undamaged(key):
+        return msgspec.json.decode(gzip.decompress(archive.get(key)), type=OldPart)
+
+
+@contextlib.contextmanager
+def _undamaged(key: str) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, EOFError, zlib.error, msgspec.DecodeError) as error:
+        raise Damaged(f"cannot read {key} in the archive ({error}); restore it, or move it away") from error
+
+
+def move_old_parts(ctx: Context, nodes: Iterable[Node]) -> None:
+    """A node that changes meanwhile keeps its part until the next run."""
+    for node in nodes:
+        if found := old_parts.split(node, ctx.now()):
+            ctx.check_time()
+            key = f"{_folder(node)}{ctx.now():.0f}-{ctx.token()[:12]}.json.gz"
+            ctx.archive.put(key, gzip.compress(msgspec.json.encode(found[1]), mtime=0))
+            with contextlib.suppress(Conflict):
+                commit(ctx.store, [(node, found[0])], Pool(id=""), None, ctx.now())  # No pool counts this.
 
 
 def old_prices(store: Store, archive: Archive | None) -> OldPrices:
     """The archive's are the oldest, if the table has been lost since."""
     stored = read(store, OldPrices())
     if archive is not None and not stored.is_archived and OLD_PRICES in archive.keys(OLD_PRICES):
-        return changed(record.decode(OldPrices, gzip.decompress(archive.get(OLD_PRICES))), is_archived=True)
+        with _undamaged(OLD_PRICES):
+            data = gzip.decompress(archive.get(OLD_PRICES))
+        return changed(record.decode(OldPrices, data), is_archived=True)
     if stored.version > 0 or catalog.read(store).prices_frozen:
         return stored
     current, templates = catalog.load(store)
@@ -64,5 +106,5 @@ def keep_old_prices(store: Store, archive: Archive) -> None:
     """Copy them to the archive, or from there to a table that has lost them."""
     if (prices := old_prices(store, archive)).templates:
         if not prices.is_archived:
-            archive.put(OLD_PRICES, gzip.compress(record.unpacked(record.encode(prices)), mtime=0))
+            archive.put(OLD_PRICES, gzip.compress(msgspec.json.encode(prices), mtime=0))
         update(store, OldPrices(), lambda old: changed(prices, version=old.version, is_archived=True))

@@ -49,10 +49,11 @@ class PushReview(NamedTuple):
     in_use: dict[str, str]  # What each template that would be removed still has, if it has anything.
     costlier: dict[str, str]  # Why each template could cost more than its file seems to say.
     new: TemplateSet  # As they would be stored.
+    relabels: str = ""  # How it would change the currency of what has been spent.
 
     @property
     def to_confirm(self) -> set[str]:
-        return {*self.in_use, *self.costlier}
+        return {*self.in_use, *self.costlier, *filter(None, [self.relabels])}
 
 
 class Unconfirmed(BadInput):
@@ -62,7 +63,7 @@ class Unconfirmed(BadInput):
         used = ", ".join(f'"{name}" ({what})' for name, what in review.in_use.items())
         removes = [f"this removes {plural(len(review.in_use), 'template')} in use: {used}"] if used else []
         costs = [f'template "{name}" can cost more: {why}' for name, why in review.costlier.items()]
-        self.summary = "; ".join(removes + costs)
+        self.summary = "; ".join(filter(None, (*removes, *costs, review.relabels)))
         self.review = review
         super().__init__(f"{self.summary}; nothing was pushed; to go on, give --yes, or yes=True in Python")
 
@@ -130,7 +131,18 @@ def review(store: Store, proposal: ProposedPush) -> PushReview:
         if name in serving and name in pools
     }
     found = changes.between(old, new, pools, unfinished, replacing)
-    return PushReview(before, old, found, former, in_use, costlier, templates)
+    return PushReview(before, old, found, former, in_use, costlier, templates, _relabels(before, new, pools))
+
+
+def _relabels(before: Catalog, new: TemplateSet, pools: Collection[str]) -> str:
+    """Format 1 had no currency, so the first push after it says what its prices were in."""
+    was, now = before.cluster.finance.currency, new.cluster.finance.currency
+    if was == now or not (before.prices_frozen and pools):
+        return ""
+    return (
+        f"this changes the currency from {was} to {now} and converts nothing, so each {was} that has been "
+        f"spent would count as one {now}, which is right only if the prices were in {now} all along"
+    )
 
 
 def _use(name: str, pools: Mapping[str, Pool], unfinished: Sequence[Request]) -> str:
@@ -157,7 +169,7 @@ def push(
 ) -> list[Change]:
     """Replace all templates. Raises Conflict if somebody else pushes at the same time.
 
-    `yes` lets a template in use be removed, or one come to cost more: any, or those named.
+    `yes` lets a template in use be removed, one come to cost more, or the currency change: any, or those named.
     """
     templates = (found := review(store, proposal)).new
     if yes is not True and found.to_confirm.difference(yes or ()):

@@ -24,7 +24,7 @@ from nodetide.model.sequences import chunks, grouped
 from nodetide.model.template import DAY, HOUR, TemplateSet
 from nodetide.ports import MAX_WRITE
 from nodetide.rules.lifecycle import retention
-from nodetide.workflows import catalog
+from nodetide.workflows import books, catalog
 from nodetide.workflows.archive import archive_index
 from nodetide.workflows.context import Context, OutOfTime
 from nodetide.workflows.set_aside import MOST_REMEMBERED
@@ -47,6 +47,7 @@ def run(ctx: Context) -> int:
     store = mover.ctx.store
     try:
         recent = _sweep(mover, templates, now)
+        books.keep_old_prices(store, ctx.archive)
         _drop(mover.ctx, (s for s in store.scan(Tombstone) if now >= (s.expires_at or math.inf)))
         _drop(mover.ctx, (a for a in store.scan(Approval) if now - a.sent_at > retention.APPROVAL_LIFE))
         if not store.has_met(Node, Request, Attempt):  # Such a record may need what these would remove.
@@ -110,6 +111,7 @@ def _sweep(mover: _Mover, templates: TemplateSet, now: float) -> list[Attempt]:
         leaving = retention.settled_nodes(old, requests.values(), own.values())
         held |= _requests_left(nodes, leaving)
         mover.add(leaving)
+        books.move_old_parts(ctx, nodes)
     for attempts in _batches(ctx, store.scan(Attempt), together=lambda attempt: attempt.request):
         # Only an open attempt can be replayed. What a recent one used will probably be used again.
         recent += [a for a in attempts if a.open or now - a.created_at < HOUR]
