@@ -31,7 +31,7 @@ TOPS_INTERVAL = 5.0
 @click.option(
     "--interval", type=Duration(), help="Between reads of the table; by default, one for each pass."
 )
-@click.option("--prices", metavar="FILE", type=PATH, help="A CSV of prices, in place of the templates'.")
+@click.option("--prices", metavar="FILE", type=PATH, help="A CSV of prices, in place of those charged.")
 def metrics(
     session: Session, port: int | None, address: str | None, interval: float | None, prices: Path | None
 ) -> None:

@@ -27,8 +27,8 @@ _SUFFIXES = (".html", ".htm", ".csv")
 @click.option("--since", metavar="WHEN", help="Where it starts [7 days before its end].")
 @click.option("--until", metavar="WHEN", help="Where it ends [now].")
 @click.option("--template", metavar="NAME", help="Only this template.")
-@click.option("--prices", metavar="FILE", type=PATH, help="A CSV of prices, in place of the templates'.")
-@click.option("--currency", metavar="CODE", help="What the prices are in, such as USD. Nothing is converted.")
+@click.option("--prices", metavar="FILE", type=PATH, help="A CSV of prices: what if they had been charged?")
+@click.option("--currency", metavar="CODE", help="Another name for the currency. Nothing is converted.")
 @click.option("-o", "--output", "paths", metavar="FILE", type=PATH, multiple=True, help="A .html or .csv.")
 @click.option("--csv", "as_csv", is_flag=True, help="Print the rows as CSV.")
 def report(
@@ -44,7 +44,7 @@ def report(
     """Show what the machines did, and what that cost.
 
     Prints a summary. -o also writes a page with charts, or the rows for a spreadsheet, and may be repeated.
-    A price comes from --prices, or else the template's price, or else its priceInfo attribute.
+    Each hour costs what was recorded for it at the time, unless --prices has a price for it.
 
     WHEN is a date, a date and time, an age such as 2h, today, yesterday, or seconds since 1970.
     A time with no zone is in UTC. A date given to --until includes that day.
@@ -68,7 +68,7 @@ def report(
     window = Window(*_window(since, until, time.time()))
     listed = read_prices(prices) if prices else PriceList()
     if currency is not None:
-        listed = listed._replace(currency=values.word(currency, "--currency", most=8))
+        listed = listed._replace(currency=values.word(currency, "--currency", most=8), names_all=True)
     found = gather(session.client(), window, listed, template)
     output.warn(words.unmatched_prices(found.unmatched_prices))
     for path in paths:
@@ -105,14 +105,16 @@ def _window(since: str | None, until: str | None, now: float) -> tuple[float, fl
 def _summary(found: "Figures") -> Iterator[output.Line]:
     from nodetide.reporting import words
     from nodetide.reporting.figures import Failure, Row, ranked, total
-    from nodetide.reporting.lives import RUNNING, WASTE, Use
+    from nodetide.reporting.lives import WASTE, Use
 
-    def cost(rows: list[Row], uses: Sequence[Use] = RUNNING) -> str:
+    def cost(rows: list[Row], uses: Sequence[Use] = ()) -> str:
         return words.cost(total(rows, uses), found.currency)
 
     def label(use: Use) -> str:
         return words.USES[use].lower() + " (waste)" * (use in WASTE)
 
+    if found.is_what_if:
+        yield Styled(words.WHAT_IF, "yellow")
     rate = "no price" if total(found.present).cost is None else f"{cost(found.present)} an hour"
     yield [Styled(f"Now: {rate}", "bold"), Styled(f" ({words.running(found.present)})")]
     period = f"{words.when(found.window.since)} to {words.when(found.window.until)} UTC"
@@ -122,7 +124,7 @@ def _summary(found: "Figures") -> Iterator[output.Line]:
         yield ""
         uses = (
             (label(use), words.hours(hours), cost(found.rows, [use]))
-            for use in RUNNING
+            for use in Use
             if (hours := total(found.rows, [use]).hours)
         )
         yield from output.table(("use", "time", "cost"), uses)

@@ -25,6 +25,13 @@ class PriceSource(IntEnum):
     FETCHED = 2
 
 
+SOURCES = {
+    PriceSource.TEMPLATE: "the template's price",
+    PriceSource.PRICE_INFO: "the template's priceInfo",
+    PriceSource.FETCHED: "the cloud's prices",
+}
+
+
 class Price(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
     """Of one machine with its volumes, for an hour."""
 

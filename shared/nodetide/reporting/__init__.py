@@ -2,13 +2,14 @@
 
 from nodetide.client import Client
 from nodetide.model.errors import BadInput
+from nodetide.model.node import Node
 from nodetide.model.template import DAY
 from nodetide.reporting.figures import Figures, Window
 from nodetide.reporting.prices import PriceList
 from nodetide.reporting.tally import tally
 from nodetide.reporting.unmatched import unmatched_prices
 from nodetide.rules.launch.requests import unknown_template
-from nodetide.workflows import catalog
+from nodetide.workflows import books, catalog
 from nodetide.workflows.archive import history
 
 
@@ -17,10 +18,12 @@ def gather(client: Client, window: Window, prices: PriceList, template: str | No
     _, templates = catalog.load(client.store)
     # A record begins when its machine was first seen, which after a lost reply is later than its launch.
     query = history.Query(since=window.since, until=window.until + DAY, template=template)
-    records = history.stream(client.store, client.backend.archive, query)
-    report = tally(
-        records, client.nodes(template=template), window, client.now(), templates, prices, template
-    )
+    archive = client.backend.archive
+    whole = books.reader(client.store, archive, window.since, boots=True)
+    stream = history.stream(client.store, archive, query)
+    records = (whole(item) if isinstance(item, Node) else item for item in stream)
+    live = map(books.reader(client.store, archive, client.now()), client.nodes(template=template))
+    report = tally(records, live, window, client.now(), templates.cluster.finance.currency, prices, template)
     # A template that has been removed still has a history.
     is_empty = not (report.rows or report.present or report.refused)
     if template is not None and template not in templates.templates and is_empty:

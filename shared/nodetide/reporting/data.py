@@ -6,10 +6,11 @@ import re
 from collections.abc import Sequence
 
 from nodetide.model.words import iso
-from nodetide.reporting.figures import Failure, Figures, Row, ranked, total
+from nodetide.reporting.figures import Failure, Figures, Row, mean_price, ranked, total
 from nodetide.reporting.lives import RUNNING, WASTE, Use
 
 _NAMES = ("template", "account", "machine_type", "market")
+_LAST_COLUMNS = ("stopped_cost", "unpriced_stopped_hours", "what_if")  # So that no earlier one moves.
 _PERCENTILES = {"p50": 50, "p90": 90, "max": 100}
 # A spreadsheet that splits at semicolons or tabs starts a cell after each, whatever the quotes.
 _FORMULA = re.compile(r"(^|[;\t\r\n])(?=[\s\"]*[=+\-@\uff1d\uff0b\uff0d\uff20])")
@@ -21,7 +22,8 @@ def as_json(report: Figures) -> dict[str, object]:
         "since": iso(report.window.since),
         "until": iso(report.window.until),
         "template": report.template,
-        "currency": report.currency or None,
+        "currency": report.currency,
+        "what_if": report.is_what_if,
         "total": _sums(report.rows),
         "now": {
             "running": round(rate.hours),
@@ -62,12 +64,13 @@ def as_json(report: Figures) -> dict[str, object]:
 def as_csv(report: Figures) -> bytes:
     """With a byte-order mark, without which Excel does not read UTF-8. What is unknown is left empty."""
     window = {"since": iso(report.window.since), "until": iso(report.window.until)}
-    header = [*_NAMES, *_sums([]), "price", "price_source", "currency", *window]
+    sums = [name for name in _sums([]) if name not in _LAST_COLUMNS]
+    header = [*_NAMES, *sums, "price", "price_source", "currency", *window, *_LAST_COLUMNS]
     text = io.StringIO()
     writer = csv.DictWriter(text, header)
     writer.writeheader()
     for row in report.rows:
-        cells = {**_row(row), "currency": report.currency, **window}
+        cells = {**_row(row), "currency": report.currency, "what_if": int(report.is_what_if), **window}
         writer.writerow({name: _cell(value) for name, value in cells.items()})
     return text.getvalue().encode("utf-8-sig", "replace")
 
@@ -79,7 +82,7 @@ def _cell(value: object) -> object:
 
 
 def _row(row: Row) -> dict[str, object]:
-    amount, source = row.price or (None, None)
+    amount, source = mean_price([row]) or (None, None)
     names = {name: getattr(row, name) for name in _NAMES}
     return names | _sums([row]) | {"price": _rounded(amount), "price_source": source}
 
@@ -89,8 +92,8 @@ def _groups(rows: Sequence[Row], key: str) -> list[dict[str, object]]:
 
 
 def _sums(rows: Sequence[Row]) -> dict[str, object]:
-    whole = total(rows)
-    costs = {"cost": RUNNING, "waste_cost": WASTE, **{f"{use}_cost": (use,) for use in WASTE}}
+    whole, stopped = total(rows), total(rows, [Use.STOPPED])
+    costs = {"cost": (), "waste_cost": WASTE, **{f"{use}_cost": (use,) for use in WASTE}}
     return {
         "machines": sum(row.machines for row in rows),
         "hours": _rounded(whole.hours),
@@ -100,6 +103,8 @@ def _sums(rows: Sequence[Row]) -> dict[str, object]:
             name: None if whole.cost is None else _rounded(total(rows, uses).cost)
             for name, uses in costs.items()
         },
+        "stopped_cost": _rounded(stopped.cost),
+        "unpriced_stopped_hours": _rounded(stopped.unpriced),
     }
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from nodetide.model.machine import Market
 from nodetide.model.sequences import grouped
 from nodetide.reporting.lives import RUNNING, Use
-from nodetide.reporting.prices import Price
+from nodetide.reporting.prices import ListedPrice
 
 
 class Window(NamedTuple):
@@ -16,17 +16,32 @@ class Window(NamedTuple):
     until: float
 
 
+def _by_use() -> dict[Use, float]:
+    return dict.fromkeys(Use, 0.0)
+
+
 @dataclass
 class Row:
-    """The machines of one template, account, type and market, which share a price."""
+    """The machines of one template, account, type and market."""
 
     template: str
     account: str
     machine_type: str
     market: Market
-    price: Price | None
     machines: int = 0
-    hours: dict[Use, float] = field(default_factory=lambda: dict.fromkeys(Use, 0.0))
+    hours: dict[Use, float] = field(default_factory=_by_use)
+    unpriced: dict[Use, float] = field(default_factory=_by_use)  # Those of the hours that have no price.
+    costs: dict[Use, float] = field(default_factory=_by_use)
+    sources: set[str] = field(default_factory=set)  # Of the prices of its running hours.
+
+    def add(self, use: Use, hours: float, price: ListedPrice | None) -> None:
+        self.hours[use] += hours
+        if price is None:
+            self.unpriced[use] += hours
+        else:
+            self.costs[use] += hours * price.amount
+            if use is not Use.STOPPED:
+                self.sources.add(price.source)
 
 
 Rows = dict[tuple[str, str, str, Market], Row]
@@ -40,15 +55,23 @@ class Sum(NamedTuple):
     cost: float | None  # None if there are hours, and none has a price.
 
 
-def total(rows: Iterable[Row], uses: Sequence[Use] = RUNNING) -> Sum:
-    priced = unpriced = cost = 0.0
+def total(rows: Iterable[Row], uses: Sequence[Use] = ()) -> Sum:
+    """With no uses, the hours are those of running machines, and the cost has stopped ones' volumes too."""
+    hours = unpriced = cost = 0.0
     for row in rows:
-        hours = sum(row.hours[use] for use in uses)
-        if row.price is None:
-            unpriced += hours
-        else:
-            priced, cost = priced + hours, cost + hours * row.price.amount
-    return Sum(priced + unpriced, unpriced, None if unpriced and not priced else cost)
+        hours += sum(row.hours[use] for use in uses or RUNNING)
+        unpriced += sum(row.unpriced[use] for use in uses or RUNNING)
+        cost += sum(row.costs[use] for use in uses or Use)
+    return Sum(hours, unpriced, None if unpriced and unpriced == hours and not cost else cost)
+
+
+def mean_price(rows: Sequence[Row]) -> ListedPrice | None:
+    """Of a running hour."""
+    hours, unpriced, cost = total(rows, RUNNING)
+    if cost is None or hours <= unpriced:
+        return None
+    sources = sorted({source for row in rows for source in row.sources})
+    return ListedPrice(round(cost / (hours - unpriced), 6), "; ".join(sources))
 
 
 def ranked(rows: Iterable[Row], key: Callable[[Row], str]) -> list[tuple[str, list[Row]]]:
@@ -120,6 +143,7 @@ class Figures(NamedTuple):
     failed: list[Failure]
     refused: list[Failure]
     cut: int  # Machines whose earliest hours are no longer on record.
+    is_what_if: bool = False  # A price list stands in for what was charged.
     unmatched_prices: Sequence[UnmatchedPrice] = ()
 
     @property

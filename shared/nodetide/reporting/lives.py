@@ -1,16 +1,20 @@
 """What a machine's time went on, as far as its node can tell."""
 
 import math
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
 from enum import StrEnum
 from itertools import pairwise
+from operator import attrgetter
 from typing import NamedTuple
 
 from nodetide import plugins
 from nodetide.model.ending import EndReason
-from nodetide.model.machine import HALTED, MachineState
-from nodetide.model.node import IN_USE, Node, NodeState, Transition
+from nodetide.model.money import Billed, Charge
+from nodetide.model.node import Node
 from nodetide.rules.ending.reasons import is_failure
+from nodetide.rules.money import metering
+from nodetide.rules.money.lives import Life, is_cut
 
 
 class Use(StrEnum):
@@ -38,88 +42,30 @@ class Stretch(NamedTuple):
         return Stretch(max(self.since, since), min(self.until, until), self.use, self.share)
 
 
-class Life(NamedTuple):
-    """One run of a machine: from its launch, restart or adoption, until it is stopped or gone."""
-
-    since: float
-    until: float
-    use: tuple[float, float] | None  # When its owner had it.
-    ready_at: float | None
-    asked_at: float | None  # When the cloud was asked for it. None if that is not on record.
-    is_restart: bool
-    is_over: bool  # It will get no more work.
-
-
-def is_cut(node: Node) -> bool:
-    """Whether its earliest boots have dropped out of its transitions."""
-    steps = pairwise(step.state for step in node.transitions)
-    return len(node.purpose.earlier_requests) > sum(
-        pair == (NodeState.STOPPED, NodeState.BOOTING) for pair in steps
-    )
-
-
-def lives(node: Node) -> list[Life]:
-    if node.reason is EndReason.REFUSED and not node.purpose.earlier_requests:
-        return []  # It was never a machine.
-    found: list[Life] = []
-    story: list[Transition] = []
-    for step in node.transitions[1:] if is_cut(node) else node.transitions:
-        if step.state is NodeState.STOPPED:
-            if story and story[-1].state is not NodeState.BOOTING:  # Or the cloud refused to restart it.
-                found.append(_life(node, [*story, step], step.at))
-            story = []
-        elif story or step.state not in (NodeState.TERMINATING, NodeState.TERMINATED):
-            story.append(step)
-    if story:
-        found.append(_life(node, story, _gone_at(node)))
-    elif found and node.ended_at is None and node.machine_state is MachineState.RUNNING:
-        found[-1] = found[-1]._replace(until=math.inf)  # It was to be stopped, and has not been.
-    return found
-
-
-def _gone_at(node: Node) -> float:
-    """One that vanished was gone when it was first missed, not when that was believed."""
-    return math.inf if node.ended_at is None else node.machine.missing_since or node.ended_at
-
-
-def _life(node: Node, story: Sequence[Transition], until: float) -> Life:
-    first = story[0]
-    asked_at = first.at if first.state is NodeState.BOOTING else None
-    is_launch = asked_at is not None and first is node.transitions[0]
-    if is_launch:
-        asked_at = min(first.at, node.launched_at)
-    # A job in another site's queue is not running yet.
-    since = math.inf if node.machine.queued else max(asked_at or first.at, node.machine.dequeued_at or 0)
-    use = None
-    if held := [n for n, step in enumerate(story) if step.state in IN_USE]:
-        began = story[held[0]].at
-        if node.claimed_at and since <= node.claimed_at < began:
-            began = node.claimed_at  # Many drains have pushed the claim out of its transitions.
-        use = (began, min(until, story[held[-1] + 1].at) if held[-1] + 1 < len(story) else until)
-    return Life(
-        since=min(since, until),
-        until=until,
-        use=use,
-        ready_at=next((step.at for step in story if step.state is NodeState.READY), None),
-        asked_at=asked_at,
-        is_restart=not is_launch,
-        is_over=story[-1].state in (NodeState.STOPPED, NodeState.TERMINATING, NodeState.TERMINATED),
-    )
-
-
-def stretches(node: Node, runs: Sequence[Life]) -> list[Stretch]:
-    """All of its time, given its lives. At any moment, the shares of its stretches add up to one."""
-    found: list[Stretch] = []
-    jobs = list(_jobs(node, runs))
-    for life in runs:
-        found += _spent(node, life, jobs, is_last=life is runs[-1])
-    if runs:
-        ends = [*(life.since for life in runs[1:]), _gone_at(node)]
-        found += [Stretch(life.until, end, Use.STOPPED) for life, end in zip(runs, ends, strict=True)]
-        if halt := _halted_outside(node, runs[-1]):
-            before = [part.within(-math.inf, halt.since) for part in found]
-            found = [*before, halt, *(part.within(halt.until, math.inf) for part in found)]
+def uses(node: Node, runs: Sequence[Life]) -> list[Stretch]:
+    """What it was for at any moment at which it may have run, in order. Its charges say when it did."""
+    if not runs:
+        return [Stretch(-math.inf, math.inf, Use.OVERHEAD)]
+    # Charges are in whole seconds. Before the first boot on record, as after a lost table, nothing is known.
+    start = runs[0].since - 1 if runs[0].asked_at is None or is_cut(node) else -math.inf
+    edges = [start, *(max(one.until, two.since - 1) for one, two in pairwise(runs)), math.inf]
+    found, jobs = [Stretch(-math.inf, start, Use.HANDED_OVER)], list(_jobs(node, runs))
+    for life, (since, until) in zip(runs, pairwise(edges), strict=True):
+        found += _spent(node, life._replace(since=since, until=until), jobs, is_last=life is runs[-1])
     return [part for part in found if part.since < part.until and part.share]
+
+
+def charged(
+    node: Node, parts: Sequence[Stretch], since: float, until: float
+) -> Iterator[tuple[Stretch, Charge]]:
+    """Its paid time between the two, given its uses. At any moment, the shares add up to one."""
+    for began, ended, charge in metering.spans(node.bill, since, until):
+        if charge.billed is Billed.STOPPED:
+            yield Stretch(began, ended, Use.STOPPED), charge
+        elif charge.billed is Billed.RUNNING:
+            first = bisect_right(parts, began, key=attrgetter("until"))
+            for part in parts[first : bisect_left(parts, ended, key=attrgetter("since"))]:
+                yield part.within(began, ended), charge
 
 
 def _jobs(node: Node, runs: Sequence[Life]) -> Iterator[Stretch]:
@@ -165,20 +111,3 @@ def _failed_to_boot(node: Node, life: Life) -> bool:
         bindings = (node.host.binding, *node.host.old_bindings)
         return not any(one and one.joined and one.since >= life.since for one in bindings)
     return is_failure(node.reason) and life.ready_at is None
-
-
-def _halted_outside(node: Node, life: Life) -> Stretch | None:
-    """The last time that somebody else, or the cloud, stopped it. No transition shows that."""
-    if node.stopped_at is None or not life.since < node.stopped_at < life.until:
-        return None
-    if node.restarted_at is not None and node.restarted_at > node.stopped_at:
-        return Stretch(node.stopped_at, min(node.restarted_at, life.until), Use.STOPPED)
-    halts = (
-        EndReason.STOPPED_OUTSIDE,
-        EndReason.POWERED_OFF,
-        EndReason.BOOT_FAILED,
-        EndReason.SPOT_RECLAIMED,
-    )
-    if node.machine_state in HALTED or node.reason in halts:
-        return Stretch(node.stopped_at, life.until, Use.STOPPED)
-    return None

@@ -13,6 +13,7 @@ from prometheus_client.core import GaugeMetricFamily, Metric
 
 from nodetide.model.agent import Agent, Gauges
 from nodetide.model.ending import EndReason
+from nodetide.model.money import MILLION, Billed, Charge
 from nodetide.model.node import Node, NodeState
 from nodetide.model.pause import Paused
 from nodetide.model.sequences import grouped
@@ -20,7 +21,6 @@ from nodetide.model.status import RequestStatus
 from nodetide.model.template import DAY
 from nodetide.model.usage import NOTHING
 from nodetide.operations.overview import LOSSES, Overview
-from nodetide.reporting import lives
 from nodetide.reporting.prices import PriceList, price_of
 from nodetide.rules.demand.causes import WaitKind
 from nodetide.rules.launch.caps import Limit
@@ -126,20 +126,19 @@ def _caps(seen: Overview, names: Sequence[str]) -> Iterator[Metric]:
 
 def _costs(seen: Overview, names: Sequence[str], prices: PriceList) -> Iterator[Metric]:
     costs, unpriced = dict.fromkeys(names, 0.0), []
-    for node in filter(_is_billed, seen.live):
-        template = seen.pushed.last_known(node.template)
-        if price := price_of(node.template, node.machine_type, node.market, prices, template):
-            costs[node.template] += price.amount
-        else:
+    is_foreign = prices.is_foreign_to(seen.pushed.cluster.finance.currency)
+    for node in seen.live:
+        last = node.bill.charges[-1] if node.bill.charges else Charge(0, Billed.RUNNING)
+        runs = last.billed is Billed.RUNNING
+        if runs and (listed := price_of(node.template, node.machine_type, node.market, prices)):
+            costs[node.template] += listed.amount
+        elif last.rate is not None and not is_foreign:
+            costs[node.template] += last.rate / MILLION
+        elif runs:
             unpriced.append(node)
-    text = "What the running machines that have a price cost for an hour, in the currency of the prices."
+    text = "What the machines that have a price cost for an hour, with the volumes of stopped ones."
     yield gauge("cost_per_hour", text, {name: round(cost, 6) for name, cost in costs.items()}, "template")
     yield _count("unpriced_machines", "Running machines that the cost leaves out.", names, unpriced)
-
-
-def _is_billed(node: Node) -> bool:
-    parts = lives.stretches(node, lives.lives(node))
-    return any(part.until == math.inf and part.use in lives.RUNNING for part in parts)
 
 
 def _requests(seen: Overview, names: Sequence[str]) -> Iterator[Metric]:

@@ -6,7 +6,7 @@ from importlib.resources import files
 from nodetide.model.machine import Market
 from nodetide.model.words import about, span
 from nodetide.reporting import charts, words
-from nodetide.reporting.figures import Boots, Failure, Figures, Row, ranked, total
+from nodetide.reporting.figures import Boots, Failure, Figures, Row, mean_price, ranked, total
 from nodetide.reporting.lives import RUNNING, WASTE, Use
 from nodetide.reporting.markup import Content, Markup, tag
 
@@ -48,6 +48,8 @@ def as_html(report: Figures, stack: str) -> bytes:
 
 def _sections(report: Figures) -> Iterator[Markup]:
     yield tag("div.figures", _headlines(report))
+    if report.is_what_if:
+        yield tag("p.notice", words.WHAT_IF)
     if lacking := words.lacking_prices(report.rows):
         yield tag("p.notice", lacking)
     for notice in words.unmatched_prices(report.unmatched_prices):
@@ -129,7 +131,12 @@ def _spending(report: Figures, uses: Sequence[Use]) -> Markup:
             name = (charts.swatch(use), words.USES[use])
             amounts = [words.percent(part.hours, whole.hours), words.cost(part, report.currency)]
             rows.append(
-                [name, _MEANINGS[use], words.hours(part.hours), *(amounts if use in uses else ["", ""])]
+                [
+                    name,
+                    _MEANINGS[use],
+                    words.hours(part.hours),
+                    *(amounts if use in uses else ["", amounts[1]]),
+                ]
             )
     table = _table(["Use", "Meaning", "Time", "Share", "Cost"], rows, ["prose"])
     return _section("Where the hours went", words.HANDED_OVER if Use.HANDED_OVER in uses else "", table)
@@ -210,22 +217,20 @@ def _prices(report: Figures) -> Markup:
             words.short(row.template),
             words.short(row.machine_type) or "unknown",
             "spot" if row.market is Market.SPOT else "on demand",
-            words.short(row.price.source, 120) if row.price else "",
-            words.money(row.price.amount, report.currency, exact=True) if row.price else "no price",
+            words.short(price.source, 120) if price else "",
+            words.money(price.amount, report.currency, exact=True) if price else "no price",
             words.hours(total(alike).hours),
         ]
         for _, alike in groups[:MOST_PRICES]
-        for row in alike[:1]
+        for row, price in [(alike[0], mean_price(alike))]
     ]
     lead = (
-        "A cost is running hours times today's price, so it is an estimate and not the bill: it leaves out "
-        "disks, traffic and minimum charges. A spot bid is a ceiling, and is never taken as a price. "
+        "Each hour costs the price of its time, and these are the means. It is an estimate and not the bill: "
+        "it has machines and their volumes, and leaves out traffic, licences, taxes and minimum charges. "
         "An adopted machine counts from its adoption."
     )
     if total(report.rows).unpriced:
         lead += " A plus after a cost means that some of its hours have no price."
-    if not report.currency:
-        lead += " Amounts are in the currency of the prices."
     table = _table(["Template", "Type", "Market", "Price from", "An hour", "Time"], rows, ["text"] * 3)
     return _section("Prices", lead, table, _more(groups, rows, "the CSV"))
 

@@ -11,7 +11,7 @@ from nodetide.model.errors import BadInput
 from nodetide.model.machine import Market
 from nodetide.reporting import price_cells
 from nodetide.reporting.price_cells import Unit
-from nodetide.reporting.prices import Price, PriceList, Scope
+from nodetide.reporting.prices import ListedPrice, PriceList, Scope
 from nodetide.templates import documents, values
 from nodetide.templates.prices import ANY_TYPE
 from nodetide.templates.values import did_you_mean
@@ -47,7 +47,7 @@ def read_prices(path: Path) -> PriceList:
     rows = list(_table_rows(text, str(path)))
     if len(rows) > MOST_ROWS:
         raise BadInput(f"{path}: has {len(rows)} rows; the limit is {MOST_ROWS}")
-    prices: dict[Scope, Price] = {}
+    prices: dict[Scope, ListedPrice] = {}
     currencies: set[str] = set()
     problems = []
     marks = price_cells.decimal_marks(row.cells.get(column, "") for row in rows for column in row.units)
@@ -56,7 +56,7 @@ def read_prices(path: Path) -> PriceList:
             for scope, column in _scopes(cells):
                 own = [price_cells.unit(cells[name], name) for name in _UNIT_COLUMNS if name in cells]
                 amount, named = price_cells.price(cells[column], column, marks, [units[column], *own])
-                price = Price(amount, f"{path.name}, {where}")
+                price = ListedPrice(amount, f"{path.name}, {where}")
                 if (first := prices.setdefault(scope, price)).amount != price.amount:
                     raise BadInput(f"these machines have another price at {first.source}; keep one")
                 currencies |= named

@@ -1,25 +1,29 @@
 """Adding up a history as it streams past. No record is kept."""
 
+import math
 import re
 from collections.abc import Iterable, Sequence
 
 from nodetide.model.ending import EndReason
 from nodetide.model.history import Historic
 from nodetide.model.machine import Refusal
+from nodetide.model.money import MILLION, SOURCES, Charge
 from nodetide.model.node import Node, NodeState
 from nodetide.model.request import Attempt
-from nodetide.model.template import HOUR, TemplateSet
+from nodetide.model.template import HOUR
 from nodetide.reporting import lives
 from nodetide.reporting.figures import Boots, Failure, Figures, Row, Rows, Window
-from nodetide.reporting.lives import Life, Stretch, Use
-from nodetide.reporting.prices import PriceList, price_of
+from nodetide.reporting.lives import Stretch, Use
+from nodetide.reporting.prices import ListedPrice, PriceList, price_of
 from nodetide.reporting.timeline import Timeline
 from nodetide.rules.ending.reasons import is_failure
+from nodetide.rules.money.lives import Life, is_cut, lives_of
 
 UNANSWERED = "unanswered"
 _CODE = re.compile(r"[A-Z][\w.]{2,60}(?=:|$)")
 
 Failures = dict[tuple[str, str], Failure]
+Paid = Sequence[tuple[Stretch, Charge]]
 
 
 def tally(
@@ -27,12 +31,12 @@ def tally(
     live: Iterable[Node],
     window: Window,
     now: float,
-    templates: TemplateSet,
+    currency: str,
     prices: PriceList,
     template: str | None = None,
 ) -> Figures:
-    """`history` has each record once. `live` are the nodes of now, whatever the window."""
-    counts = _Counts(window, templates, prices)
+    """`history` has each record once. `live` are the nodes of now, whatever the window. All have bills."""
+    counts = _Counts(window, currency, prices)
     for item in history:
         if isinstance(item, Node):
             counts.add_node(item)
@@ -44,7 +48,7 @@ def tally(
         window=window,
         made_at=now,
         template=template,
-        currency=prices.currency,
+        currency=prices.currency or currency,
         rows=[row for _, row in sorted(counts.rows.items())],
         present=[row for _, row in sorted(counts.present.items())],
         fleet=counts.timeline.fleet(),
@@ -52,12 +56,13 @@ def tally(
         failed=_commonest_first(counts.failed),
         refused=_commonest_first(counts.refused),
         cut=counts.cut,
+        is_what_if=bool(prices.prices),
     )
 
 
 class _Counts:
-    def __init__(self, window: Window, templates: TemplateSet, prices: PriceList) -> None:
-        self.window, self.templates, self.prices = window, templates, prices
+    def __init__(self, window: Window, currency: str, prices: PriceList) -> None:
+        self.window, self.prices, self.is_foreign = window, prices, prices.is_foreign_to(currency)
         self.rows: Rows = {}
         self.present: Rows = {}
         self.timeline = Timeline(window)
@@ -67,11 +72,10 @@ class _Counts:
         self.cut = 0
 
     def add_node(self, node: Node) -> None:
-        runs = lives.lives(node)
-        clipped = (part.within(*self.window) for part in lives.stretches(node, runs))
-        parts = [part for part in clipped if part.since < part.until]
+        runs = lives_of(node)
+        parts = list(lives.charged(node, lives.uses(node, runs), *self.window))
         self._add_hours(self.rows, node, parts)
-        for part in parts:
+        for part, _ in parts:
             if part.use is not Use.STOPPED:
                 self.timeline.add(part)
         if is_failure(node.reason):
@@ -80,26 +84,39 @@ class _Counts:
             if life.asked_at is not None and life.ready_at is not None and self._holds(life.ready_at):
                 waits = self.boots.setdefault((node.template, life.is_restart), [])
                 waits.append(life.ready_at - life.asked_at)
-        self.cut += lives.is_cut(node) and node.transitions[1].at > self.window.since
+        if is_cut(node) and node.bill.charges[0].at > node.transitions[0].at + 1:
+            self.cut += node.transitions[1].at > self.window.since
 
     def add_present(self, node: Node) -> None:
-        for part in lives.stretches(node, lives.lives(node)):
-            if part.until == float("inf"):
-                self._counted(self.present, node).hours[part.use] += 1
+        parts = lives.charged(node, lives.uses(node, lives_of(node)), node.bill.charges[-1].at, math.inf)
+        hour = [(Stretch(0, HOUR, part.use), charge) for part, charge in parts if part.until == math.inf]
+        self._add_hours(self.present, node, hour)
 
-    def _add_hours(self, rows: Rows, node: Node, parts: Sequence[Stretch]) -> None:
-        if parts:
-            row = self._counted(rows, node)
-            for part in parts:
-                row.hours[part.use] += (part.until - part.since) * part.share / HOUR
+    def _add_hours(self, rows: Rows, node: Node, parts: Paid) -> None:
+        if not parts:
+            return
+        key = (node.template, node.account, node.machine_type, node.market)
+        row = rows.get(key) or rows.setdefault(key, Row(*key))
+        row.machines += 1
+        listed = price_of(node.template, *key[2:], self.prices) if self.prices.prices else None
+        for part, charge in parts:
+            price = listed if listed and part.use is not Use.STOPPED else self._price(charge)
+            row.add(part.use, (part.until - part.since) * part.share / HOUR, price)
 
-    def _add_failure(self, node: Node, runs: Sequence[Life], parts: Sequence[Stretch]) -> None:
+    def _price(self, charge: Charge) -> ListedPrice | None:
+        if charge.price is None or (rate := charge.rate) is None or self.is_foreign:
+            return None
+        return ListedPrice(rate / MILLION, SOURCES[charge.price.source])
+
+    def _add_failure(self, node: Node, runs: Sequence[Life], parts: Paid) -> None:
         marks = (step.at for step in node.transitions if step.state is NodeState.TERMINATING)
         at = max(marks, default=node.since)
         if node.reason is EndReason.REFUSED and node.machine.refusal:
             self._note(self.refused, _cause(node.machine.refusal), node.template, at, node.detail)
         elif failure := self._note(self.failed, (str(node.reason), ""), node.template, at, node.detail):
-            self._add_hours(failure.rows, node, [part for part in parts if part.since >= runs[-1].since])
+            began = runs[-1].since if runs else 0
+            last = [one for one in parts if one[0].use is not Use.STOPPED and one[0].until > began]
+            self._add_hours(failure.rows, node, last)
 
     def add_refusals(self, attempt: Attempt) -> None:
         """A call counts once for each cause, however many types and zones it was refused in."""
@@ -121,14 +138,6 @@ class _Counts:
         failure.templates[template] += 1
         failure.last_at, failure.last_message = max((failure.last_at, failure.last_message), (at, message))
         return failure
-
-    def _counted(self, rows: Rows, node: Node) -> Row:
-        key = (node.template, node.account, node.machine_type, node.market)
-        if key not in rows:
-            template = self.templates.last_known(node.template)
-            rows[key] = Row(*key, price_of(node.template, *key[2:], self.prices, template))
-        rows[key].machines += 1
-        return rows[key]
 
 
 def _cause(refusal: Refusal) -> tuple[str, str]:

@@ -27,6 +27,9 @@ HANDED_OVER = (
     "Only an agent sees jobs. Of machines that went to HostFactory, the command line or Python, nodetide "
     "knows only that they were handed over, so any idle time of theirs is not counted as waste."
 )
+WHAT_IF = (
+    "What if: the prices of --prices stand in for those that were charged, so this is not what was spent."
+)
 _REASONS: dict[str, str] = {
     EndReason.BOOT_TIMEOUT: "Did not boot in time",
     EndReason.TERMINATED_OUTSIDE: "Terminated from outside",
@@ -126,15 +129,17 @@ def unmatched_prices(rows: Sequence[UnmatchedPrice], most: int = 10) -> list[str
 
 def lacking_prices(rows: Sequence[Row]) -> str:
     """Which hours have no price, and how to give one. Empty if all have."""
-    lacking = [row for row in rows if row.price is None and total([row]).hours]
-    if not lacking:
-        return ""
-    names = [name for name, _ in ranked(lacking, lambda row: row.template)]
-    return (
-        f"No price is known for {some(names)}, so costs leave out {hours(total(lacking).hours)}. "
-        'Give the template the price of one machine for an hour, such as "price: 0.096", and push the '
-        "templates again. Or pass --prices FILE, a CSV with the columns type, market and price."
-    )
+    if lacking := [row for row in rows if total([row]).unpriced]:
+        names = [name for name, _ in ranked(lacking, lambda row: row.template)]
+        return (
+            f"No price was known for {some(names)}, so costs leave out {hours(total(lacking).unpriced)}. "
+            'Give the template the price of one machine for an hour, such as "price: 0.096", and push the '
+            "templates again. For machines that have ended, pass --prices FILE, a CSV with the columns type, "
+            "market and price."
+        )
+    if stopped := total(rows, [Use.STOPPED]).unpriced:
+        return f"No price was known for the volumes of stopped machines, so costs leave out {hours(stopped)}."
+    return ""
 
 
 def missing_hours(machines: int) -> str:
@@ -157,4 +162,4 @@ def running(present: Sequence[Row]) -> str:
 
 
 def sources(rows: Sequence[Row]) -> str:
-    return some(sorted({row.price.source.partition(", ")[0] for row in rows if row.price}))
+    return some(sorted({source.partition(", ")[0] for row in rows for source in row.sources}))

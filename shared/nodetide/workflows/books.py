@@ -10,19 +10,19 @@ from urllib.parse import quote
 import msgspec
 
 from nodetide.model import history, record
-from nodetide.model.pool import Pool
 from nodetide.model.errors import Conflict
 from nodetide.model.node import Node
 from nodetide.model.old_prices import OldPrices
+from nodetide.model.pool import Pool
 from nodetide.model.record import changed
 from nodetide.model.template import TemplateSet
 from nodetide.ports import Archive, Store
 from nodetide.rules.money import old_bills, old_parts
 from nodetide.rules.money.old_parts import OldPart
+from nodetide.workflows import catalog
 from nodetide.workflows.archive.archive_index import Damaged
 from nodetide.workflows.context import Context
 from nodetide.workflows.nodes import commit
-from nodetide.workflows import catalog
 from nodetide.workflows.writing import read, update
 
 OLD_PRICES = "books/old-prices.json.gz"

@@ -10,6 +10,7 @@ from nodetide.reporting.lives import Use
 from nodetide.reporting.prices import PriceList
 from nodetide.reporting.tally import tally
 from nodetide.rules.ending.reasons import intent
+from nodetide.rules.money import old_bills
 from tests.unit.rules.records import altered, booting
 
 T0 = 1_799_971_200.0  # 2027-01-15T00:00Z
@@ -41,9 +42,11 @@ def priced(amount, name="small"):
 
 
 def report(*records, since=0, until=100, templates=(), prices=NO_PRICES):
+    """A node with no charges is one of format 1, and has the price of its template."""
+    old = old_bills.frozen(TemplateSet(templates={item.name: item for item in templates}))
+    records = [old_bills.opened(r, old) if isinstance(r, Node) and not r.bill.charges else r for r in records]
     live = [item for item in records if isinstance(item, Node) and item.ended_at is None]
-    known = TemplateSet(templates={item.name: item for item in templates})
-    return tally(iter(records), live, Window(at(since), at(until)), at(until), known, prices)
+    return tally(iter(records), live, Window(at(since), at(until)), at(until), "USD", prices)
 
 
 def hours(rows):

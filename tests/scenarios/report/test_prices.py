@@ -45,8 +45,8 @@ def read(tmp_path):
 )
 def test_a_file_gives_the_same_prices_however_it_was_saved(read, content, currency):
     listed = read(content)
-    assert [price_of("t", "m5.large", market, listed, None).amount for market in Market] == [0.096, 1.035]
-    assert price_of("t", "m5.metal", Market.SPOT, listed, None) is None
+    assert [price_of("t", "m5.large", market, listed).amount for market in Market] == [0.096, 1.035]
+    assert price_of("t", "m5.metal", Market.SPOT, listed) is None
     assert listed.currency == currency
 
 
@@ -92,7 +92,7 @@ def test_a_file_that_is_wrong_or_ambiguous_is_refused_with_the_place(read, conte
 @given(st.integers(1, 10**9), st.sampled_from([".,", ",.", " ,", "\u202f,", "'.", " ."]))
 def test_a_price_with_two_decimals_is_read_in_any_countrys_form(read, cents, marks):
     written = f"{cents / 100:,.2f}".translate(str.maketrans(",.", marks))
-    assert price_of("t", "a", Market.SPOT, read(f"type;price\na;{written} €"), None).amount == cents / 100
+    assert price_of("t", "a", Market.SPOT, read(f"type;price\na;{written} €")).amount == cents / 100
 
 
 def test_the_file_comes_before_the_templates_price_and_that_before_price_info(read):

@@ -114,7 +114,9 @@ def _job(row: str) -> SiteJob:
         cores=whole(cores),
         wall_time=_seconds(limit),
         submitted_at=whole(submitted) or None,
-        started_at=whole(end) - _seconds(limit) if state == "RUNNING" and whole(end) and _seconds(limit) else None,
+        started_at=whole(end) - _seconds(limit)
+        if state == "RUNNING" and whole(end) and _seconds(limit)
+        else None,
         ended_at=whole(end) or None if phase.is_over else None,
         # For a job that waits it is a guess, and for one that has finished it is when it did.
         ends_at=whole(end) or None if state in ("RUNNING", "TIMEOUT") and _seconds(limit) else None,

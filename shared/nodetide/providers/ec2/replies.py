@@ -68,7 +68,9 @@ def machine(stack: str, instance: Data, block_ends: BlockEnds = dict) -> Machine
         vcpus=cpus.get("CoreCount", 0) * cpus.get("ThreadsPerCore", 0),
         cores=cpus.get("CoreCount", 0),
         launched_at=instance["LaunchTime"].timestamp() if "LaunchTime" in instance else None,
-        halted_at=_halted_at(instance.get("StateTransitionReason", "")) if state in (*GONE, *HALTED) else None,
+        halted_at=_halted_at(instance.get("StateTransitionReason", ""))
+        if state in (*GONE, *HALTED)
+        else None,
         reclaimed=reason.get("Code") in _RECLAIMED,
         shutdown=shutdown(state, reason.get("Code", "")),
         # A new instance has the reason "pending", which says nothing.

@@ -67,7 +67,9 @@ def taken_over(machine: Machine, template: Template, earlier: Node | None, by: s
         Transition(now, NodeState.CLAIMED, f"{ADOPTED_BY} {by}"),
     )
     if earlier:  # Its hours in between were somebody else's.
-        node = metering.with_charges(changed(node, bill=earlier.bill), earlier.bill.charges + node.bill.charges)
+        node = metering.with_charges(
+            changed(node, bill=earlier.bill), earlier.bill.charges + node.bill.charges
+        )
     return changed(under_policy(node), transitions=story, version=earlier.version if earlier else 0)
 
 

@@ -30,7 +30,7 @@ def is_cut(node: Node) -> bool:
     )
 
 
-def lives(node: Node) -> list[Life]:
+def lives_of(node: Node) -> list[Life]:
     if node.reason is EndReason.REFUSED and not node.purpose.earlier_requests:
         return []  # It was never a machine.
     found: list[Life] = []

@@ -52,7 +52,7 @@ def _price(node: Node, template: Template) -> Price | None:
 
 
 def _steps(node: Node) -> Iterator[tuple[float, Billed]]:
-    runs = lives.lives(node)
+    runs = lives.lives_of(node)
     for life in runs:
         yield life.since, Billed.RUNNING
         # Only the last time that somebody else, or the cloud, stopped it is on record.

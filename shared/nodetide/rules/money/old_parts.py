@@ -33,7 +33,10 @@ def split(node: Node, now: float) -> tuple[Node, OldPart] | None:
         steps -= 1
     if charges + steps <= WORTH_MOVING:
         return None
-    part, until = OldPart(charges=bill.charges[:charges], transitions=story[1:steps]), bill.charges[charges].at
+    part, until = (
+        OldPart(charges=bill.charges[:charges], transitions=story[1:steps]),
+        bill.charges[charges].at,
+    )
     if charges:
         cost = bill.moved_cost + round(metering.cost(bill, 0, until))
         bill = changed(bill, charges=bill.charges[charges:], moved_until=until, moved_cost=cost)
