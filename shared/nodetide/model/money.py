@@ -49,7 +49,7 @@ class Billed(IntEnum):
 class Charge(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
     """What a machine costs from one moment until the next charge."""
 
-    at: int
+    at: int | float  # In whole seconds, which are shorter, except for the hours of format 1.
     billed: Billed
     price: Price | None = None  # None if it is not known, which is never taken for free.
 
@@ -67,7 +67,7 @@ class Bill(Value, frozen=True, kw_only=True):
 
     charges: tuple[Charge, ...] = ()  # In order of time.
     parts: int = 0  # How often the node's oldest charges or transitions have been moved to the archive.
-    moved_until: int = 0  # The charges from before then are there,
+    moved_until: int | float = 0  # The charges from before then are there,
     moved_cost: int = 0  # and this is their sum.
     payer: str = ""  # The account whose caps it counts against, if that is no longer its request's.
 

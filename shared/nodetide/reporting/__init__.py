@@ -15,7 +15,7 @@ from nodetide.workflows.archive import history
 
 def gather(client: Client, window: Window, prices: PriceList, template: str | None = None) -> Figures:
     """The window must not reach into the future, where running machines would go on counting."""
-    _, templates = catalog.load(client.store)
+    current, templates = catalog.load(client.store)
     # A record begins when its machine was first seen, which after a lost reply is later than its launch.
     query = history.Query(since=window.since, until=window.until + DAY, template=template)
     archive = client.backend.archive
@@ -23,7 +23,8 @@ def gather(client: Client, window: Window, prices: PriceList, template: str | No
     stream = history.stream(client.store, archive, query)
     records = (whole(item) if isinstance(item, Node) else item for item in stream)
     live = map(books.reader(client.store, archive, client.now()), client.nodes(template=template))
-    report = tally(records, live, window, client.now(), templates.cluster.finance.currency, prices, template)
+    currency = templates.cluster.finance.currency if current.prices_frozen else ""  # Format 1 named none.
+    report = tally(records, live, window, client.now(), currency, prices, template)
     # A template that has been removed still has a history.
     is_empty = not (report.rows or report.present or report.refused)
     if template is not None and template not in templates.templates and is_empty:

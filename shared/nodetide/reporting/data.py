@@ -22,7 +22,7 @@ def as_json(report: Figures) -> dict[str, object]:
         "since": iso(report.window.since),
         "until": iso(report.window.until),
         "template": report.template,
-        "currency": report.currency,
+        "currency": report.currency or None,
         "what_if": report.is_what_if,
         "total": _sums(report.rows),
         "now": {

@@ -231,6 +231,8 @@ def _prices(report: Figures) -> Markup:
     )
     if total(report.rows).unpriced:
         lead += " A plus after a cost means that some of its hours have no price."
+    if not report.currency:
+        lead += " Amounts are in the currency of the prices."
     table = _table(["Template", "Type", "Market", "Price from", "An hour", "Time"], rows, ["text"] * 3)
     return _section("Prices", lead, table, _more(groups, rows, "the CSV"))
 

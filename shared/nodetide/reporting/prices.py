@@ -26,7 +26,7 @@ class PriceList(NamedTuple):
 
     def is_foreign_to(self, currency: str) -> bool:
         """Then the two cannot be added up. A bare sign, such as $, may stand for either."""
-        return self.currency.isalpha() and self.currency.upper() != currency and not self.names_all
+        return self.currency.isalpha() and currency not in ("", self.currency.upper()) and not self.names_all
 
 
 def price_of(name: str, machine_type: str, market: Market, listed: PriceList) -> ListedPrice | None:

@@ -27,9 +27,7 @@ HANDED_OVER = (
     "Only an agent sees jobs. Of machines that went to HostFactory, the command line or Python, nodetide "
     "knows only that they were handed over, so any idle time of theirs is not counted as waste."
 )
-WHAT_IF = (
-    "What if: the prices of --prices stand in for those that were charged, so this is not what was spent."
-)
+WHAT_IF = "What if: the prices of --prices stand in for those that were charged."
 _REASONS: dict[str, str] = {
     EndReason.BOOT_TIMEOUT: "Did not boot in time",
     EndReason.TERMINATED_OUTSIDE: "Terminated from outside",

@@ -103,8 +103,9 @@ def restore(store: Store, backup: Store) -> None:
 
 
 def keep_old_prices(store: Store, archive: Archive) -> None:
-    """Copy them to the archive, or from there to a table that has lost them."""
-    if (prices := old_prices(store, archive)).templates:
-        if not prices.is_archived:
-            archive.put(OLD_PRICES, gzip.compress(msgspec.json.encode(prices), mtime=0))
-        update(store, OldPrices(), lambda old: changed(prices, version=old.version, is_archived=True))
+    """Copy them to the archive, unless that has older ones, which then replace the table's."""
+    if (own := old_prices(store, None)).is_archived or not own.templates:
+        return
+    if not (prices := old_prices(store, archive)).is_archived:
+        archive.put(OLD_PRICES, gzip.compress(msgspec.json.encode(prices), mtime=0))
+    update(store, OldPrices(), lambda old: changed(prices, version=old.version, is_archived=True))

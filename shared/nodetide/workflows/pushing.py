@@ -169,7 +169,7 @@ def push(
 ) -> list[Change]:
     """Replace all templates. Raises Conflict if somebody else pushes at the same time.
 
-    `yes` lets a template in use be removed, one come to cost more, or the currency change: any, or those named.
+    `yes` confirms all that a review wants confirmed, or those parts that it names.
     """
     templates = (found := review(store, proposal)).new
     if yes is not True and found.to_confirm.difference(yes or ()):

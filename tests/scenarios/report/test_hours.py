@@ -138,12 +138,12 @@ def test_a_failure_costs_the_run_that_it_ended_within_the_window():
 
 def test_boots_that_the_record_has_dropped_are_left_out_and_owned_up_to():
     record = node("0 booting, 0 ready, 0 claimed, 1 stopped", **HF)
-    for boot in range(1, 60):
+    for boot in range(1, 110):
         for state in (NodeState.BOOTING, NodeState.READY, NodeState.CLAIMED):
             record = record.moved(state, at(2 * boot))
         record = altered(record.moved(NodeState.STOPPED, at(2 * boot + 1)), earlier_requests=("r",) * boot)
-    found, recent = report(record, until=120), report(record, since=100, until=120)
-    assert (hours(found.rows)["handed_over"], found.cut) == (50, 1)
+    found, recent = report(record, until=220), report(record, since=200, until=220)
+    assert (hours(found.rows)["handed_over"], found.cut) == (100, 1)
     assert (hours(recent.rows)["handed_over"], recent.cut) == (10, 0)
 
 

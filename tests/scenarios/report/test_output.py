@@ -118,7 +118,7 @@ def test_a_long_list_of_prices_draws_a_short_warning(site, tmp_path):
 
 
 def test_the_summary_json_page_and_csv_tell_the_same(site, tmp_path):
-    assert nodetide("report").out.startswith("Now: 1.00 an hour (2 machines running)\n")
+    assert nodetide("report").out.startswith("Now: $1.00 an hour (2 machines running)\n")
     (tmp_path / "p.csv").write_text("type,price\nsmall,$4\n")
     result = nodetide(
         "report",

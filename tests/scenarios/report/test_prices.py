@@ -5,9 +5,11 @@ from hypothesis import strategies as st
 from nodetide.model.errors import BadInput
 from nodetide.model.machine import Market
 from nodetide.model.template import Template
+from nodetide.reporting.figures import mean_price
 from nodetide.reporting.price_file import read_prices
-from nodetide.reporting.prices import PriceList, price_of
+from nodetide.reporting.prices import price_of
 from nodetide.reporting.unmatched import unmatched_prices
+from tests.scenarios.report.support import NO_PRICES, node, priced, report
 from tests.unit.templates.support import SEEDED
 
 PLAIN = "type,market,price\nm5.large,ondemand,0.096\nm5.large,spot,1.035\n"
@@ -95,6 +97,11 @@ def test_a_price_with_two_decimals_is_read_in_any_countrys_form(read, cents, mar
     assert price_of("t", "a", Market.SPOT, read(f"type;price\na;{written} €")).amount == cents / 100
 
 
+def charged(template, machine_type="a", market=Market.ON_DEMAND, listed=NO_PRICES):
+    record = node("0 claimed", template="t", machine_type=machine_type, market=market)
+    return mean_price(report(record, templates=[template], prices=listed).rows)
+
+
 def test_the_file_comes_before_the_templates_price_and_that_before_price_info(read):
     listed = read("template,type,market,price\n,a,,1\nt,a,spot,2\nother,*,,3")
     template = Template(
@@ -103,16 +110,18 @@ def test_the_file_comes_before_the_templates_price_and_that_before_price_info(re
         weights={"b": 4},
         attributes={"priceInfo": ("String", INFO)},
     )
-    assert [price_of("t", name, market, listed, template) for name in "aB" for market in Market] == [
+    assert [charged(template, name, market, listed) for name in "aB" for market in Market] == [
         (1, "prices.csv, line 2"),
         (2, "prices.csv, line 3"),
         (0.1, "the template's priceInfo"),
         (0, "the template's price"),
     ]
-    assert price_of("t", "b", Market.ON_DEMAND, listed, template) == (
-        0.4,
-        "the template's priceInfo, for 4 units",
-    )
+    assert charged(template, "b", listed=listed) == (0.4, "the template's priceInfo")
+
+
+def test_a_list_in_another_currency_is_not_added_to_what_was_charged(read):
+    listed, template = read("type,price\na,1 €"), priced(2, "t")
+    assert [charged(template, name, listed=listed) for name in "ab"] == [(1, "prices.csv, line 2"), None]
 
 
 @pytest.mark.parametrize(
@@ -130,7 +139,7 @@ def test_the_file_comes_before_the_templates_price_and_that_before_price_info(re
 )
 def test_price_info_is_turned_into_an_hours_price_or_not_used(info, amount):
     template = Template(name="t", extras={"priceInfo": ["String", info]})
-    price = price_of("t", "a", Market.ON_DEMAND, PriceList(), template)
+    price = charged(template)
     assert (price and price.amount) == amount
 
 
@@ -146,4 +155,4 @@ def test_only_a_row_that_is_nearly_right_gets_a_suggestion(read):
 
 def test_a_spot_bid_is_not_a_price():
     template = Template(name="t", spec={"max_spot_price": "0.06"}, extras={"maxSpotPrice": 0.06})
-    assert price_of("t", "a", Market.SPOT, PriceList(), template) is None
+    assert charged(template, market=Market.SPOT) is None

@@ -5,7 +5,7 @@ from itertools import pairwise
 import pytest
 
 from nodetide.model import history
-from nodetide.model.machine import MachineState
+from nodetide.model.machine import GONE, HALTED
 from nodetide.model.node import Node
 from nodetide.model.template import HOUR, MINUTE, WarmPool
 from nodetide.reporting import gather
@@ -20,7 +20,7 @@ from tests.simulation.jobs.schedulers import SelfJoining
 from tests.simulation.jobs.slurm import PowerSaving
 from tests.simulation.kernel import EPOCH
 
-OFF = (MachineState.STOPPING, MachineState.STOPPED, MachineState.TERMINATED)
+OFF = (*HALTED, *GONE)
 
 
 def seconds(world, *uses):

@@ -80,7 +80,7 @@ def machine(stack: str, instance: Data, block_ends: BlockEnds = dict) -> Machine
 
 
 def _halted_at(transition: str) -> float | None:
-    """From such as "User initiated (2026-05-06 07:08:09 GMT)". After a shutdown from within it has no time."""
+    """From such as "User initiated (2026-05-06 07:08:09 GMT)". Not every reason has a time."""
     with contextlib.suppress(ValueError):
         return datetime.strptime(f"{transition.rpartition('(')[2]}Z", "%Y-%m-%d %H:%M:%S GMT)%z").timestamp()
     return None

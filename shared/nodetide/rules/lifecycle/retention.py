@@ -11,9 +11,9 @@ from nodetide.model.template import DAY, TemplateSet
 from nodetide.rules.applications.members import spent_attempts
 from nodetide.rules.demand.agents.matching import listed_hosts, may_have_joined_unseen
 from nodetide.rules.demand.asks.claims import is_owed
+from nodetide.rules.lifecycle.tags import VANISHED_LIFE
 
 TOMBSTONE_LIFE = 7 * DAY
-VANISHED_LIFE = DAY
 APPROVAL_LIFE = 29 * DAY  # A message can wait for 14 days in its queue, and 14 among the dead letters.
 
 

@@ -9,12 +9,12 @@ from nodetide.model.money import NO_ACCOUNT
 from nodetide.model.node import Node, NodeState, Owner, Transition, Way, node_id
 from nodetide.model.node_parts import Boot, MachineFacts, Purpose
 from nodetide.model.request import Attempt, Request
-from nodetide.model.template import Policy, Template
+from nodetide.model.template import DAY, Policy, Template
 from nodetide.model.usage import Usage
-from nodetide.rules.lifecycle.retention import VANISHED_LIFE
 from nodetide.rules.money import metering
 
 LONGEST_VALUE = 256
+VANISHED_LIFE = DAY  # The node of a machine that has vanished stays in the table for at least so long.
 # The true generation was lost with the table. No message that was sent before the loss can match this one.
 ADOPTED_GENERATION = -1
 FOUND = "adopted"  # The stored cause of the first transition, where a pass found the machine by its tags.

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Mapping
 from nodetide import plugins
 from nodetide.model.ending import Exit, Keeper
 from nodetide.model.machine import MachineState
-from nodetide.model.money import Billed, Price
-from nodetide.model.node import MAX_TRANSITIONS, Node, NodeState
+from nodetide.model.money import Price
+from nodetide.model.node import Node, NodeState
 from nodetide.model.node_parts import Boot, ClaimFacts
 from nodetide.model.pool import Pool
 from nodetide.model.record import changed
@@ -18,13 +18,14 @@ from nodetide.rules.ending import outdated
 from nodetide.rules.launch import attempts
 from nodetide.rules.money import metering
 
+MOST_REQUESTS = 200
 MOST_RESTARTED = 90  # They go in one atomic write with their attempt.
 
 
 def need_of(node: Node, prices: Mapping[str, Price | None]) -> Usage:
     """What its restart takes of the headroom, which has its own place in it. `prices` are by type."""
     price = prices.get(node.machine_type)
-    return changed(node.usage, rate=max(0, price.running - node.bill.rate) if price else 0)
+    return changed(node.usage, rate=max(0, price.running - node.rate) if price else 0)
 
 
 def restartable(
@@ -58,10 +59,10 @@ def is_spare(node: Node, template: Template, request: Request, *pools: Pool) -> 
 
 def restarted(node: Node, attempt: Attempt, request: Request, price: Price | None, now: float) -> Node:
     """A new boot: every clock, and all that its last user knew, starts again."""
-    earlier = (*node.purpose.earlier_requests, node.request)[-MAX_TRANSITIONS:]
+    earlier = (*node.purpose.earlier_requests, node.request)[-MOST_REQUESTS:]
     ignores = node.purpose.ignores_max_lifetime and not plugins.traits(request.owner).has_agent
     first = node.purpose.launched_for or node.account
-    node = metering.charged(node, Billed.RUNNING, price, now)
+    node = metering.priced(node, price, now)
     return node.moved(
         NodeState.BOOTING,
         now,
@@ -86,5 +87,4 @@ def restarted(node: Node, attempt: Attempt, request: Request, price: Price | Non
 
 
 def not_restarted(node: Node, now: float) -> Node:
-    node = node.moved(NodeState.STOPPED, now, "the cloud refused to start it").with_exit(intent=None)
-    return metering.followed(node, now)
+    return node.moved(NodeState.STOPPED, now, "the cloud refused to start it").with_exit(intent=None)

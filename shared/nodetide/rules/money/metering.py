@@ -91,7 +91,7 @@ def refused(node: Node, now: float) -> Node:
 def _voided(node: Node, now: float) -> Node:
     runs = [one.at for one in node.bill.charges if one.billed is Billed.RUNNING]
     began = round(node.restarted_at or 0)
-    at = next((at for at in runs if at >= began), now)
+    at = next((at for at in runs if at >= began), round(now))
     return _rebilled(node, _billed(node), at) if node.bill.charges else node
 
 
@@ -117,7 +117,7 @@ def _billed(node: Node) -> Billed:
     return node.bill.last_billed if facts.state is MachineState.UNKNOWN else Billed.RUNNING
 
 
-def _unchanged_since(node: Node) -> int:
+def _unchanged_since(node: Node) -> float:
     """Since when it has been billed as it is now, at whatever prices."""
     charges = node.bill.charges
     first = len(charges) - 1
@@ -131,7 +131,7 @@ def _billed_from(node: Node, billed: Billed, at: float, now: float) -> Node:
 
 
 def _rebilled(node: Node, billed: Billed, at: float) -> Node:
-    charges, at = node.bill.charges, round(at)
+    charges = node.bill.charges
     earlier = [one for one in charges if one.at <= at] or [charges[0]]
     later = (changed(one, billed=billed) for one in charges[len(earlier) :])
     return with_charges(node, (*earlier, Charge(at, billed, earlier[-1].price), *later))

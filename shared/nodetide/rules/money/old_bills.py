@@ -32,7 +32,7 @@ def opened(node: Node, old: OldPrices) -> Node:
     price = _price(node, template) if (template := old.templates.get(node.template)) else None
     steps = [(at, billed) for at, billed in _steps(node) if at < math.inf]
     never = [(node.transitions[0].at, Billed.NOT)]
-    return metering.with_charges(node, (Charge(round(at), billed, price) for at, billed in steps or never))
+    return metering.with_charges(node, (Charge(at, billed, price) for at, billed in steps or never))
 
 
 def carried_on(node: Node, old: OldPrices, now: float) -> Node:

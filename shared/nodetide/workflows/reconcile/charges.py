@@ -23,7 +23,7 @@ def bring_up(ctx: Context, templates: TemplateSet, nodes: Iterable[Node]) -> lis
 
     def price_of(node: Node) -> Price | None:
         template = templates.last_known(node.template)
-        return template and prices.of(template, node.machine_type, node.zone, node.market)
+        return prices.of(template, node.machine_type, node.zone, node.market) if template else None
 
     known: dict[object, bool] = {}
 
