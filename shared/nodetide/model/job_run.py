@@ -8,6 +8,8 @@ import msgspec
 from nodetide.model.node import Owner
 from nodetide.model.record import Record, Value
 
+MOST_RUNS = 1000  # In one message.
+
 Word = Annotated[str, msgspec.Meta(max_length=255)]
 Moment = Annotated[float, msgspec.Meta(ge=0, le=1e11)]
 
@@ -19,10 +21,11 @@ class HostRun(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True, 
     user: Word
     account: Word  # Empty if it has none.
     host: Word  # The id or the name that `HostReport` has. In a message, the node's id.
-    since: Moment  # When it last started or was resumed.
-    until: Moment | None  # None while it runs. A suspended job's stay has ended.
+    since: Moment  # When it last started, or if `paused` is not known, when it was last resumed.
+    until: Moment | None  # None while it runs. One that is suspended counts as ended for now.
     share: Annotated[float, msgspec.Meta(ge=0, le=1)]  # The largest of its shares of cores, memory and GPUs.
-    paused: Moment = 0.0  # For how long it was suspended between those times, if only the sum is known.
+    paused: Moment = 0.0  # For how long it has been suspended between those times.
+    submitted: Moment = 0.0  # It tells two jobs of one id apart. 0 if a requeue has changed it.
 
 
 class Runs(NamedTuple):
@@ -45,6 +48,8 @@ class JobRun(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True, g
     until: float | None  # None while it runs.
     share: float  # The largest of its shares of the machine's cores, memory and GPUs, from 0 to 1.
     skew: int = 0  # What has been added to the scheduler's times, to give those of the functions' clock.
+    submitted: float = 0.0  # As HostRun.submitted.
+    paused: float = 0.0  # For how long the job had been suspended before this stay.
 
     @property
     def key(self) -> tuple[str, str, str, float]:
@@ -55,6 +60,7 @@ class JobRun(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True, g
 class Progress(Value, frozen=True, kw_only=True):
     """How far a scheduler's jobs are recorded. Times are by the functions' clock."""
 
+    newest: tuple[float, float] = (0.0, 0.0)  # Orders looks: the last pass before one, and its own time.
     seen_at: float = 0.0  # The newest look, at which the runs with no end were running.
     through: float = 0.0  # The newest look that was whole, and had no problem.
     floor: float = 0.0  # The last end among the runs that have left for the archive.

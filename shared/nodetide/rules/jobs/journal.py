@@ -1,11 +1,17 @@
 """A scheduler's batches of job runs, read as one journal. A run has an entry for its start and its end."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
+from typing import TypeVar
 
-from nodetide.model.job_run import JobBatch, JobRun, Progress
+import msgspec
+
+from nodetide.model.job_run import MOST_RUNS, JobBatch, JobRun, Progress
 from nodetide.model.node import Owner
 from nodetide.model.sequences import grouped
+
+BYTES_A_BATCH = 120_000
+T = TypeVar("T")
 
 
 def batch_id(scheduler: Owner, number: int) -> str:
@@ -17,22 +23,51 @@ def number_of(id: str) -> int:
     return int(digits) if digits.isdecimal() else 0
 
 
+def in_batches(runs: Iterable[T]) -> Iterator[tuple[T, ...]]:
+    """Each fits in a message, and in a record. There is always one."""
+    batch: list[T] = []
+    size = 0
+    for run in runs:
+        size += (own := len(msgspec.json.encode(run)))
+        if size > BYTES_A_BATCH or len(batch) == MOST_RUNS:
+            yield tuple(batch)
+            batch, size = [], own
+        batch.append(run)
+    yield tuple(batch)
+
+
 class Journal:
     """Whoever adds to it writes the next number, which only one can. Batches leave from the other end."""
 
-    def __init__(self, scheduler: Owner, batches: Sequence[JobBatch], unreadable: Iterable[str] = ()) -> None:
-        self.scheduler, self.batches = scheduler, batches
+    def __init__(self, scheduler: Owner, batches: Sequence[JobBatch], unreadable: Sequence[str] = ()) -> None:
+        self.scheduler, self.batches, self.unreadable = scheduler, batches, unreadable
         self.progress = batches[-1].progress if batches else Progress()
-        numbers = [*map(number_of, unreadable), *(number_of(batch.id) for batch in batches)]
-        self.first, self.last = min(numbers, default=0), max(numbers, default=0)
-        self.has_gap = len(numbers) < self.last - self.first + 1 and bool(numbers)
+        self._numbers = sorted(map(number_of, (*unreadable, *(batch.id for batch in batches))))
+        self.last = self._numbers[-1] if self._numbers else 0
+
+    @property
+    def has_gap(self) -> bool:
+        return bool(self._numbers) and len(self._numbers) <= self.last - self._numbers[0]
+
+    @property
+    def through(self) -> float:
+        """As `Progress.through`, but before any batch that is unreadable or has been deleted."""
+        through = 0.0
+        for place, batch in enumerate(self.batches):
+            if number_of(batch.id) != self._numbers[0] + place:
+                break
+            through = batch.progress.through
+        return through
 
     @cached_property
     def runs(self) -> list[JobRun]:
-        """Each once."""
-        entries = [run for batch in self.batches for run in batch.runs]
-        ended = {run.key: run for run in entries if run.until is not None}
-        return list(({run.key: run for run in entries if run.until is None} | ended).values())
+        """Each once, with the first end that was recorded."""
+        found: dict[object, JobRun] = {}
+        for batch in self.batches:
+            for run in batch.runs:
+                if found.setdefault(key := run.key, run).until is None:
+                    found[key] = run
+        return list(found.values())
 
     @cached_property
     def stays(self) -> dict[tuple[str, str], list[JobRun]]:
@@ -42,3 +77,7 @@ class Journal:
     @property
     def running(self) -> list[JobRun]:
         return [run for run in self.runs if run.until is None]
+
+    def next_batch(self, runs: Sequence[JobRun], progress: Progress, now: float, later: int = 0) -> JobBatch:
+        id = batch_id(self.scheduler, self.last + 1 + later)
+        return JobBatch(id=id, stored_at=now, runs=tuple(runs), progress=progress)

@@ -1,0 +1,73 @@
+"""The agent's look at which jobs have run on our machines, and its messages about them."""
+
+import logging
+from collections.abc import Collection, Mapping
+
+from nodetide.client import Client
+from nodetide.model.agent import Agent, HostReport, one_line
+from nodetide.model.errors import NodetideError
+from nodetide.model.messages import JobNews
+from nodetide.model.node import Node, Owner
+from nodetide.model.pool import Watch
+from nodetide.model.record import changed
+from nodetide.ports import JobLog
+from nodetide.rules.jobs import looks
+from nodetide.rules.jobs.whereabouts import Whereabouts
+from nodetide.workflows import job_records
+
+log = logging.getLogger(__name__)
+
+# What a record that an adapter does not expect can raise is no reason to stop the agent either.
+_FAILURES = (NodetideError, ValueError, LookupError, ArithmeticError)
+
+
+def send(
+    client: Client,
+    job_log: JobLog,
+    agent: Agent,
+    watch: Watch,
+    nodes: Collection[Node],
+    current: Mapping[str, HostReport],
+) -> None:
+    """`agent` and `watch` are as they were before this round's report. A later round makes up for a failure."""
+    if looks.is_due(agent, nodes, watch.last_pass or 0.0, watch.tick, client.now()):
+        try:
+            if messages := _look(client, job_log, agent, watch, nodes, current):
+                client.send(*messages)
+        except NodetideError as error:
+            log.warning("could not report the jobs: %s", error)
+
+
+def _look(
+    client: Client,
+    job_log: JobLog,
+    agent: Agent,
+    watch: Watch,
+    nodes: Collection[Node],
+    current: Mapping[str, HostReport],
+) -> list[JobNews]:
+    journal = job_records.journal(client.store, Owner(agent.id))
+    since = looks.wanted_since(journal)
+    places = Whereabouts(nodes, current, since)
+    if not (places.names or journal.running):
+        return []
+    blank = JobNews(
+        sent_at=client.now(),
+        scheduler=journal.scheduler,
+        look=client.token()[:12],
+        after=watch.last_pass or 0.0,
+        seen_at=looks.last_seen(journal.progress, agent, watch.tick),
+    )
+    since = max(since, places.began) if places.names else since
+    try:
+        found = job_log(places.names, since - journal.progress.skew)
+    except _FAILURES as error:
+        log.warning("could not read the jobs: %s", error)
+        blank = changed(blank, problem=one_line(str(error)) or type(error).__name__)
+        return [blank] if blank.problem != journal.progress.problem else []
+    unreadable = {id for kind, id in watch.unreadable if kind == Node.kind}
+    problem = one_line(found.problem) or ("the record of a node is unreadable" if unreadable else "")
+    if problem and problem != journal.progress.problem:
+        log.warning("some jobs may be missing from the costs: %s", problem)
+    blank = changed(blank, at=found.now or client.now(), problem=problem)
+    return looks.news(blank, found.runs, journal, places, unreadable)
