@@ -8,6 +8,7 @@ import msgspec
 from nodetide.model.agent import Demand, HostReport, Name, Waiting
 from nodetide.model.application import Application, Group
 from nodetide.model.errors import BadInput, NewerFormat
+from nodetide.model.job_run import MOST_RUNS, HostRun
 from nodetide.model.lead import Sender
 from nodetide.model.node import NodeRef, Owner
 from nodetide.model.record import Value
@@ -149,6 +150,24 @@ class Report(Envelope, frozen=True, kw_only=True):
         return self.sent_at if self.powered_at is None else math.nextafter(self.powered_at, math.inf)
 
 
+class JobNews(Envelope, frozen=True, kw_only=True, tag="jobs"):
+    """One part of what a look at a scheduler's jobs showed, and its journal lacked."""
+
+    queue: ClassVar[QueueName] = "events"
+
+    scheduler: Owner
+    look: RequestId
+    after: Time  # The last pass, as the agent read it before it looked.
+    at: Time | None = None  # By the scheduler's clock. None if the look failed.
+    seen_at: Time = 0.0  # The look before, by the functions' clock.
+    runs: Annotated[tuple[HostRun, ...], msgspec.Meta(max_length=MOST_RUNS)] = ()
+    # The job and node of each run that has stopped, with no record of its end.
+    gone: Annotated[tuple[tuple[Name, Name], ...], msgspec.Meta(max_length=MOST_RUNS)] = ()
+    problem: Name = ""
+    part: Annotated[int, msgspec.Meta(ge=0)] = 0
+    parts: Annotated[int, msgspec.Meta(ge=1)] = 1
+
+
 class Bid(Envelope, frozen=True, kw_only=True):
     """An agent has no round under way, and would lead if its leader is silent."""
 
@@ -211,6 +230,7 @@ Message = (
     | Claim
     | Listed
     | Report
+    | JobNews
     | Bid
     | QueueBarrier
     | MachineEvent

@@ -21,6 +21,10 @@ log = logging.getLogger(__name__)
 _FAILURES = (NodetideError, ValueError, LookupError, ArithmeticError)
 
 
+def is_due(client: Client, agent: Agent, watch: Watch, nodes: Collection[Node]) -> bool:
+    return looks.is_due(agent, nodes, watch.last_pass or 0.0, watch.tick, client.now())
+
+
 def send(
     client: Client,
     job_log: JobLog,
@@ -29,13 +33,12 @@ def send(
     nodes: Collection[Node],
     current: Mapping[str, HostReport],
 ) -> None:
-    """`agent` and `watch` are as they were before this round's report. A later round makes up for a failure."""
-    if looks.is_due(agent, nodes, watch.last_pass or 0.0, watch.tick, client.now()):
-        try:
-            if messages := _look(client, job_log, agent, watch, nodes, current):
-                client.send(*messages)
-        except NodetideError as error:
-            log.warning("could not report the jobs: %s", error)
+    """`agent` and `watch` are from before this round's report. A later round makes up for a failure."""
+    try:
+        if messages := _look(client, job_log, agent, watch, nodes, current):
+            client.send(*messages)
+    except NodetideError as error:
+        log.warning("could not report the jobs: %s", error)
 
 
 def _look(

@@ -41,7 +41,7 @@ class Candidate:
         if not self._leads(agent := self._read()):
             self._bid(agent, read(self._client.store, Watch()), stays=True)
             return None
-        return self._lead()
+        return self._lead(agent)
 
     def only_round(self) -> Round | None:
         """For a process that has no next round in which to learn what came of its bid."""
@@ -54,7 +54,7 @@ class Candidate:
                 self._client.sleep(1)
                 if self._leads(agent := self._read()):
                     break
-        return self._lead() if self._leads(agent) else None
+        return self._lead(agent) if self._leads(agent) else None
 
     def leave(self) -> None:
         """So that no other agent has to wait for its silence."""
@@ -76,11 +76,11 @@ class Candidate:
         """An agent that has just started on this host may have yet to report."""
         return agent.lead.is_with(self._me) and bool(agent.lead.leader.id or self._me.first)
 
-    def _lead(self) -> Round | None:
+    def _lead(self, agent: Agent) -> Round | None:
         sender = self._me
         try:
             with commands.fenced(lambda: self._confirm(sender)):
-                return run_once(self._client, self._scheduler, self._interval, self._only, sender)
+                return run_once(self._client, self._scheduler, self._interval, self._only, sender, agent)
         except Deposed:
             return None
 

@@ -21,7 +21,7 @@ MOST_PARTS = 30  # What is left goes with the next look.
 
 
 def is_due(agent: Agent, nodes: Iterable[Node], after: float, tick: float, now: float) -> bool:
-    """In the first round after each pass, which was `after`, and in every round if the passes have stopped."""
+    """In the first round after each pass, which was `after`, and in every round if passes have stopped."""
     if agent.seen_at >= after and now - after <= 2 * tick:
         return False
     was_away = is_silent(agent, tick, after) or after - agent.unbroken_since < QUIET_AFTER

@@ -9,6 +9,7 @@ from nodetide.model.messages import (
     CallIn,
     Check,
     Claim,
+    JobNews,
     Listed,
     MachineEvent,
     Message,
@@ -20,7 +21,16 @@ from nodetide.model.sequences import grouped
 from nodetide.model.template import TemplateSet
 from nodetide.workflows import catalog, checkups
 from nodetide.workflows.context import Context
-from nodetide.workflows.reconcile import agents, call_in, consoles, leadership, names, refresh, reports
+from nodetide.workflows.reconcile import (
+    agents,
+    call_in,
+    consoles,
+    job_news,
+    leadership,
+    names,
+    refresh,
+    reports,
+)
 
 FULL_BATCH = 10  # More are waiting already.
 
@@ -82,6 +92,8 @@ def _take(ctx: Context, templates: TemplateSet, message: Message) -> None:
             reports.take_list(ctx, templates, message)
         case Report():
             agents.take_report(ctx, templates, message)
+        case JobNews():
+            job_news.take_news(ctx, message)
         case Bid():
             leadership.take_bid(ctx, message)
         case QueueBarrier():
