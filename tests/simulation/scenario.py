@@ -10,6 +10,7 @@ from nodetide.operations.pausing import resume
 from tests.simulation.cloud import Elsewhere, SimCloud
 from tests.simulation.faults import Faulty
 from tests.simulation.host import ARCHIVE_EVERY, TICK
+from tests.simulation.jobs import job_records
 from tests.simulation.jobs.agents import INTERVAL
 from tests.simulation.jobs.cluster import KINDS, JobCluster
 from tests.simulation.kernel import Violation
@@ -158,7 +159,7 @@ class Scenario(World):
 
     def _clear_out(self):
         self.kernel.note("EVERYTHING IS RETURNED")
-        self.oracle.clearing_out = True
+        self.oracle.clearing_out, retired_at = True, self.kernel.time
         for user in self.users.values():
             user.retired = True
         for request in self.store.list(Request):
@@ -187,3 +188,5 @@ class Scenario(World):
         self.kernel.run(TICK)
         require(len(self.cloud.machines) == launched, "P2", "a launch redelivered after archival launched")
         self.oracle.check_history(self.admin.history())
+        for cluster in self.clusters.values():
+            job_records.check(self, cluster.batch, retired_at)
