@@ -159,7 +159,7 @@ class Scenario(World):
 
     def _clear_out(self):
         self.kernel.note("EVERYTHING IS RETURNED")
-        self.oracle.clearing_out, retired_at = True, self.kernel.time
+        self.oracle.clearing_out = True
         for user in self.users.values():
             user.retired = True
         for request in self.store.list(Request):
@@ -178,7 +178,10 @@ class Scenario(World):
             self.host.ticking = set()
             self.kernel.run(DAY)  # For which their records stay.
         self.host.ticking = {"archive"}
-        self.kernel.run(self.policy.history_retention + 400 + ARCHIVE_EVERY + 1)
+        self.kernel.run(self.policy.history_retention + 400)
+        for cluster in self.clusters.values():
+            job_records.look_once_more(self, cluster.batch)
+        self.kernel.run(ARCHIVE_EVERY + 1 + (TICK if self.clusters else 0))
         require(
             not self.store.list(Node) and not self.store.list(Request), "P6", "old records stay in the table"
         )
@@ -189,4 +192,4 @@ class Scenario(World):
         require(len(self.cloud.machines) == launched, "P2", "a launch redelivered after archival launched")
         self.oracle.check_history(self.admin.history())
         for cluster in self.clusters.values():
-            job_records.check(self, cluster.batch, retired_at)
+            job_records.check(self, cluster.batch)

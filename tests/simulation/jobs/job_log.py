@@ -32,7 +32,7 @@ class JobLog:
     def begin(self, job):
         self.id_of(job)
         now = self.kernel.time
-        self._open[job] = [Stay(job, h.id, h.machine, now, min(1, job.cores / h.cores)) for h in job.hosts]
+        self._open[job] = [Stay(job, h.name, h.machine, now, min(1, job.cores / h.cores)) for h in job.hosts]
         self.stays += self._open[job]
 
     def end(self, job):

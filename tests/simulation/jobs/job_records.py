@@ -2,12 +2,14 @@
 
 from collections import defaultdict
 
+from nodetide.model.agent import Agent
 from nodetide.model.money import NO_ACCOUNT
+from nodetide.model.node import Node
+from nodetide.model.pool import Watch
+from nodetide.rules.lifecycle.directory import same_name
+from nodetide.schedulers import job_reports
 from nodetide.workflows import job_records
-from tests.simulation.host import TICK
 from tests.simulation.oracle import require
-
-REPORTED_WITHIN = 3 * TICK
 
 
 def recorded(store, archive):
@@ -16,8 +18,20 @@ def recorded(store, archive):
     return list({run.key: run for run in runs}.values())
 
 
-def check(world, batch, retired_at):
-    """`retired_at` is when the last agent stopped, in a calm."""
+def look_once_more(world, batch):
+    """Its agents were stopped before their machines had ended, whose nodes wait for this."""
+    if batch.runs:
+        for job in batch.running:
+            batch.job_log.end(job)
+        nodes = [node for node in world.store.list(Node) if node.owner is batch.owner]
+        agent, watch = Agent(id=batch.owner), world.store.get(Watch, "current")
+        job_reports.send(world.admin, batch.runs, agent, watch, nodes, {})
+
+
+def check(world, batch):
+    if not batch.runs:
+        return
+    nodes = {item.id: item for item in world.admin.history() if isinstance(item, Node)}
     log, stored, true = batch.job_log, defaultdict(list), defaultdict(list)
     for run in recorded(world.store, world.archive):
         if run.scheduler is batch.owner:
@@ -28,9 +42,18 @@ def check(world, batch, retired_at):
     for job, node in stored.keys() - true.keys():
         require(False, "P6", f"job {job} is recorded on {node}, where it never ran")
     for (job, node), stays in true.items():
-        if all(stay.until is not None and stay.until < retired_at - REPORTED_WITHIN for stay in stays):
+        if all(_can_be_found(stay, nodes.get(node)) for stay in stays):
             _compare(f"job {job} on {node}", stays, stored[job, node])
             world.oracle.tally["job runs checked"] += len(stays)
+
+
+def _can_be_found(stay, node):
+    """Not if the site has given its host a name of its own, and no report ever showed that host."""
+    if node is None:
+        return False
+    bindings = filter(None, (node.host.binding, *node.host.old_bindings))
+    names = [node.power.name or node.name, *(binding.known_as for binding in bindings)]
+    return any(same_name(name, stay.host) for name in names)
 
 
 def _compare(what, stays, runs):

@@ -379,6 +379,10 @@ class Approving(SelfJoining):
     """As HPC Pack: a new host waits to be brought online, and a dead one stays until it is removed."""
 
     owner = Owner.HPCPACK
+    runs = None  # Its API shows no jobs.
+
+    def _report(self, host):
+        return changed(super()._report(host), accounts=())
     bar = None  # It cannot keep one job off a host.
 
     def _arrives(self, machine):

@@ -8,7 +8,7 @@ from nodetide.model.job_run import HostRun, JobBatch, Progress
 from nodetide.model.messages import JobNews
 from nodetide.model.node import Node
 from nodetide.model.record import changed
-from nodetide.model.template import HOUR, MINUTE
+from nodetide.model.template import DAY, HOUR, MINUTE
 from nodetide.rules.demand.agents.reports import is_silent
 from nodetide.rules.jobs.journal import Journal, in_batches
 from nodetide.rules.jobs.stays import SLACK, Look, Stays
@@ -17,6 +17,7 @@ from nodetide.rules.jobs.whereabouts import Whereabouts, last_ran_at
 LAG = 10 * MINUTE  # By which a scheduler's records may follow a job's end, so each look goes back this far.
 HEARTBEAT = 5 * MINUTE  # With no news, an agent still says this often that it has looked.
 QUIET_AFTER = HOUR / 2  # When no machine has run for this long, there is nothing more to learn.
+LONGEST_WAIT = 7 * DAY  # For an agent that is down.
 MOST_PARTS = 30  # What is left goes with the next look.
 
 
@@ -30,6 +31,13 @@ def is_due(agent: Agent, nodes: Iterable[Node], after: float, tick: float, now: 
 
 def wanted_since(journal: Journal) -> float:
     return max(journal.through - LAG, journal.progress.floor)
+
+
+def is_awaited(node: Node, journal: Journal | None, now: float) -> bool:
+    """Whether its agent has yet to look at its last jobs, for which the node must stay in the table."""
+    if journal is None or node.ready_at is None:
+        return False
+    return max(wanted_since(journal), now - LONGEST_WAIT) <= last_ran_at(node)
 
 
 def last_seen(progress: Progress, agent: Agent, tick: float) -> float:
