@@ -20,7 +20,10 @@ def journals(store: Store, only: Owner | None = None) -> dict[Owner, Journal]:
     """Of each scheduler that has had a job on our machines. Each holds at least the last hour."""
     for _ in range(MOST_READS):
         unread: list[Unreadable] = []
-        batches = store.list(JobBatch, f"{only}/" if only else "", skip=unread.append)
+        if only:
+            batches = store.list(JobBatch, f"{only}/", skip=unread.append)
+        else:
+            batches = sorted(store.scan(JobBatch, skip=unread.append), key=lambda batch: batch.id)
         own = grouped(batches, lambda batch: batch.id.partition("/")[0])
         bad = grouped((error.id for error in unread), lambda id: id.partition("/")[0])
         found = {

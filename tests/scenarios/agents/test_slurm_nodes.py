@@ -83,7 +83,7 @@ def slots_left_after(slurm, seconds):
 def test_a_name_that_has_long_been_powered_down_leaves_the_table_and_can_be_used_again(slurm):
     slurm.define(history_retention=HOUR)
     slurm.working(1, minutes=2)
-    slurm.wait(6)
+    slurm.wait(20)  # Its node stays until the agent has looked at its last jobs.
     assert slots_left_after(slurm, HOUR / 2) == ["small-0"]
     assert slots_left_after(slurm, 2 * HOUR) == []
     assert [slurm.node(machine).power.name for machine in slurm.working(1, minutes=10)] == ["small-0"]

@@ -383,6 +383,7 @@ class Approving(SelfJoining):
 
     def _report(self, host):
         return changed(super()._report(host), accounts=())
+
     bar = None  # It cannot keep one job off a host.
 
     def _arrives(self, machine):

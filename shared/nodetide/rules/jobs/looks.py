@@ -69,7 +69,8 @@ def news(
         for run in journal.running
         if (run.job, run.node) not in still and run.node not in unreadable and stays.close(run.job, run.node)
     ]
-    if not fresh and blank.problem == progress.problem and blank.after - progress.newest[0] < HEARTBEAT:
+    is_recent = abs(at - progress.newest[1]) < HEARTBEAT
+    if not fresh and is_recent and blank.problem == progress.problem:
         return []
     parts = list(in_batches(fresh))
     return [

@@ -23,9 +23,10 @@ from nodetide.model.request import Attempt, Request, Return
 from nodetide.model.sequences import chunks, grouped
 from nodetide.model.template import DAY, HOUR, TemplateSet
 from nodetide.ports import MAX_WRITE
+from nodetide.rules.jobs import looks
 from nodetide.rules.lifecycle import retention
-from nodetide.workflows import books, catalog
-from nodetide.workflows.archive import archive_index
+from nodetide.workflows import books, catalog, job_records
+from nodetide.workflows.archive import archive_index, job_mover
 from nodetide.workflows.context import Context, OutOfTime
 from nodetide.workflows.set_aside import MOST_REMEMBERED
 from nodetide.workflows.writing import drop, update
@@ -50,6 +51,7 @@ def run(ctx: Context) -> int:
         books.keep_old_prices(store, ctx.archive)
         _drop(mover.ctx, (s for s in store.scan(Tombstone) if now >= (s.expires_at or math.inf)))
         _drop(mover.ctx, (a for a in store.scan(Approval) if now - a.sent_at > retention.APPROVAL_LIFE))
+        job_mover.run(mover.ctx)
         if not store.has_met(Node, Request, Attempt):  # Such a record may need what these would remove.
             _drop_power_states(mover.ctx, templates, now)
             _tidy(mover.ctx, catalog.providers(current, ctx), recent)
@@ -104,8 +106,10 @@ def _sweep(mover: _Mover, templates: TemplateSet, now: float) -> list[Attempt]:
     ctx, store = mover.ctx, mover.ctx.store
     held: set[str] = set()  # Requests of which something stays.
     recent: list[Attempt] = []
+    journals = job_records.journals(store)
     for nodes in _batches(ctx, store.scan(Node)):
         old = [node for node in nodes if retention.is_old(node, templates, now)]
+        old = [node for node in old if not looks.is_awaited(node, journals.get(node.owner), now)]
         requests = store.get_many(Request, (node.request for node in old if node.request))
         own = store.get_many(Attempt, (node.purpose.attempt for node in old if node.purpose.attempt))
         leaving = retention.settled_nodes(old, requests.values(), own.values())
