@@ -3,25 +3,30 @@
 import logging
 import random
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 from nodetide import commands
 from nodetide.model.agent import Demand, HostReport, HostState
+from nodetide.model.budget import Budget
 from nodetide.model.errors import Unavailable
+from nodetide.model.job_run import Runs
 from nodetide.model.node import Node, Owner
 from nodetide.model.record import changed
 from nodetide.model.template import Template
-from nodetide.schedulers.htcondor import ads, cordons, jobs, slots, waiting
+from nodetide.schedulers.htcondor import ads, cordons, jobs, runs, slots, waiting
 from nodetide.schedulers.htcondor.ads import Ad
+from nodetide.schedulers.htcondor.barrier import Barrier
 from nodetide.schedulers.htcondor.queue import CondorQueue
+from nodetide.schedulers.htcondor.runs import Capacity
 from nodetide.schedulers.htcondor.slots import ExecuteHost
 
 log = logging.getLogger(__name__)
 
 TIME_TO_CONFIRM = 10.0  # After this, no further startd is asked in the same listing.
 CONFIRMED_AT_ONCE = 32
+MOST_REMEMBERED = 20_000
 
 
 class HTCondor:
@@ -31,10 +36,16 @@ class HTCondor:
 
     def __init__(self) -> None:
         self._ids: dict[str, str] = {}  # Of the last listing, by name. A claim's time can be a second off.
+        self._listed: Sequence[ExecuteHost] = ()
+        self._capacities: dict[str, Capacity] = {}  # By name. A job's record outlives its host's ads.
+        self._barrier = Barrier()
         self.queue = CondorQueue()
 
     def hosts(self) -> Sequence[HostReport]:
-        listed = slots.by_host(ads.status(attributes=slots.ATTRIBUTES))
+        self._listed = listed = slots.by_host(ads.status(attributes=slots.ATTRIBUTES))
+        sized = {host.name: size for host in listed if (size := runs.capacity_of(host))}
+        earlier = [item for item in self._capacities.items() if item[0] not in sized]
+        self._capacities = dict(earlier[-MOST_REMEMBERED:]) | sized
         reports = {host.name: slots.report(host) for host in listed}
         # A report of cordoned and empty ends a machine, and the collector's ad may be from an earlier drain.
         unconfirmed = [host for host in listed if _looks_finished(reports[host.name])]
@@ -44,10 +55,11 @@ class HTCondor:
             reports |= {report.name: report for report in threads.map(confirm, unconfirmed)}
         # A job runs on when its startd cannot reach the collector, whose ads then grow stale and expire.
         schedds = jobs.schedds()
-        claimed = slots.by_host(jobs.claimed_slots(schedds))
+        claimed = slots.by_host(jobs.claimed_slots(schedds, *runs.SHARE_ATTRIBUTES))
         for host in claimed:
             report = reports.get(host.name) or slots.unlisted(host, self._ids.get(host.name))
-            reports[host.name] = changed(report, busy_cores=max(1, report.busy_cores))
+            accounts = runs.accounts_on(host, self._capacities.get(host.name))
+            reports[host.name] = changed(report, busy_cores=max(1, report.busy_cores), accounts=accounts)
         if any(report.busy_cores for report in reports.values()):
             spinning = waiting.spinning_hosts(schedds, claimed) & reports.keys()
             reports |= {name: changed(reports[name], spinning=True) for name in spinning}
@@ -57,6 +69,14 @@ class HTCondor:
     def demand(self, templates: Sequence[Template]) -> Sequence[Demand]:
         self.queue.read(templates)
         return [need for need, _ in self.queue.kinds]
+
+    def bar(self, spent: Sequence[Budget], hosts: Sequence[tuple[HostReport, str]]) -> Sequence[str]:
+        ours = {host.name: template for host, template in hosts}
+        waiting = (one.ad for _, same in self.queue.kinds for one in same)
+        return self._barrier.update(spent, ours, self._listed, waiting)
+
+    def runs(self, hosts: Collection[str], since: float) -> Runs:
+        return runs.since(since, hosts, self._capacities)
 
     def join(self, host: HostReport, node: Node, template: Template | None) -> None:
         """A startd joins by itself, but one that was stopped for a warm pool still has our cordon."""
@@ -68,7 +88,8 @@ class HTCondor:
         _for_each_startd(host, lambda slot: cordons.cordon(slot, name, why))
 
     def undrain(self, host: HostReport) -> None:
-        _for_each_startd(host, lambda slot: cordons.lift(_ask_startd(slot)[0]))
+        start = self._barrier.starts.get(host.name, "")
+        _for_each_startd(host, lambda slot: cordons.lift(slots.ask_startd(slot)[0], start))
 
     def remove(self, host: HostReport, why: str) -> None:
         # The start time spares a new machine that has been given the same name.
@@ -92,24 +113,15 @@ def _confirmed(host: ExecuteHost, until: float) -> HostReport:
     fresh: list[Ad] = []
     try:
         for slot in host.startds:
-            found = _ask_startd(slot)
+            found = slots.ask_startd(slot)
             if cordons.is_ours(found[0]) and cordons.can_store(found[0]):
                 cordons.store(slot)  # No ad shows whether an earlier round got this far.
-                found = _ask_startd(slot)
+                found = slots.ask_startd(slot)
             fresh += found
     except Unavailable as error:
         log.warning("%s is drained, and does not confirm that it will stay empty: %s", host.name, error)
         return changed(slots.report(host), state=HostState.DOWN)
     return slots.report(host._replace(slots=fresh))
-
-
-def _ask_startd(slot: Ad) -> list[Ad]:
-    """All the slots of the startd that has this one, as they are now."""
-    address = str(slot["myaddress"])
-    found = ads.status("-direct", address, attributes=slots.ATTRIBUTES, timeout=cordons.STARTD_TIMEOUT)
-    if {slots.machine_of(other) for other in found} != {slots.machine_of(slot)}:
-        raise Unavailable(f"the daemon at {address} is not its startd")
-    return found
 
 
 def _ads_of(host: HostReport) -> str:

@@ -77,11 +77,19 @@ def store(slot: Ad, start: str = START) -> None:
     _run("condor_config_val", "-address", slot["myaddress"], "-startd", "-set", f"{SETTING} = {start}")
 
 
-def lift(slot: Ad) -> None:
-    """Lift our cordon, if the startd that has this slot has it, and leave anybody else's."""
-    if is_ours(slot) and can_store(slot):
+def replace_stored(slot: Ad, start: str) -> None:
+    """With effect at once. An empty one leaves the machine's own START."""
+    if start:
+        store(slot, start)
+    else:
         _run("condor_config_val", "-address", slot["myaddress"], "-startd", "-unset", SETTING)
-        _run("condor_reconfig", "-addr", slot["myaddress"])
+    _run("condor_reconfig", "-addr", slot["myaddress"])
+
+
+def lift(slot: Ad, start: str = "") -> None:
+    """Lift our cordon, if this slot's startd has it, and leave anybody else's. `start` takes its place."""
+    if is_ours(slot) and can_store(slot):
+        replace_stored(slot, start)
     if _has_our_drain(slot):
         _run("condor_drain", "-cancel", slot["myaddress"])
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from nodetide import commands
 from nodetide.model.errors import Unavailable
 from nodetide.model.sequences import grouped
-from nodetide.schedulers.htcondor import ads
+from nodetide.schedulers.htcondor import ads, groups
 
 TRIAL = "NodetideDoctor"  # The attribute that marks the job of `doctor --boot`.
 # Jobs of the scheduler, grid and local universes take no slot.
@@ -28,7 +28,7 @@ USUAL = frozenset(
     (
         *("globaljobid", "jobuniverse", "requirements", "requestcpus", "requestmemory", "requestgpus"),
         *("requestdisk", "diskusage", "imagesize", "memoryusage", "residentsetsize", "filesystemdomain"),
-        *("owner", "accountinggroup", "concurrencylimits", "rank"),
+        *("owner", "acctgroup", "accountinggroup", "concurrencylimits", "rank"),
         *LIMITS,
     )
 )
@@ -73,11 +73,17 @@ def matching(schedd: str, constraint: str, *attributes: str) -> list[ads.Ad]:
         return ads.read("condor_q", *query, attributes=("GlobalJobId", *attributes), timeout=QUERY_TIMEOUT)
 
 
-def claimed_slots(names: Iterable[str]) -> Iterator[ads.Ad]:
-    """The slots that have a job, with as much of their ads as the jobs tell."""
-    attributes = ("RemoteHost", "RemoteHosts", "PublicClaimId", "PublicClaimIds")
+def with_accounts(schedd: str, constraint: str, *attributes: str) -> list[ads.Ad]:
+    with _reading(schedd):
+        query = ("-name", schedd, "-allusers", "-constraint", constraint)
+        return groups.read("condor_q", *query, attributes=("GlobalJobId", *attributes), timeout=QUERY_TIMEOUT)
+
+
+def claimed_slots(names: Iterable[str], *of_jobs: str) -> Iterator[ads.Ad]:
+    """The slots that have a job, with as much of their ads as the jobs tell, and each job's own `ad`."""
+    attributes = ("RemoteHost", "RemoteHosts", "PublicClaimId", "PublicClaimIds", *of_jobs)
     for schedd in names:
-        for job in matching(schedd, RUNNING, *attributes):
+        for job in with_accounts(schedd, RUNNING, *attributes):
             # A parallel job lists all its slots. A job of the local universe has none.
             slots = str(job.get("remotehosts") or job.get("remotehost") or "").split(",")
             claims = _CLAIM.findall(str(job.get("publicclaimids") or job.get("publicclaimid")))
@@ -87,6 +93,7 @@ def claimed_slots(names: Iterable[str]) -> Iterator[ads.Ad]:
                     "myaddress": address,
                     "daemonstarttime": int(started),
                     "job": job.get("globaljobid"),
+                    "ad": job,
                 }
 
 

@@ -8,6 +8,7 @@ from nodetide import commands
 from nodetide.model.agent import Demand
 from nodetide.model.errors import Unavailable
 from nodetide.model.template import Template
+from nodetide.schedulers.htcondor import groups
 from nodetide.schedulers.htcondor.ads import record
 from nodetide.schedulers.htcondor.jobs import LIMITS, Jobs, references
 from nodetide.schedulers.htcondor.offers import Offer, offer
@@ -17,7 +18,7 @@ PAIRS_A_CALL = 2000
 PARALLEL_UNIVERSE = 11
 
 _RESOURCES = (("Cpus", 1), ("Memory", 0), ("GPUs", 0))  # With what a job needs if it does not say.
-_ROW = re.compile(r"([0-9]+) (true|false) (true|false) ([0-9]+) ([0-9]+) ([0-9]+) ([0-9]+)")
+_ROW = re.compile(r"([0-9]+) (true|false) (true|false) ([0-9]+) ([0-9]+) ([0-9]+) ([0-9]+)( .*)?")
 
 
 def _need(resource: str, default: int) -> str:
@@ -40,13 +41,14 @@ _LIMITS = [
     f"ifThenElse({limit} > 0, {limit}, {LARGEST})"
     for limit in (_amount(f"NodetideJob.{name}", 0) for name in LIMITS)
 ]
-# Each is a number or a boolean whatever the job holds, so that no job can spoil another's row.
+# Each but the last is a number or a boolean whatever the job holds, so that no job can spoil another's row.
 _COLUMNS = (
     "NodetideRow",
     f"({_FITS}) =?= true",
     f"({_need('Cpus', 1)} >= TARGET.TotalCpus) =?= true",
     *(_need(resource, default) for resource, default in _RESOURCES),
     f"min({{{', '.join(_LIMITS)}}}) % {LARGEST}",
+    groups.column("NodetideJob."),
 )
 
 
@@ -60,6 +62,7 @@ class _Fit(NamedTuple):
     memory_mb: int
     gpus: int
     seconds: int
+    account: str
 
 
 def fits(waiting: Sequence[Jobs], templates: Sequence[Template]) -> Iterator[Demand]:
@@ -82,6 +85,7 @@ def _needs(fits: Sequence[_Fit]) -> Demand:
         seconds=min(size.seconds for size in sizes),
         whole_machine=len({size.cores for size in fitting}) > 1 and all(size.takes_all for size in fitting),
         templates=tuple(fit.template for fit in fitting),
+        account=fits[0].account,
     )
 
 
@@ -96,9 +100,10 @@ def _evaluate(batch: Sequence[Jobs], offers: Sequence[Offer]) -> list[list[_Fit]
     rows = {}
     for line in output.split("\n"):
         if row := _ROW.fullmatch(line.strip()):
-            number, sizes = int(row[1]), map(int, row.groups()[3:])
+            number, cores, memory_mb, gpus, seconds = map(int, row.group(1, 4, 5, 6, 7))
             template = offers[number % len(offers)].template
-            rows[number] = _Fit(template, row[2] == "true", row[3] == "true", *sizes)
+            fit, takes_all, account = row[2] == "true", row[3] == "true", groups.cleaned(row[8] or "")
+            rows[number] = _Fit(template, fit, takes_all, cores, memory_mb, gpus, seconds, account)
     if missing := [number for number in range(len(pairs)) if number not in rows]:
         label, template = batch[missing[0] // len(offers)].label, offers[missing[0] % len(offers)].template
         raise Unavailable(f'condor_status did not evaluate the job {label} for the template "{template}"')

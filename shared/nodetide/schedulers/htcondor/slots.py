@@ -9,10 +9,10 @@ from typing import NamedTuple
 from urllib.parse import unquote
 
 from nodetide.model.agent import HostReport, HostState, one_line
-from nodetide.model.errors import BadInput
+from nodetide.model.errors import BadInput, Unavailable
 from nodetide.model.record import changed
 from nodetide.model.sequences import grouped
-from nodetide.schedulers.htcondor import cordons
+from nodetide.schedulers.htcondor import ads, cordons
 from nodetide.schedulers.htcondor.ads import Ad
 
 ATTRIBUTES = (
@@ -20,6 +20,7 @@ ATTRIBUTES = (
     *("NodetideKeepAlive", "NodetideStoresCordon"),
     *("State", "Activity", "Draining", "DrainReason", "Start", "Requirements", "NumCODClaims"),
     *("SlotType", "NumDynamicSlots", "TotalSlotCpus", "Cpus", "Memory", "GPUs"),
+    *("TotalCpus", "TotalMemory", "TotalGPUs"),
 )
 LARGEST = 10**9  # What a report can hold.
 MOST_ADDRESSES = 8
@@ -87,6 +88,15 @@ def by_host(slots: Iterable[Ad]) -> list[ExecuteHost]:
         current = [slot for slot in own if _started(slot) in (0, newest, *parents)]
         hosts.append(ExecuteHost(name, newest, current))
     return hosts
+
+
+def ask_startd(slot: Ad) -> list[Ad]:
+    """All the slots of the startd that has this one, as they are now."""
+    address = str(slot["myaddress"])
+    found = ads.status("-direct", address, attributes=ATTRIBUTES, timeout=cordons.STARTD_TIMEOUT)
+    if {machine_of(other) for other in found} != {machine_of(slot)}:
+        raise Unavailable(f"the daemon at {address} is not its startd")
+    return found
 
 
 def _started(slot: Ad) -> int:

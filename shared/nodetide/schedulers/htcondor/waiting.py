@@ -26,10 +26,10 @@ _LEFT_OUT = tuple(
 )
 _ATTRIBUTE = re.compile(r'(?:"(?:[^"\\]|\\.)*"|[^;"])+')
 _AMOUNT = re.compile(r'"(?:[^"\\]|\\.)*"|\b([0-9]{1,18})\b')
-# HTCondor changes these by itself, which is no edit of the job.
+# HTCondor and the agent change these, which is no edit of the job.
 _RECORDED = re.compile(
     r"(diskusage|imagesize|memoryusage|\w*setsize\w*|\w+_raw|jobstatus|jobruncount|servertime|qdate"
-    r"|deferraltime|num(job|shadow|restarts|holds|system)\w*"
+    r"|deferraltime|nodetidebarred|num(job|shadow|restarts|holds|system)\w*"
     r"|(last|remote|entered|jobcurrent|machineattr)\w+) ="
 )
 
