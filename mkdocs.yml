@@ -39,6 +39,7 @@ nav:
   - Operate:
       - operate/capacity.md
       - operate/spending.md
+      - operate/costs.md
       - operate/templates.md
       - operate/new-image.md
       - operate/monitoring.md

@@ -122,7 +122,8 @@ class Client:
         found = drafts.vet(
             self.store, queue, proposal.templates, run=run, now=now, timeout=timeout, sleep=self.sleep
         )
-        return proposal._replace(templates=found.templates, warnings=(*proposal.warnings, *found.warnings))
+        warnings = (*proposal.warnings, *found.warnings)
+        return proposal._replace(templates=found.templates, warnings=warnings, sheets=found.sheets)
 
     def check_template(self, name: str) -> None:
         """Raises BadInput unless the stack has this template, or once had."""

@@ -30,6 +30,7 @@ import pytest
 
 from nodetide.model.errors import Unavailable
 from nodetide.model.machine import MachineState, Market, Order, Placement, RefusalKind, Refused, Tag
+from nodetide.model.price_sheet import PricePart
 from tests.support.cloud import cloud  # noqa: F401
 
 HARNESSES = {
@@ -307,6 +308,20 @@ def test_an_order_for_all_or_none_gets_no_part(site, market):
     refused = launch(site, 3, market, whole=True)
     assert (refused.machines, {one.kind for one in refused.refusals}) == ((), {RefusalKind.CAPACITY})
     assert len(launch(site, 2, market, whole=True).machines) == 2
+
+
+def test_a_provider_that_quotes_has_a_price_for_each_type_whether_the_template_names_it_or_not(site, market):
+    if not site.provider.traits.quotes:
+        pytest.skip("this provider has no price list")
+    template = site.template(types={site.small: 1}, spot=market is Market.SPOT)
+    types = [site.small, site.large]
+    for part, least in ((PricePart(market), 1), (PricePart.VOLUMES, 0)):
+        amounts = site.provider.prices(template, part, types, "USD").amounts
+        assert {name.lower() for name in amounts} >= {name.lower() for name in types}
+        assert all(by_zone and min(by_zone.values()) >= least for by_zone in amounts.values())
+    with pytest.raises(Refused):
+        site.provider.prices(template, PricePart(market), types, "XTS")
+    assert not site.provider.list()
 
 
 def test_a_console_is_read_as_the_machine_wrote_it_if_the_provider_says_that_it_can_be(site):

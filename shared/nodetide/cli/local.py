@@ -320,6 +320,35 @@ def outage(session: Session, zone: str, off: bool) -> None:
     session.answer({"zone": zone, "out": not off}, [f"{zone} is {'back' if off else 'out'}"])
 
 
+@local.command("spot-price")
+@click.argument("machine_type", metavar="TYPE")
+@click.argument("amount", type=float)
+@click.option("--zone", help="Only in this zone.")
+def spot_price(session: Session, machine_type: str, amount: float, zone: str | None) -> None:
+    """Move a type's spot price, in dollars an hour.
+
+    \b
+    Examples:
+      nodetide local spot-price c5.large 0.07
+    """
+    _cloud(session).set_price(machine_type, amount, "spot", zone)
+    answer = {"type": machine_type, "zone": zone, "price": amount}
+    session.answer(answer, [f"{machine_type} costs {amount:g} an hour as spot in {zone or 'every zone'}"])
+
+
+@local.command("price-outage")
+@click.option("--off", is_flag=True, help="End the outage.")
+def price_outage(session: Session, off: bool) -> None:
+    """Fail the price list and the spot history.
+
+    \b
+    Examples:
+      nodetide local price-outage
+    """
+    _cloud(session).price_outage(not off)
+    session.answer({"out": not off}, [f"the price services are {'back' if off else 'out'}"])
+
+
 @root.command(shared=[JSON_FLAG])
 @click.option(
     "--scenario",

@@ -8,8 +8,10 @@ from msgspec.structs import asdict
 from nodetide.model import history, ids, sizes
 from nodetide.model.action import Action
 from nodetide.model.agent import Agent
+from nodetide.model.budget import Finance
 from nodetide.model.history import Historic
 from nodetide.model.lead import Sender
+from nodetide.model.money import MILLION, Price
 from nodetide.model.node import IN_SERVICE, Node, NodeState
 from nodetide.model.pause import Pause
 from nodetide.model.push import Flag
@@ -141,6 +143,17 @@ def template_status(item: TemplateStatus) -> Json:
         "used": asdict(item.used),
         **pick(item, "available breaker unusable brake_latched"),
         "paused": sorted({pause.what for pause in item.pauses}),
+    }
+
+
+def price(item: Price | None, finance: Finance) -> Json | None:
+    if item is None:
+        return None
+    return {
+        "running": item.running / MILLION,
+        "stopped": None if item.stopped is None else item.stopped / MILLION,
+        "currency": finance.currency,
+        "source": item.source.name.lower(),
     }
 
 

@@ -159,13 +159,20 @@ def export(session: Session, file: Path, force: bool) -> None:
 
 @templates.command("list")
 def list_templates(session: Session) -> None:
-    """List the templates, and the headroom under their caps.
+    """List the templates, the price of a machine of each, and the headroom under their caps.
 
     \b
     Examples:
       nodetide templates list --json
     """
-    items = [shapes.template_status(item) for item in session.client().templates()]
+    from nodetide.workflows import catalog, pricing
+
+    client = session.client()
+    prices = pricing.read(client.store, catalog.load(client.store)[1])
+    items = [
+        shapes.template_status(item) | {"price": shapes.price(prices.likely(item.template), prices.finance)}
+        for item in client.templates()
+    ]
     session.answer(items, views.template_statuses(items) if items else [views.NO_TEMPLATES])
 
 

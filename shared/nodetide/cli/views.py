@@ -188,8 +188,18 @@ def changes(items: Sequence[Json]) -> Iterator[Line]:
 
 
 def template_statuses(items: Sequence[Json]) -> Iterator[Line]:
-    rows = ([*_template(t), t["used"]["units"], _limit(t["available"]), trouble(t)] for t in items)
-    return table(("template", "types", "market", "max", "used", "available", "note"), rows)
+    rows = (
+        [*_template(t), t["used"]["units"], _limit(t["available"]), _price(t["price"]), trouble(t)]
+        for t in items
+    )
+    return table(("template", "types", "market", "max", "used", "available", "an hour", "note"), rows)
+
+
+def _price(item: Json | None) -> str:
+    if item is None:
+        return "unknown"
+    source = {"template": "price", "price_info": "priceInfo"}.get(item["source"], item["source"])
+    return f"{item['running']:,.4f} {item['currency']} ({source})"
 
 
 def history(items: Sequence[Json]) -> Iterator[Line]:

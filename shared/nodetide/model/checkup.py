@@ -4,6 +4,7 @@ from typing import ClassVar
 
 from nodetide.model.machine import Choice
 from nodetide.model.node_parts import BootLog
+from nodetide.model.price_sheet import PriceSheet
 from nodetide.model.record import Record, Value
 from nodetide.model.template import Connection, Template
 
@@ -28,6 +29,7 @@ class Drafts(Value, frozen=True, kw_only=True):
     templates: tuple[Template, ...]
     connection: Connection | None = None
     new: tuple[str, ...] = ()  # Those whose machines would differ from the stored template's.
+    currency: str = ""  # In which the push wants their prices, if it does.
 
 
 class Recipients(Value, frozen=True, kw_only=True):
@@ -49,4 +51,5 @@ class Checkup(Record, frozen=True, kw_only=True):
     trials: dict[str, Trial] = {}
     recipients: Recipients | None = None  # None unless it was asked for, and the stack has alarms.
     console: BootLog | None = None
+    sheets: tuple[PriceSheet, ...] | None = ()  # For a push to store. None while they are being fetched.
     drafts: Drafts | None = None  # With these it is no answer, but a push's question.

@@ -248,3 +248,4 @@ class Traits(Value, frozen=True, kw_only=True):
     dry_runs: bool = False  # It is a `DryRunner` too.
     retags: bool = False  # It is a `Retagger` too.
     keeps_lookups: bool = False  # It is a `LookupKeeper` too.
+    quotes: bool = False  # It is a `PriceReader` too.

@@ -10,6 +10,7 @@ from nodetide.model.application import Application, Group
 from nodetide.model.errors import BadInput, NewerFormat
 from nodetide.model.job_run import MOST_RUNS, HostRun
 from nodetide.model.lead import Sender
+from nodetide.model.machine import Market
 from nodetide.model.node import NodeRef, Owner
 from nodetide.model.record import Value
 from nodetide.model.request import Rejected
@@ -18,6 +19,7 @@ QueueName = Literal["requests", "events", "terminations"]
 FORMAT = 1  # Messages have a number of their own: hosts are upgraded before the functions that read them.
 MAX_REFS = 1000  # Nodes named in one message.
 MAX_SLURM_NODES = 5000
+MAX_TYPES = 100  # Of one template's machines in one market.
 
 RequestId = Annotated[str, msgspec.Meta(pattern=r"\A[A-Za-z0-9][A-Za-z0-9._-]{0,99}\Z")]
 Time = Annotated[float, msgspec.Meta(ge=0, le=1e11)]
@@ -218,6 +220,8 @@ class Check(Envelope, frozen=True, kw_only=True):
     alarms: bool = False  # Count who would hear of an alarm.
     drafts: Name = ""  # From a push: the id of the checkup that holds the templates to try.
     console: Name = ""  # The id of a node whose console is to be read.
+    # The templates whose prices are to be fetched if they are due, with the types of their live machines.
+    prices: dict[Name, dict[Market, Annotated[tuple[Name, ...], msgspec.Meta(max_length=MAX_TYPES)]]] = {}
 
 
 Message = (

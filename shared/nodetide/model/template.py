@@ -84,6 +84,7 @@ class Template(Value, frozen=True, kw_only=True):
     makeup: Makeup = Makeup()
     images: tuple[str, ...] = ()  # As its push found them, if it did. Its pool has them as they are now.
     prices: dict[str, dict[Market, float]] = {}  # For one machine-hour, by machine type; "" is any type.
+    stopped_price: float | None = None  # Of one machine's volumes, for an hour.
     policy: Policy = Policy()
     attributes: dict[str, tuple[str, str]] = {}  # As written. `model/sizes.py` adds what they lack.
     # Its types, as its push found them. None if that got no answer: a pass then has them looked up.

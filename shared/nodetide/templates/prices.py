@@ -1,4 +1,4 @@
-"""A template's `price`: what one machine costs for an hour. Only reports use it."""
+"""A template's `price`: what one machine costs for an hour."""
 
 from collections.abc import Collection, Mapping
 from functools import partial
@@ -21,9 +21,10 @@ MARKETS = {
 _ONE_PRICE = {**keys.schema_of(MARKETS), **_AMOUNT.schema, "type": ["string", "number", "null", "object"]}
 KEY = keys.Key(
     keys.Form({**_ONE_PRICE, "additionalProperties": _ONE_PRICE}),
-    'Of one machine for an hour, for reports: a number, {"onDemand": x, "spot": y}, or either by machine '
-    'type, where "*" is any other.',
+    'Of one running machine with its volumes, for an hour: a number, {"onDemand": x, "spot": y}, or either '
+    'by machine type, where "*" is any other. It wins over a fetched price.',
 )
+STOPPED_KEY = keys.Key(_AMOUNT, "Of one machine's volumes for an hour, which is what it costs when stopped.")
 
 
 def read(template: Section, types: Collection[str]) -> dict[str, dict[Market, float]]:

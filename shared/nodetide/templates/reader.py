@@ -71,6 +71,7 @@ _NOT_EXTRAS = {
     ),
     "provider": Key(PROVIDER, "A name from providers, a type, or a whole definition. ec2 by default."),
     "price": prices.KEY,
+    "stoppedPrice": prices.STOPPED_KEY,
     "policy": Key(policy.OF_A_TEMPLATE, "Overrides the policy at the top, key by key."),
     "schedulerKeys": Key(
         Form({"type": ["object", "null"]}), "Your own keys, which the scheduler gets as keys of the template."
@@ -213,6 +214,7 @@ def _template(section: Section, name: str, provider: str, connection: Connection
         revision=_revision(launch),
         makeup=makeup.of(launch.spec, boot),
         prices=prices.read(section, [*launch.weights, *launch.types]),
+        stopped_price=given.get("stopped_price"),
         policy=own_policy,
         attributes=attributes,
         sizes=launch.sizes,

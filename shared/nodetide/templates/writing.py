@@ -98,6 +98,7 @@ def _template(template: Template, stored: TemplateSet, save: Save) -> Json:
         "provider": template.provider,
         **launch,
         **{key: value for key, value in optional.items() if value},
+        **({} if template.stopped_price is None else {"stoppedPrice": template.stopped_price}),
     }
     write = _hook(kind, "write_launch")
     return written | (write(template, save) if write else {})

@@ -19,7 +19,7 @@ from nodetide.rules.launch import defects, scrubbing, vetting
 from nodetide.rules.launch.defects import LONGEST_MESSAGE
 from nodetide.rules.launch.launches import Offering
 from nodetide.rules.lifecycle import images
-from nodetide.workflows import catalog, seats
+from nodetide.workflows import catalog, price_fetching, seats
 from nodetide.workflows.context import Context, OutOfTime
 from nodetide.workflows.launch import admission, call_secrets
 from nodetide.workflows.writing import drop, update
@@ -29,6 +29,8 @@ def answer(ctx: Context, check: Check) -> None:
     if check.drafts:
         _answer_push(ctx, check)
         return
+    if check.prices:
+        price_fetching.refresh(ctx, check.prices, for_pass=check.check == RECHECK)
     if check.check == RECHECK:
         _recheck(ctx, check)
         return
@@ -148,16 +150,24 @@ def _read(ctx: Context, provider: str) -> Trial:
 def _answer_push(ctx: Context, check: Check) -> None:
     if (question := ctx.store.get(Checkup, check.drafts)) is None or question.drafts is None:
         return  # The push has stopped waiting, or the message came twice.
-    reply = Checkup(id=check.check, at=ctx.now(), release=RELEASE, trials=_try_drafts(ctx, question.drafts))
+    drafts, at = question.drafts, ctx.now()
+    if ctx.connect and drafts.connection:
+        ctx = replace(ctx, provider=partial(ctx.connect, connection=drafts.connection))
+    trials = _try_drafts(ctx, drafts)
+    sound = [one for one in drafts.templates if drafts.currency and not trials[one.name].error]
+    sound = [one for one in sound if price_fetching.has_price_list(ctx, one)]
+    reply = Checkup(id=check.check, at=at, release=RELEASE, trials=trials, sheets=None if sound else ())
     with contextlib.suppress(Conflict):
-        ctx.store.write([reply], delete=[question])
+        ctx.store.write([reply], delete=[question])  # First, since a price service may hang.
+        if sound:
+            found = price_fetching.of_drafts(ctx, sound, drafts.currency)
+            if stored := ctx.store.get(Checkup, reply.id):
+                ctx.store.write([changed(stored, sheets=found)])
 
 
 def _try_drafts(ctx: Context, drafts: Drafts) -> dict[str, Trial]:
     """Nothing is noted of them, since the push may never be made."""
     provider, trials = drafts.templates[0].provider, {}
-    if ctx.connect and drafts.connection:
-        ctx = replace(ctx, provider=partial(ctx.connect, connection=drafts.connection))
     try:
         if drafts.connection == catalog.read(ctx.store).connections.get(provider):
             seats.refuse_if_hung(ctx, provider)

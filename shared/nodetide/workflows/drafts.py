@@ -15,11 +15,13 @@ from nodetide.model.errors import BadInput, Unavailable
 from nodetide.model.messages import Check
 from nodetide.model.node import Owner
 from nodetide.model.pool import Watch
+from nodetide.model.price_sheet import PriceSheet
 from nodetide.model.sequences import chunks, grouped
 from nodetide.model.template import DAY, HOUR, TemplateSet
 from nodetide.ports import Queue, Store
 from nodetide.rules.launch import vetting
-from nodetide.workflows import catalog
+from nodetide.rules.money import price_troubles
+from nodetide.workflows import catalog, pricing
 from nodetide.workflows.writing import drop, read
 
 TEMPLATES_A_RECORD = 3  # Of up to 100 KB each.
@@ -48,6 +50,7 @@ def vet(
     asked = [Checkup(id=f"{run}/q{n}", at=now, release=RELEASE, drafts=part) for n, part in enumerate(parts)]
     checks = [Check(sent_at=now, check=f"{run}/a{n}", drafts=one.id) for n, one in enumerate(asked)]
     trials: dict[str, Trial] = {}
+    fetched: dict[str, PriceSheet] = {}
     why = f'create_request did not answer for it within {timeout:g}s; "nodetide doctor" tries again'
     try:
         for some in chunks(asked, 10):
@@ -55,6 +58,7 @@ def vet(
         queue.send([messages.encode(check) for check in checks])
         for answer in _answers(store, f"{run}/a", len(checks), timeout, sleep):
             trials |= answer.trials
+            fetched |= {sheet.id: sheet for sheet in answer.sheets or ()}
     except Unavailable as error:
         why = str(error)
     finally:
@@ -65,7 +69,10 @@ def vet(
     outcome = vetting.vetted(file, stored, trials, _of_agents(store, watch, file, now))
     if outcome.problems:
         raise BadInput(*outcome.problems)
-    return outcome
+    prices = pricing.read(store, file)
+    prices = prices._replace(sheets={**prices.sheets, **fetched})
+    troubles = price_troubles.of_push(outcome.templates, prices, now)
+    return outcome._replace(warnings=[*outcome.warnings, *troubles], sheets=tuple(fetched.values()))
 
 
 def _parts(file: TemplateSet, stored: TemplateSet) -> Iterator[Drafts]:
@@ -74,7 +81,8 @@ def _parts(file: TemplateSet, stored: TemplateSet) -> Iterator[Drafts]:
     for provider, alike in grouped(in_order, lambda template: template.provider).items():
         for some in chunks(alike, TEMPLATES_A_RECORD):
             names = tuple(template.name for template in some if template.name in new)
-            yield Drafts(templates=tuple(some), connection=file.connections.get(provider), new=names)
+            way, currency = file.connections.get(provider), file.cluster.finance.currency
+            yield Drafts(templates=tuple(some), connection=way, new=names, currency=currency)
 
 
 def _answers(
@@ -82,10 +90,12 @@ def _answers(
 ) -> Sequence[Checkup]:
     found: Sequence[Checkup] = ()
     waited = answered_at = 0.0
-    while len(found) < expected and waited < min(answered_at + timeout, MOST_TIMEOUTS * timeout):
+    halves = 0  # An answer has its trials first, and then its prices.
+    while halves < 2 * expected and waited < min(answered_at + timeout, MOST_TIMEOUTS * timeout):
         sleep(INTERVAL)
-        waited, before, found = waited + INTERVAL, len(found), store.list(Checkup, prefix)
-        answered_at = waited if len(found) > before else answered_at
+        waited, before, found = waited + INTERVAL, halves, store.list(Checkup, prefix)
+        halves = sum(1 if answer.sheets is None else 2 for answer in found)
+        answered_at = waited if halves > before else answered_at
     return found
 
 

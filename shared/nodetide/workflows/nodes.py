@@ -23,7 +23,7 @@ from nodetide.rules.demand.agents.reports import is_silent
 from nodetide.rules.ending import calls, marks
 from nodetide.rules.ending.permit import Guards
 from nodetide.rules.launch import breaker, pools
-from nodetide.rules.money import metering
+from nodetide.rules.money import metering, prices
 from nodetide.workflows.context import Context
 from nodetide.workflows.set_aside import holds_of
 from nodetide.workflows.writing import MOST_TRIES, as_stored, read
@@ -45,6 +45,7 @@ def guards_of(
     holds = [*holds_of([pool])]
     # Without the pool's counts, nobody knows whether its warm pool has a place.
     template = None if holds else templates.templates.get(node.template)
+    template = template and prices.as_budgets_allow(template, node, templates.cluster.finance, now)
     return Guards(templates.policy_of(node.template), template, pool, (*pauses, *holds), agent, now)
 
 

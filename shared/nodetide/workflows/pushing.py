@@ -11,6 +11,7 @@ from nodetide.model.action import Action, Verb
 from nodetide.model.errors import BadInput, Conflict, NewerFormat, Unreadable
 from nodetide.model.node import IN_SERVICE, Node
 from nodetide.model.pool import Pool, Watch
+from nodetide.model.price_sheet import PriceSheet
 from nodetide.model.push import Flags, LastPush
 from nodetide.model.record import Record, changed
 from nodetide.model.request import Attempt, Request
@@ -22,7 +23,7 @@ from nodetide.rules.lifecycle import replacement
 from nodetide.rules.lifecycle.call_in import no_endpoint
 from nodetide.templates import changes, destinations, flags, makeup
 from nodetide.templates.changes import Change
-from nodetide.workflows import books, catalog
+from nodetide.workflows import books, catalog, pricing
 from nodetide.workflows.set_aside import STAND_IN, TolerantStore
 
 LONGEST_SUMMARY = 4000
@@ -39,6 +40,7 @@ class ProposedPush(NamedTuple):
     based_on: str | None = None  # The catalog version from which it was worked out, if any.
     warnings: Sequence[str] = ()
     verb: Verb = Verb.PUSH
+    sheets: Sequence[PriceSheet] = ()  # The prices that were fetched for it.
 
 
 class PushReview(NamedTuple):
@@ -197,6 +199,7 @@ def push(
     except Conflict:
         if catalog.read(store).catalog_version != version:
             raise Conflict(_OVERTAKEN) from None
+    pricing.after_push(store, proposal.sheets, {*templates.templates, *found.former})
     for blank in blanks:  # So that they can be deleted with the rest.
         store.write([blank])
     _delete_older(store, record)

@@ -15,6 +15,7 @@ from nodetide.model.node import Tombstone
 from nodetide.model.old_prices import OldPrices
 from nodetide.model.pause import Pause
 from nodetide.model.pool import Cluster, Pool, Watch
+from nodetide.model.price_sheet import PriceSheet
 from nodetide.model.push import LastPush
 from nodetide.model.record import R, Record, changed
 from nodetide.model.template import Catalog, StoredTemplate
@@ -36,7 +37,7 @@ _STAND_INS: dict[type[Record], Callable[[str], Record]] = {
     Approval: lambda id: Approval(id=id, sent_at=0),  # Its id alone is the proof.
 }
 _OTHERS = (Catalog, StoredTemplate, LastPush, Tombstone, PowerState, ReportPart, Checkup, RefusedDeletion)
-_ALL: list[type[Record]] = [*history.KINDS.values(), *_STAND_INS, *_OTHERS, JobBatch]
+_ALL: list[type[Record]] = [*history.KINDS.values(), *_STAND_INS, *_OTHERS, JobBatch, PriceSheet]
 KINDS = {kind.kind: kind for kind in _ALL}
 
 

@@ -14,6 +14,7 @@ class Version:
     luns: tuple[int, ...] = ()
     excluded: bool = False
     region: str = "West Europe"
+    size: int | None = None  # Of each of its disks, if it tells.
 
 
 @dataclass
@@ -66,9 +67,10 @@ class Image:
     def _version(self, name):
         if (version := self.versions.get(name)) is None:
             raise ArmError(404, "NotFound", "Artifact: VMImage was not found.")
-        disks = {"dataDiskImages": [{"lun": lun} for lun in version.luns]}
+        size = {"sizeInGB" if self.in_gallery else "sizeInGb": version.size} if version.size else {}
+        disks = {"dataDiskImages": [{"lun": lun} | size for lun in version.luns]}
         if not self.in_gallery:
-            properties = disks | {"osDiskImage": {"operatingSystem": self.system}, "plan": self.plan}
+            properties = disks | {"osDiskImage": {"operatingSystem": self.system} | size, "plan": self.plan}
             properties |= {"hyperVGeneration": self.generation, "architecture": "x64"}
         elif self.name.startswith("/subscriptions/"):
             publishing = {"excludeFromLatest": version.excluded, "targetRegions": [{"name": version.region}]}

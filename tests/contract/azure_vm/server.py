@@ -17,6 +17,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import NamedTuple
 from urllib.parse import parse_qsl, unquote, urlencode, urlsplit
 
+from tests.contract.azure_vm import retail
 from tests.contract.azure_vm.cloud import (
     DISKS,
     GROUP,
@@ -150,6 +151,7 @@ class ArmServer:
     def __init__(self, boot_seconds=None, now=time.time, tls=None):
         self.cloud = Cloud(now, boot_seconds)
         self.graph = Graph(self.cloud)
+        self.retail = retail.Retail()
         self.lock = threading.RLock()
         self.calls = []
         self.before = self.after = lambda call: None
@@ -211,6 +213,8 @@ class ArmServer:
     def _route(self, call):
         if call.path.startswith(BLOBS):
             return self._serial_log(call)
+        if call.path == retail.PATH:
+            return 200, self.retail.answer(call, self.endpoint)
         if call.headers.get("Authorization") != f"Bearer {self.token}":
             raise ArmError(401, "InvalidAuthenticationToken")
         if (call.method, call.path, call.query) == ("POST", GRAPH, {"api-version": "2022-10-01"}):

@@ -60,6 +60,9 @@ class Checks:
     def _sns(self, action, parameters):
         yield Check(action, parameters["TopicArn"])
 
+    def _pricing(self, action, parameters):
+        yield Check(action, "*")
+
     def _sts(self, action, parameters):
         assert action == "sts:GetCallerIdentity"  # It needs no right.
         return []

@@ -9,7 +9,7 @@ from typing import Any
 from moto.core.utils import utcnow
 from moto.ec2.models.instance_types import INSTANCE_TYPES
 
-from nodetide.local.cloud import checks, launches, listing, placement, stand_ins
+from nodetide.local.cloud import checks, launches, listing, placement, price_list, stand_ins
 from nodetide.local.cloud.region import ENDED, Region
 from nodetide.local.cloud.wire import AwsError, Data
 from nodetide.local.cloud.world import World
@@ -168,6 +168,7 @@ _ACTIONS: dict[str, Callable[[Region, Data], Data]] = {
     "CreateFleet": launches.create_fleet,
     "DescribeInstances": listing.describe_instances,
     "DescribeInstanceStatus": checks.describe_instance_status,
+    "DescribeSpotPriceHistory": price_list.spot_history,
     "GetConsoleOutput": _console,
     "TerminateInstances": _terminate,
     "StopInstances": _stop,

@@ -76,6 +76,16 @@ class CloudControl:
         """Reads and changes of machines fail, unless they name only machines in other zones."""
         self._control("zone_outage", zone=zone, on=on)
 
+    def set_price(
+        self, machine_type: str, amount: float, market: str = "spot", zone: str | None = None
+    ) -> None:
+        """Move the price of an hour under Linux, in dollars, in one zone or in all."""
+        self._control("set_price", machine_type=machine_type, amount=amount, market=market, zone=zone)
+
+    def price_outage(self, on: bool = True) -> None:
+        """The price list and the spot history fail."""
+        self._control("price_outage", on=on)
+
     def forget(self, id: str, zone: str | None = None, on: bool = True) -> None:
         """This id or name does not exist, or this type not in `zone`. A machine vanishes without an event."""
         self._control("forget", id=id, zone=zone, on=on)

@@ -116,6 +116,11 @@ class Gateway:
                 result = _load_ec2()(self.world, request.region, request.action, request.parameters, keep)
                 if result is not None:
                     return ec2_reply(request.action, result)
+            if request.action == "GetProducts":
+                _load_ec2()
+                from nodetide.local.cloud.price_list import get_products
+
+                return Response(json.dumps(get_products(self.world, request.region, request.parameters)))
             if request.action == "GetParameters":
                 names = [name for name in request.parameters["Names"] if name not in self.world.forgotten]
                 return Response(

@@ -29,12 +29,15 @@ CONTROLS = (
     "schedule_event",
     "cancel_event",
     "zone_outage",
+    "set_price",
+    "price_outage",
 )
 
 Name = Annotated[str, msgspec.Meta(min_length=1)]
 Step = Annotated[str, msgspec.Meta(pattern=r"^[A-Za-z0-9_.-]{1,40}$")]
 Count = Annotated[int, msgspec.Meta(ge=0)]
 Seconds = Annotated[float, msgspec.Meta(ge=0, le=366 * 86400)]
+Amount = Annotated[float, msgspec.Meta(ge=0, le=1e6)]
 Check = Literal["system", "instance", "attached-ebs"]
 Status = Literal["ok", "impaired", "initializing", "insufficient-data"]
 EventCode = Literal[
@@ -55,6 +58,8 @@ class World:
     forgotten: set[str] = field(default_factory=set)
     not_offered: set[tuple[str, str]] = field(default_factory=set)  # Machine types, each with a zone.
     zones_out: set[str] = field(default_factory=set)
+    prices: dict[tuple[str, str, str | None], float] = field(default_factory=dict)  # By type, market, zone.
+    prices_out: bool = False
 
     def advance(self) -> None:
         for region in self.regions.values():
@@ -143,6 +148,16 @@ class World:
 
     def zone_outage(self, zone: Name, on: bool = True) -> None:
         (self.zones_out.add if on else self.zones_out.discard)(_zone(zone))
+
+    def set_price(self, machine_type: Name, amount: Amount, market: Market, zone: Name | None = None) -> None:
+        if zone and market is not Market.SPOT:
+            raise BadInput("only a spot price differs by zone; leave the zone out")
+        if not zone:
+            self.prices = {key: old for key, old in self.prices.items() if key[:2] != (machine_type, market)}
+        self.prices[machine_type, market, zone and _zone(zone)] = amount
+
+    def price_outage(self, on: bool = True) -> None:
+        self.prices_out = on
 
     def forget(self, id: Name, zone: Name | None = None, on: bool = True) -> None:
         if zone:

@@ -43,6 +43,8 @@ def ask(
         "events": [check("events"), *(check(f"p{n}", providers=(p,)) for n, p in enumerate(providers))],
         "terminations": [check("terminations"), check("alarms", alarms=True)],
     }
+    if templates:  # Last, since a price service may be slow.
+        questions["requests"].append(check("prices", prices={name: {} for name in templates}))
     unsent: dict[QueueName, str] = {}
     for name, asked in questions.items():
         try:

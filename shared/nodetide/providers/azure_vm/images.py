@@ -2,6 +2,7 @@
 
 import logging
 import re
+from collections.abc import Mapping
 from typing import NamedTuple
 from urllib.parse import quote
 
@@ -25,6 +26,8 @@ class Image(NamedTuple):
     architecture: str = ""
     plan: str = ""  # publisher:product:name, if it has terms.
     luns: tuple[int, ...] = ()  # Of the data disks that it passes down.
+    root_size: int = 0  # In GiB.
+    data_sizes: Mapping[int, int] = {}  # By LUN.
 
 
 class _Disk(Reply, frozen=True):
@@ -32,10 +35,19 @@ class _Disk(Reply, frozen=True):
     os_type: str = ""
     os_state: str = ""
     operating_system: str = ""
+    # Each kind of image spells its size in its own way.
+    in_gallery: int | None = msgspec.field(name="sizeInGB", default=None)
+    in_marketplace: int | None = msgspec.field(name="sizeInGb", default=None)
+    elsewhere: int | None = msgspec.field(name="diskSizeGB", default=None)
+
+    @property
+    def size(self) -> int:
+        return self.in_gallery or self.in_marketplace or self.elsewhere or 0
 
 
 class _ImageStorage(Reply, frozen=True):
     os_disk: _Disk = _Disk()
+    os_disk_image: _Disk = _Disk()
     data_disks: list[_Disk] | None = None
     data_disk_images: list[_Disk] | None = None
 
@@ -172,4 +184,6 @@ def _image(exact: str, definition: _Properties, version: _Properties) -> Image:
         architecture=definition.architecture,
         plan=f"{plan.publisher}:{plan.product}:{plan.name}" if plan and plan.name else "",
         luns=tuple(disk.lun for disk in disks),
+        root_size=storage.os_disk.size or storage.os_disk_image.size or version.os_disk_image.size,
+        data_sizes={disk.lun: disk.size for disk in disks},
     )

@@ -119,6 +119,13 @@ def _volumes(spec: Ec2Spec, source: Origin) -> list[Data]:
     return safety.block_devices(spec, of_image, mappings.values())
 
 
+def ebs_volumes(spec: Ec2Spec, source: Origin) -> list[Data]:
+    """Each EBS volume that a machine gets, with what it takes from the image."""
+    of_image = {one["DeviceName"]: one.get("Ebs", {}) for one in source.image.get("BlockDeviceMappings", [])}
+    mappings = (one for one in _volumes(spec, source) if "Ebs" in one)
+    return [_on_top(one, of_image.get(one["DeviceName"], {}))["Ebs"] for one in mappings]
+
+
 def _on_top(mapping: Data, theirs: Data) -> Data:
     if (ebs := mapping.get("Ebs")) is None:
         return mapping

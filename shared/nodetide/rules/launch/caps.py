@@ -69,8 +69,7 @@ class Caps(NamedTuple):
         """Of the machine that its next launch is likely to give."""
         if template.name in self.quoted or self.prices is None:
             return self.quoted.get(template.name)
-        likely = (typical(template, self.pool(template.name)), *(template.sizes or ()))
-        return next(filter(None, (self.prices.on(choice, template).price for choice in likely)), None)
+        return self.prices.likely(template, self.pool(template.name).sample)
 
     def needs_price(self, template: Template) -> bool:
         return any(p.budget.refuses and p.budget.covers(template.name, self.account) for p in self.purses)

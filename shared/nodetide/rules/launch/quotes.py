@@ -2,7 +2,7 @@
 
 from nodetide.model.words import some
 from nodetide.rules.launch.launches import LaunchInputs
-from nodetide.rules.money.prices import Prices
+from nodetide.rules.money.prices import Prices, markets
 
 
 def priced(inputs: LaunchInputs, prices: Prices) -> LaunchInputs:
@@ -11,9 +11,10 @@ def priced(inputs: LaunchInputs, prices: Prices) -> LaunchInputs:
     for name, source in inputs.sources.items():
         template = source.template
         choices = [prices.on(choice, template) for choice in source.choices]
-        known = [choice for choice in choices if choice.price]
-        if known and len(known) < len(choices) and inputs.caps.needs_price(template):
-            lacking = (f"{one.machine_type} ({one.market})" for one in choices if not one.price)
+        usable = [one for one in choices if one.market in markets(template) or one.reservation]
+        known = [choice for choice in usable if choice.price]
+        if known and len(known) < len(usable) and inputs.caps.needs_price(template):
+            lacking = (f"{one.machine_type} ({one.market})" for one in usable if not one.price)
             why = f'a budget counts template "{template.name}", and {some(lacking)} has no known price'
             source, choices = source._replace(missing=(*source.missing, why)), known
         sources[name] = source._replace(choices=choices)

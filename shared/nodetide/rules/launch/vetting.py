@@ -6,6 +6,7 @@ from typing import NamedTuple
 from nodetide.model import sizes
 from nodetide.model.checkup import Trial
 from nodetide.model.machine import Choice, Market
+from nodetide.model.price_sheet import PriceSheet
 from nodetide.model.record import changed
 from nodetide.model.sequences import grouped
 from nodetide.model.template import Template, TemplateSet
@@ -18,6 +19,7 @@ class Vetted(NamedTuple):
     templates: TemplateSet  # With their sizes.
     warnings: Sequence[str]
     problems: Sequence[str] = ()
+    sheets: Sequence[PriceSheet] = ()  # The prices that were fetched for them.
 
 
 def types_of(choices: Sequence[Choice]) -> tuple[Choice, ...]:

@@ -87,7 +87,8 @@ def note_exhaustion(ctx: Context, template: Template, why: str) -> None:
 def read_inputs(
     ctx: Context, templates: TemplateSet, sources: Mapping[str, Offering], account: str
 ) -> LaunchInputs:
-    finance, prices = templates.cluster.finance, pricing.read(ctx.store, templates)
+    finance = templates.cluster.finance
+    prices = pricing.read(ctx.store, templates, None if finance.budgets else sources)
     spend = spending.fresh(ctx, templates)
     # The cluster is read first: whoever takes room after this read makes our write to it fail.
     cluster = read(ctx.store, Cluster())

@@ -19,11 +19,12 @@ def bring_up(ctx: Context, templates: TemplateSet, nodes: Iterable[Node]) -> lis
     ended = NodeState.TERMINATED
     if not (live := [node for node in nodes if node.state is not ended]):
         return []
-    prices, old = pricing.read(ctx.store, templates), cache(lambda: books.old_prices(ctx.store, None))
+    prices = pricing.read(ctx.store, templates, {node.template for node in live})
+    old = cache(lambda: books.old_prices(ctx.store, None))
 
     def price_of(node: Node) -> Price | None:
-        template = templates.last_known(node.template)
-        return prices.of(template, node.machine_type, node.zone, node.market) if template else None
+        template, charges = templates.last_known(node.template), node.bill.charges
+        return prices.of_node(node, template, charges[-1].price if charges else None) if template else None
 
     known: dict[object, bool] = {}
 
