@@ -6,7 +6,7 @@ from typing import Any, ClassVar, TypeVar
 
 import msgspec
 
-from nodetide.model import format_1
+from nodetide.model import format_1, short_names
 from nodetide.model.errors import NewerFormat, NodetideError
 
 FORMAT = 2
@@ -48,14 +48,21 @@ def encode(record: Record) -> bytes:
     plain = msgspec.json.encode(record)
     if len(plain) <= LONGEST_PLAIN:
         return plain
-    return min(plain, binascii.b2a_base64(zlib.compress(plain, wbits=_GZIP), newline=False), key=len)
+    if len(packed := _packed(plain)) > LONGEST_PLAIN and record.kind == "node":  # It is written most often.
+        packed = _packed(short_names.shortened(plain))
+    return min(plain, packed, key=len)
+
+
+def _packed(text: bytes) -> bytes:
+    return binascii.b2a_base64(zlib.compress(text, wbits=_GZIP), newline=False)
 
 
 def unpacked(data: bytes | str) -> bytes:
     """The JSON in a stored form."""
     data = data.encode() if isinstance(data, str) else data
-    is_packed = data.startswith(b"H4sI")  # That is how gzip begins, in base64.
-    return zlib.decompress(binascii.a2b_base64(data, strict_mode=True), wbits=_GZIP) if is_packed else data
+    if not data.startswith(b"H4sI"):  # That is how gzip begins, in base64.
+        return data
+    return short_names.spelt_out(zlib.decompress(binascii.a2b_base64(data, strict_mode=True), wbits=_GZIP))
 
 
 def decode(kind: type[R], data: bytes | str) -> R:

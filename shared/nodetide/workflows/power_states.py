@@ -10,7 +10,7 @@ from nodetide.model.sequences import chunks
 from nodetide.ports import MAX_WRITE
 from nodetide.rules.demand.powers import power_downs
 from nodetide.workflows.context import Context
-from nodetide.workflows.nodes import NodeWriter
+from nodetide.workflows.nodes import MOST_SINGLY, NodeWriter
 from nodetide.workflows.writing import retrying
 
 MOST_BY_NAME = 100  # A read by name is billed as 4 KB, for which a listing gives some 25 records.
@@ -26,7 +26,10 @@ def record(
         stored = ctx.store.get_many(PowerState, chunk, skip=lambda error: unread.add(error.id))
         old = [stored.get(name) or PowerState(id=name) for name in chunk if name not in unread]
         new = [power_downs.powered(state, at, request, ctx.now(), timed_out) for state in old]
-        ctx.store.write([after for before, after in zip(old, new, strict=True) if after != before])
+        news = [after for before, after in zip(old, new, strict=True) if after != before]
+        # Nobody waits for a power-down, and a transaction costs double.
+        for some in chunks(news, MAX_WRITE if request or len(unique) > MOST_SINGLY else 1):
+            ctx.store.write(some)
         return [state.id for state in new if (state.at, state.request) == (at, request)]
 
     unique = list(dict.fromkeys(filter(None, names)))

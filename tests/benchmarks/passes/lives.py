@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from nodetide.client import Client
 from nodetide.model.agent import HostState
-from nodetide.model.machine import Traits
+from nodetide.model.machine import Market, Traits
 from nodetide.model.node import Node, NodeState, Owner
 from nodetide.model.request import Attempt, Request, Return
 from nodetide.model.template import HOUR, MINUTE, Policy, Template, TemplateSet
@@ -53,6 +53,7 @@ class Life(World):
             policy=policy,
             revision="9c1f5e07b3a8d264",
             spec={"zones": ["eu-west-1a"]},
+            prices={"": {Market.ON_DEMAND: 0.192137}},
             attributes={"ncpus": ("Numeric", str(CORES_A_UNIT))},
         )
         self.push(TemplateSet(templates={TEMPLATE: template}, policy=policy))

@@ -4,9 +4,10 @@ from collections import Counter
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
+from nodetide import plugins
 from nodetide.model.ending import EndReason
 from nodetide.model.money import NO_ACCOUNT
-from nodetide.model.node import IN_SERVICE, IN_USE, Node, NodeState
+from nodetide.model.node import IN_SERVICE, Node, NodeState
 from nodetide.model.pool import Pool
 from nodetide.model.record import changed
 from nodetide.model.request import Attempt, Request
@@ -115,10 +116,8 @@ def miscounted(pools: Iterable[Pool], nodes: Iterable[Node], held: Iterable[Held
 
 def is_counted(before: Node, after: Node) -> bool:
     """Whether this change to a node can change its pool, other than by being the first host to join."""
-    has_moved = before.state is not after.state and not {before.state, after.state} <= {
-        NodeState.READY,
-        *IN_USE,
-    }
+    alike = IN_SERVICE if plugins.traits(after.owner).has_agent else IN_SERVICE - {NodeState.BOOTING}
+    has_moved = before.state is not after.state and not {before.state, after.state} <= alike
     return (
         has_moved
         or is_ending(before) != is_ending(after)

@@ -28,6 +28,7 @@ from nodetide.rules.lifecycle import retention
 from nodetide.workflows import books, catalog, job_records
 from nodetide.workflows.archive import archive_index, job_mover
 from nodetide.workflows.context import Context, OutOfTime
+from nodetide.workflows.nodes import MOST_SINGLY
 from nodetide.workflows.set_aside import MOST_REMEMBERED
 from nodetide.workflows.writing import drop, update
 
@@ -96,7 +97,8 @@ class _Mover:
         self.months |= {history.month(history.partition(item.ended_at or 0)) for item in batch}
         _put(self.ctx, batch)
         # Only now are these records safe. If we die here they are archived twice, and read once.
-        for chunk in chunks(batch, DELETES_A_WRITE):
+        # A transaction costs double, so only a backlog is worth it.
+        for chunk in chunks(batch, DELETES_A_WRITE if len(batch) > MOST_SINGLY else 1):
             self.ctx.check_time()
             self.moved += _delete(self.ctx, chunk, self._blocked)
 

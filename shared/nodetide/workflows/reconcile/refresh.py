@@ -46,7 +46,7 @@ def take_events(
         # Failures wait for the pass, which sees the whole pool and can tell whether the brake should hold.
         return Proposal(node, tuple(one for one in intents if not brake.covers(node, one, needs_drain=False)))
 
-    stored = writer.store((node, observed(node)) for node in nodes.values() if node.id in machines)
+    stored = writer.store(((n, observed(n)) for n in nodes.values() if n.id in machines), singly=True)
     found = [machine for id, machine in machines.items() if id not in nodes]
     new = registration.register_found(ctx, templates, provider, found).nodes
     moved = [node for node in stored if node.state is not nodes[node.id].state]

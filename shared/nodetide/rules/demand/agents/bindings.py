@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from nodetide.model.agent import HostReport, HostState
 from nodetide.model.ending import Keeper
+from nodetide.model.machine import GONE
 from nodetide.model.messages import Report
 from nodetide.model.node import IN_SERVICE, IN_USE, MARKED, Node, NodeState
 from nodetide.model.node_parts import Activity, Binding
@@ -29,6 +30,10 @@ def reported(
     """`host` is the one that it is now, `leftovers` are its earlier ones, and those `alike` may be it."""
     before, binding = node, node.host.binding
     host = names.own_host(node, host, report.after_power_ups)
+    # An agent that had not read of the end may not have reported the host.
+    is_dropped = node.state is not NodeState.TERMINATING and not leftovers and node.since < report.after
+    if node.machine.state in GONE and not (leftovers or is_dropped or node.host.old_bindings):
+        return node  # A later report ends its binding and drops it, in one write.
     if binding and (host is None or host.id != binding.host or is_renamed(node)):
         node = unbound(node, now)
     if node.host.old_bindings:
@@ -37,8 +42,6 @@ def reported(
             old_bindings=tuple(changed(b, listed=b.host in listed) for b in node.host.old_bindings)
         )
     if not can_have_host(node):
-        # An agent that had not read of the end may not have reported the host.
-        is_dropped = node.state is not NodeState.TERMINATING and not leftovers and node.since < report.after
         return node.with_host(dropped=True) if is_dropped else node
     node = node.with_host(activity=_activity(node, host, [*leftovers, *alike]))
     if node.ready_at is None:
