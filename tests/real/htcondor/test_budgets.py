@@ -99,6 +99,8 @@ def test_a_spent_groups_jobs_still_run_on_the_sites_workers_and_on_other_templat
     rounds.until_passed_over(*(job for job in jobs if not job.machines()))
     assert sorted(name for job in jobs for name in job.machines()) == sorted(names[1:4] * 2)
     assert ["nodetide" in rounds.start_of(name) for name in names[:4]] == [True, False, False, False]
+    pool.run("condor_qedit", "-constraint", 'unparse(NodetideBarred) != ""', "NodetideBarred", "false")
+    until(lambda: all(job.machines() for job in jobs))  # That is the manual's way, without the agent.
 
 
 def test_a_bar_outlives_a_cordon_and_leaves_what_somebody_else_has_stored(pool, rounds):
@@ -159,3 +161,17 @@ def test_runs_come_from_every_schedds_queue_and_history(pool, rounds):
     )
     assert all(began <= run.since <= (run.until or run.since) <= time.time() for run in found.runs)
     assert all(run.until is None for run in rounds.adapter.runs([carved, static], time.time() + 1).runs)
+
+
+@pytest.mark.parametrize("pool", ["JOB_EPOCH_HISTORY = $(SPOOL)/epochs"], indirect=True)
+def test_every_run_of_a_restarted_job_is_found_where_the_schedd_keeps_epochs(pool, rounds):
+    with (pool.directory / "condor_config").open("a") as config:  # The agent's commands need it too.
+        config.write("JOB_EPOCH_HISTORY = $(SPOOL)/epochs\n")
+    began, name, job = time.time() - 1, rounds.start("small-1"), pool.submit()
+    until(job.machines)
+    pool.run("condor_vacate_job", job.id)
+    until(lambda: len(job.machines()) == 2)
+    job.finish()
+    until(lambda: pool.run("condor_history", "-name", MANAGER, "-af", "ProcId"))
+    runs = rounds.adapter.runs([name], began).runs
+    assert len({run.since for run in runs}) == 2 and all(run.until for run in runs)

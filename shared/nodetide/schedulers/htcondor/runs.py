@@ -25,8 +25,9 @@ SHARE_ATTRIBUTES = tuple(name for one in RESOURCES for name in (f"{one}Provision
 _ATTRIBUTES = (
     *("Owner", "QDate", "JobStatus", "EnteredCurrentStatus", "JobCurrentStartDate", "JobLastStartDate"),
     *("RemoteHost", "RemoteHosts", "LastRemoteHost", "LastRemoteHosts", "LastRemoteWallClockTime"),
-    *("LastVacateTime", "CompletionDate", *SHARE_ATTRIBUTES),
+    *("LastVacateTime", "CompletionDate", "NumShadowStarts", "EpochWriteDate", *SHARE_ATTRIBUTES),
 )
+_OVER_AT = "over at"  # Our own addition to the ad of an epoch. No attribute has such a name.
 _RUNNING = (2, 6, 7)  # A suspended job keeps its slot, so it goes on paying.
 
 
@@ -71,6 +72,10 @@ def since(start: float, hosts: Collection[str], capacities: Mapping[str, Capacit
             known += _history(schedd, start)
         except Unavailable as error:
             problems.append(f"cannot read the history of the schedd {schedd}: {error}")
+        if any(
+            _number(ad, "NumShadowStarts") > 1 and _number(ad, "JobCurrentStartDate") >= start for ad in known
+        ):
+            known += _epochs(schedd, start)
         runs = (run for ad in known for run in _runs(schedd, ad, capacities))
         found += (run for run in runs if run.host.lower() in wanted and (run.until or math.inf) >= start)
     return Runs(found, problem="; ".join(problems))
@@ -88,6 +93,17 @@ def _history(schedd: str, start: float) -> list[Ad]:
     return found
 
 
+def _epochs(schedd: str, start: float) -> list[Ad]:
+    """An ad for each run that has ended, at a site that has set JOB_EPOCH_HISTORY."""
+    stop = f"EpochWriteDate < {int(start) - TIME_TO_LEAVE}"
+    query = ("-name", schedd, "-epochs", "-since", stop, "-scanlimit", str(MOST_SCANNED))
+    try:
+        found = groups.read("condor_history", *query, attributes=_ATTRIBUTES, timeout=jobs.QUERY_TIMEOUT)
+    except Unavailable:
+        return []
+    return [{**ad, _OVER_AT: end} for ad in found if (end := _number(ad, "EpochWriteDate"))]
+
+
 def _runs(schedd: str, ad: Ad, capacities: Mapping[str, Capacity]) -> Iterator[HostRun]:
     """An ad tells of the run that is under way, and of the last one that has ended."""
     if not (id := ads.id_of(ad)):
@@ -95,8 +111,13 @@ def _runs(schedd: str, ad: Ad, capacities: Mapping[str, Capacity]) -> Iterator[H
     is_running = ad.get("jobstatus") in _RUNNING
     current = _number(ad, "JobCurrentStartDate")
     began = _number(ad, "JobLastStartDate") if is_running else current
+    stays: list[tuple[str, float, float | None]]
     stays = [("lastremotehost", began, _end(ad, began, current if is_running else None))]
-    for where, start, end in [("remotehost", current, None)] * is_running + stays:
+    if is_running:
+        stays.insert(0, ("remotehost", current, None))
+    if _OVER_AT in ad:
+        stays = [("remotehost", current, max(current, _number(ad, _OVER_AT)))]
+    for where, start, end in stays:
         slots = str(ad.get(f"{where}s") or ad.get(where) or "").split(",")
         for host, count in Counter(map(without_slot, filter(None, slots))).items() if start else ():
             yield HostRun(
