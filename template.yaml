@@ -1053,8 +1053,15 @@ Resources:
     Type: AWS::CloudWatch::Alarm
     Properties:
       <<: *finding
-      AlarmDescription: Machines have no limit, and nobody seems to want them. See docs/runbook.md#unattended-machines
+      AlarmDescription: Machines run on that nobody seems to want, or whose budget is spent. See docs/runbook.md#unattended-machines
       MetricName: UnattendedMachines
+
+  BudgetAlertsAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      <<: *finding
+      AlarmDescription: A budget has reached a threshold of its alertAt. See docs/runbook.md#budget-alerts
+      MetricName: BudgetAlerts
 
   UnreadableRecordsAlarm:
     Type: AWS::CloudWatch::Alarm
@@ -1185,7 +1192,7 @@ Resources:
               "${OpenBreakersAlarm.Arn}", "${BlockedClaimsAlarm.Arn}",
               "${StraysAlarm.Arn}", "${SilentAgentsAlarm.Arn}",
               "${HeldMachinesAlarm.Arn}", "${ImpairedMachinesAlarm.Arn}",
-              "${UnattendedMachinesAlarm.Arn}",
+              "${UnattendedMachinesAlarm.Arn}", "${BudgetAlertsAlarm.Arn}",
               "${UnreadableRecordsAlarm.Arn}", "${LostTableAlarm.Arn}",
               "${PausedTerminationsAlarm.Arn}", "${FailuresAlarm.Arn}",
               "${NoPassAlarm.Arn}", "${RequestsDeadLettersAlarm.Arn}",
@@ -1214,6 +1221,7 @@ Resources:
               ["nodetide", "HeldMachines", "Stack", "${AWS::StackName}"],
               ["nodetide", "ImpairedMachines", "Stack", "${AWS::StackName}"],
               ["nodetide", "UnattendedMachines", "Stack", "${AWS::StackName}"],
+              ["nodetide", "BudgetAlerts", "Stack", "${AWS::StackName}"],
               ["nodetide", "UnreadableRecords", "Stack", "${AWS::StackName}"],
               ["nodetide", "LostTable", "Stack", "${AWS::StackName}"],
               ["nodetide", "PausedTerminations", "Stack", "${AWS::StackName}"]]}},
@@ -1274,6 +1282,7 @@ Resources:
       - HeldMachinesAlarm
       - ImpairedMachinesAlarm
       - UnattendedMachinesAlarm
+      - BudgetAlertsAlarm
       - UnreadableRecordsAlarm
       - LostTableAlarm
       - PausedTerminationsAlarm

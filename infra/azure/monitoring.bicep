@@ -20,7 +20,8 @@ var findings = {
   strays: 'Machines are unknown to their scheduler, or are copies of ours.'
   silent_agents: 'A scheduler has machines, and its agent sends no reports.'
   impaired_machines: 'Machines fail the checks of their cloud, or are to be retired.'
-  unattended_machines: 'Machines have no limit, and nobody seems to want them.'
+  unattended_machines: 'Machines run on that nobody seems to want, or whose budget is spent.'
+  budget_alerts: 'A budget has reached a threshold of its alertAt.'
   unreadable_records: 'A record is garbled, or from a newer release.'
   lost_table: 'The table was lost, so terminations are paused.'
 }

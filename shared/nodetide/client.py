@@ -13,20 +13,21 @@ from nodetide.model import hostlist, ids, messages
 from nodetide.model.action import Action, Verb
 from nodetide.model.agent import Agent
 from nodetide.model.application import Application, Group
-from nodetide.model.errors import BadInput, Forbidden, Unavailable
+from nodetide.model.errors import BadInput, Forbidden, NodetideError, Unavailable
 from nodetide.model.history import Historic
 from nodetide.model.messages import Cancel, GiveBack, LaunchCommand, Message, SiteNames
 from nodetide.model.node import Node, NodeState, Owner
-from nodetide.model.pause import Pause
+from nodetide.model.pause import Pause, Paused
 from nodetide.model.pool import Cluster, Pool, Watch
 from nodetide.model.record import changed
 from nodetide.model.request import MAX_COUNT, Request
-from nodetide.model.status import Clocks, RequestStatus, TemplateStatus
+from nodetide.model.status import BudgetStatus, Clocks, RequestStatus, TemplateStatus
 from nodetide.model.template import TemplateSet
 from nodetide.rules.applications import checks
 from nodetide.rules.demand.agents import deadlines
 from nodetide.rules.demand.watches import stalls
 from nodetide.rules.ending import brake
+from nodetide.rules.ending.pauses import in_force
 from nodetide.rules.launch import breaker, requests
 from nodetide.rules.launch.caps import template_status
 from nodetide.rules.lifecycle.directory import Directory, Host, NoSuchMachine
@@ -137,6 +138,12 @@ class Client:
         _, templates = catalog.load(self.store)
         caps = catalog.caps(self.store, templates, self.now())
         return [template_status(item, caps, self.now()) for item in templates.templates.values()]
+
+    def budgets(self) -> list[BudgetStatus]:
+        (_, templates), now = catalog.load(self.store), self.now()
+        if not templates.cluster.finance.budgets and (hold := in_force(templates.holds, Paused.LAUNCHES, "")):
+            raise NodetideError(hold.reason)
+        return catalog.budgets(self.store, templates, catalog.caps(self.store, templates, now), now)
 
     def request(
         self,

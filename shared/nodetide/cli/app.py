@@ -12,6 +12,7 @@ import click
 from nodetide.cli import (  # noqa: F401 (each module adds its commands to the root)
     adopt,
     agent,
+    budgets,
     completion,
     convert,
     doctor,

@@ -140,8 +140,8 @@ def template(item: Template) -> Json:
 def template_status(item: TemplateStatus) -> Json:
     return {
         **template(item.template),
-        "used": asdict(item.used),
-        **pick(item, "available breaker unusable brake_latched"),
+        "used": pick(item.used, "units machines vcpus"),
+        **pick(item, "available over_budget breaker unusable brake_latched"),
         "paused": sorted({pause.what for pause in item.pauses}),
     }
 

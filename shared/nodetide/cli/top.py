@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import click
 import msgspec
 
-from nodetide.cli import output, shapes, views
+from nodetide.cli import budgets, output, shapes, views
 from nodetide.cli.options import Duration, Session, root
 from nodetide.cli.output import Line, Styled, table
 from nodetide.cli.shapes import Json
@@ -80,7 +80,7 @@ def _shape(stack: str, found: "Overview") -> Json:
         "at": iso(found.at),
         "last_pass_age": age(found.last_pass),
         "pass_is_late": found.pass_is_late,
-        "used": msgspec.structs.asdict(found.used),
+        "used": shapes.pick(found.used, "units machines vcpus"),
         "max_machines": found.caps.max_machines,
         "max_vcpus": found.caps.max_vcpus,
         "strays": len(found.troubles.strays),
@@ -90,6 +90,7 @@ def _shape(stack: str, found: "Overview") -> Json:
             for t in found.templates
         ],
         "removed_templates": [{"name": n, "nodes": states(n)} for n in sorted(found.states.keys() - known)],
+        "budgets": [budgets.shape(status) for status in found.budgets],
         "pauses": [shapes.pause(pause) for pause in found.pauses],
         "open_requests": [
             {"id": r.id, "template": r.template, "total": r.total, "age": age(r.created_at)}
@@ -122,6 +123,10 @@ def _view(item: Json) -> Iterator[Line]:
     yield from _heading(item)
     yield ""
     yield from _templates(item)
+    hindered_first = sorted(
+        item["budgets"], key=lambda one: one["state"] not in ("spent", "full", "uncounted")
+    )
+    yield from _section("Budgets", *budgets.rows(hindered_first))
     yield from _section(
         "Causes of waiting jobs",
         ("jobs", "such as", "why"),

@@ -165,6 +165,7 @@ def trouble(template: Json) -> Styled:
     notes = (
         paused,
         template["brake_latched"] and "the brake is latched",
+        template["over_budget"],
         template["breaker"],
         template["unusable"],
     )

@@ -1,7 +1,7 @@
 """Budgets and accounts' caps as they are pushed, and what has been counted against the budgets."""
 
 from enum import StrEnum
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 from nodetide.model.record import Record, Value
 
@@ -77,6 +77,14 @@ class Standing(Value, frozen=True, kw_only=True):
     spent: int = 0
     rate: int = 0  # What it was being charged for an hour.
     unpriced: int = 0  # Its machines that are being charged a price that is not known.
+
+
+class Alert(NamedTuple):
+    """The highest of a budget's thresholds that has been reached."""
+
+    since: float  # The start of the period.
+    percent: float
+    at: float
 
 
 class Spend(Record, frozen=True, kw_only=True):

@@ -42,6 +42,7 @@ class EndReason(StrEnum):
     DIED = "died"
     EXITED = "exited"
     WALL_TIME = "wall_time"
+    BUDGET_SPENT = "budget_spent"
     DISOWNED = "disowned"
 
 

@@ -1,8 +1,11 @@
 """What clients are told: views that are worked out from records, and never stored."""
 
+from enum import StrEnum
+
 import msgspec
 
 from nodetide.model.application import ApplicationState
+from nodetide.model.budget import Budget, Standing
 from nodetide.model.node import Node, NodeState
 from nodetide.model.pause import Pause
 from nodetide.model.request import Rejected, RequestState
@@ -78,9 +81,32 @@ class TemplateStatus(msgspec.Struct, frozen=True, kw_only=True):
     template: Template
     used: Usage
     available: int | None  # Units that a request could get now; None for no limit.
+    over_budget: str = ""  # Why a budget of all accounts lets it launch nothing, if one does.
     breaker: str = ""  # Why launches are stopped, if they are.
     unusable: str = ""  # Why it has no way to get a machine, if it has none.
     bad_choices: tuple[str, ...] = ()  # Why the cloud has lately refused some of its choices for good.
     shortages: tuple[str, ...] = ()  # Why jobs that need several machines at once are waiting.
     brake_latched: bool = False
     pauses: tuple[Pause, ...] = ()  # Its own, and the stack's.
+
+
+class BudgetState(StrEnum):
+    OK = "ok"
+    ALERT = "alert"  # It has reached a threshold of its alertAt.
+    FULL = "full"  # What is left cannot pay for one more machine through its reserve.
+    SPENT = "spent"
+    UNCOUNTED = "uncounted"
+    NOT_BEGUN = "not_begun"  # These two are for a total, which limits nothing outside its dates.
+    OVER = "over"
+
+
+class BudgetStatus(msgspec.Struct, frozen=True, kw_only=True):
+    """Amounts are in millionths of the currency."""
+
+    budget: Budget
+    currency: str
+    state: BudgetState
+    standing: Standing | None  # None while it is yet to be counted.
+    rate: int  # What its machines are charged for an hour, with those that are being launched.
+    reserved: int
+    forecast: int | None

@@ -11,11 +11,12 @@ from nodetide.model.node import Node, NodeState
 from nodetide.model.pause import Pause
 from nodetide.model.pool import Breaker, Cluster, Pool, Watch
 from nodetide.model.request import Attempt, Request, RequestState
-from nodetide.model.status import RequestStatus, TemplateStatus
+from nodetide.model.status import BudgetStatus, RequestStatus, TemplateStatus
 from nodetide.model.template import HOUR, MINUTE, ClusterPolicy, Policy, TemplateSet
 from nodetide.model.usage import NOTHING, Usage
 from nodetide.rules.demand.agents import joins
 from nodetide.rules.demand.agents.reports import is_silent
+from nodetide.rules.ending.budgets import spent
 from nodetide.rules.ending.reasons import is_failure
 from nodetide.rules.health import Troubles, troubles
 from nodetide.rules.launch import cooldowns, outlook, status
@@ -68,6 +69,7 @@ class Overview(NamedTuple):
     providers: Sequence[str]
     watch: Watch
     rollouts: Mapping[str, replacement.Replacement]  # By template, if any of its machines is to be replaced.
+    budgets: Sequence[BudgetStatus]
     unreadable: int  # Records, of which the rest takes no account.
 
 
@@ -104,7 +106,9 @@ def overview(client: Client) -> Overview:
             key=lambda node: node.since,
         ),
         slow_joins=[n for n in live if _joins_slowly(n, templates.policy_of(n.template), now)],
-        troubles=troubles(live, templates, {agent.id: agent for agent in agents}, watch, now),
+        troubles=troubles(
+            live, templates, {agent.id: agent for agent in agents}, watch, spent(caps.purses), now
+        ),
         kept=sum(node.keep_alive for node in live),
         cooling=[
             Cooling(what, cooldowns.ends_at(cooldown), cooldown.message)
@@ -121,6 +125,7 @@ def overview(client: Client) -> Overview:
         providers=sorted({*current.watched(now), *watch.lags, *(node.provider for node in live)}),
         watch=watch,
         rollouts=replacement.of_all(live, templates, caps.pools, cluster.pauses, now),
+        budgets=catalog.budgets(store, templates, caps, now),
         unreadable=len({*store.met, *watch.unreadable}),
     )
 

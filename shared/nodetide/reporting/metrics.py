@@ -1,7 +1,7 @@
 """What `top` reads, as Prometheus's metrics. Pure.
 
 All are gauges, since any count of records falls when they are archived. A label's value is the name of a
-template, a provider or a scheduler, or a word from a fixed list, and each has its series even at zero.
+template, provider, scheduler or budget, or a word from a fixed list, and each has its series even at zero.
 """
 
 import math
@@ -17,7 +17,7 @@ from nodetide.model.money import MILLION, Billed, Charge
 from nodetide.model.node import Node, NodeState
 from nodetide.model.pause import Paused
 from nodetide.model.sequences import grouped
-from nodetide.model.status import RequestStatus
+from nodetide.model.status import BudgetState, RequestStatus
 from nodetide.model.template import DAY
 from nodetide.model.usage import NOTHING
 from nodetide.operations.overview import LOSSES, Overview
@@ -44,6 +44,7 @@ def of(seen: Overview, prices: PriceList) -> list[Metric]:
         *_rollouts(seen, names),
         *_caps(seen, names),
         *_costs(seen, names, prices),
+        *_budgets(seen),
         *_requests(seen, names),
         *_obstacles(seen),
         *_agents(seen),
@@ -77,6 +78,7 @@ def _machines(seen: Overview, names: Sequence[str]) -> Iterator[Metric]:
         "Machines that need a person. stuck: the cloud has not ended it. held: it takes no work, and is kept "
         "from ending. stray: its scheduler does not list it. untagged: it has lost the stack's tag. "
         "unattended: it has no limit, and no word of a user. blocked: it is overdue, and its end is put off. "
+        "over_budget: its budget is spent, and it is not drained. "
         "impaired: it fails the cloud's checks. cloud_retirement: the cloud will stop it. "
         "slow_boot and slow_join: it is late, and not yet given up.",
         names,
@@ -86,6 +88,7 @@ def _machines(seen: Overview, names: Sequence[str]) -> Iterator[Metric]:
             "stray": found.strays,
             "untagged": found.untagged,
             "unattended": found.unattended,
+            "over_budget": found.over_budget,
             "blocked": found.blocked,
             "impaired": found.impaired,
             "cloud_retirement": found.retiring,
@@ -139,6 +142,31 @@ def _costs(seen: Overview, names: Sequence[str], prices: PriceList) -> Iterator[
     text = "What the machines that have a price cost for an hour, with the volumes of stopped ones."
     yield gauge("cost_per_hour", text, {name: round(cost, 6) for name, cost in costs.items()}, "template")
     yield _count("unpriced_machines", "Running machines that the cost leaves out.", names, unpriced)
+
+
+def _budgets(seen: Overview) -> Iterator[Metric]:
+    """Amounts are in the stack's currency."""
+    for name, text, amount in (
+        ("limit", "The money for one period.", lambda one: one.budget.limit),
+        (
+            "spent",
+            "What its period has cost. Absent until counted.",
+            lambda o: o.standing and o.standing.spent,
+        ),
+        ("reserved", "What its machines would cost through its reserve.", lambda one: one.reserved),
+        ("forecast", "What its period would cost at its pace so far.", lambda one: one.forecast),
+    ):
+        known = {
+            one.budget.name: found / MILLION for one in seen.budgets if (found := amount(one)) is not None
+        }
+        yield gauge(f"budget_{name}", text, known, "budget")
+    states = {(one.budget.name, state): one.state is state for one in seen.budgets for state in BudgetState}
+    yield gauge("budget_state", "1 for the state that it is in.", states, "budget", "state")
+    percents = {one.budget.name: 0.0 for one in seen.budgets}
+    percents |= {name: alert.percent for name, alert in seen.watch.alerts.items() if name in percents}
+    yield gauge(
+        "budget_alert_percent", "The highest of its alertAt that is reached, or 0.", percents, "budget"
+    )
 
 
 def _requests(seen: Overview, names: Sequence[str]) -> Iterator[Metric]:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from nodetide import plugins
 from nodetide.model.agent import Agent
+from nodetide.model.budget import Budget
 from nodetide.model.health import Health
 from nodetide.model.machine import GONE
 from nodetide.model.node import IN_SERVICE, Node, NodeState, Owner, SchedulerTraits, Way
@@ -15,7 +16,7 @@ from nodetide.model.sequences import grouped
 from nodetide.model.template import DAY, Policy, TemplateSet
 from nodetide.rules.demand.agents import waste
 from nodetide.rules.demand.agents.reports import is_silent
-from nodetide.rules.ending import barriers, conditions, limits, pauses
+from nodetide.rules.ending import barriers, budgets, conditions, limits, pauses
 from nodetide.rules.ending.calls import is_stuck
 from nodetide.rules.launch import breaker, defects
 from nodetide.rules.lifecycle.observations import is_untagged
@@ -31,6 +32,7 @@ class Troubles(NamedTuple):
     untagged: list[Node]
     held: list[Node]
     unattended: list[Node]
+    over_budget: list[Node]  # Their budget is spent, and they are not drained.
     impaired: list[Node]
     retiring: list[Node]
     adopted: list[Node]  # Their scheduler has yet to report them.
@@ -39,10 +41,15 @@ class Troubles(NamedTuple):
 
 
 def troubles(
-    nodes: Iterable[Node], templates: TemplateSet, agents: Mapping[str, Agent], watch: Watch, now: float
+    nodes: Iterable[Node],
+    templates: TemplateSet,
+    agents: Mapping[str, Agent],
+    watch: Watch,
+    spent: Sequence[Budget],
+    now: float,
 ) -> Troubles:
     copies = [id for id, seen_at in watch.copies.items() if seen_at >= (watch.last_pass or 0)]
-    found, tick = Troubles([], [], [], [], [], [], [], [], [], copies, set()), watch.tick
+    found, tick = Troubles([], [], [], [], [], [], [], [], [], [], copies, set()), watch.tick
     live = (node for node in nodes if node.state is not NodeState.TERMINATED)
     for name, alike in grouped(live, attrgetter("template")).items():
         policy, serving = templates.policy_of(name), [node for node in alike if node.state in IN_SERVICE]
@@ -50,6 +57,7 @@ def troubles(
             is_kept = node.kept_by and not node.exit.call_error and node.machine.state not in GONE
             (found.held if is_kept else found.stuck).append(node)
         found.blocked.extend(node for node in serving if _is_blocked(node, watch, now))
+        found.over_budget.extend(node for node in serving if spent and budgets.runs_on(node, spent))
         found.strays.extend(node for node in serving if node.stray)
         found.impaired.extend(node for node in serving if conditions.is_impaired(node, policy, now))
         found.retiring.extend(node for node in serving if node.machine.condition.retires_at)
@@ -91,7 +99,7 @@ def counted(
         silent_agents=len(found.silent_agents),
         held_machines=len(found.held),
         impaired_machines=len({node.id for node in (*impaired, *found.retiring)}),
-        unattended_machines=len(found.unattended),
+        unattended_machines=len({node.id for node in (*found.unattended, *found.over_budget)}),
         lost_table=sum(pause.lost_table for pause in paused),
         paused_terminations=sum(pause.what is Paused.TERMINATIONS for pause in paused),
     )

@@ -1,6 +1,6 @@
 """What a pass concludes of one node: its new facts, and every intent that the rules have for it."""
 
-from collections.abc import Mapping, Set
+from collections.abc import Mapping, Sequence, Set
 from typing import NamedTuple
 
 from nodetide.model.agent import Agent
@@ -11,9 +11,10 @@ from nodetide.model.pool import Pool
 from nodetide.model.template import MINUTE, Policy, TemplateSet
 from nodetide.rules.demand.agents import deadlines
 from nodetide.rules.demand.agents.reports import is_silent
-from nodetide.rules.ending import conditions, limits, pending, retirements
+from nodetide.rules.ending import budgets, conditions, limits, pending, retirements
 from nodetide.rules.lifecycle import observations
 from nodetide.rules.lifecycle.observations import Listing
+from nodetide.rules.money.allowances import Purse
 
 
 class PassInputs(NamedTuple):
@@ -28,6 +29,7 @@ class PassInputs(NamedTuple):
     confirmed: Set[str] = frozenset()  # Pending terminations, for which no message can be on its way.
     tick: float = MINUTE
     pool: Pool = Pool(id="")  # The node's.
+    purses: Sequence[Purse] = ()
 
 
 def reviewed(node: Node, inputs: PassInputs, policy: Policy, now: float) -> Proposal:
@@ -46,6 +48,8 @@ def reviewed(node: Node, inputs: PassInputs, policy: Policy, now: float) -> Prop
         elif node.state is NodeState.STOPPED:
             intents += limits.of_warm_machine(node, template, inputs.pool, now)
         return Proposal(node, intents)
+    if node.exit.intent:
+        node = budgets.lifted(node, inputs.purses, now)
     if node.exit.intent or node.machine.condition.retires_at:
         node, by_cloud = conditions.reviewed(node, policy, now)
         intents += by_cloud

@@ -8,6 +8,7 @@ from nodetide.model.pool import Cluster, Pool
 from nodetide.model.record import changed
 from nodetide.model.request import Request
 from nodetide.model.sequences import chunks
+from nodetide.model.status import BudgetStatus
 from nodetide.model.template import Catalog, Connection, StoredTemplate, Template, TemplateSet
 from nodetide.ports import Store
 from nodetide.rules.applications import queue
@@ -15,7 +16,7 @@ from nodetide.rules.ending import pauses
 from nodetide.rules.launch import outlook
 from nodetide.rules.launch.caps import Caps
 from nodetide.rules.launch.outlook import Outlook
-from nodetide.rules.money import allowances
+from nodetide.rules.money import allowances, statuses
 from nodetide.workflows import pricing, spending
 from nodetide.workflows.context import Context
 from nodetide.workflows.set_aside import STAND_IN, holds_of
@@ -97,6 +98,10 @@ def with_money(found: Caps, store: Store, templates: TemplateSet, now: float) ->
         return found
     purses = allowances.purses(finance, spending.stored(store, templates), now)
     return found._replace(purses=purses, prices=pricing.read(store, templates))
+
+
+def budgets(store: Store, templates: TemplateSet, found: Caps, now: float) -> list[BudgetStatus]:
+    return statuses.of_all(templates, found, spending.stored(store, templates), now)
 
 
 def outlooks(store: Store, templates: TemplateSet, now: float) -> dict[str, Outlook]:

@@ -7,7 +7,7 @@ from nodetide.client import Client
 from nodetide.model.errors import Forbidden, Unavailable
 from nodetide.model.messages import QueueName
 from nodetide.model.pool import Watch
-from nodetide.operations.doctor import findings, fleet, prices, probes, rollouts
+from nodetide.operations.doctor import budgets, findings, fleet, prices, probes, rollouts
 from nodetide.operations.doctor.findings import Finding, State
 from nodetide.operations.overview import overview
 from nodetide.workflows import catalog, pricing, set_aside
@@ -44,6 +44,7 @@ def examine(client: Client, timeout: float, sleep: Callable[[float], None]) -> I
         yield findings.of_provider(name, replies.trials("events").get(name), watch, current.pushed_at)
     yield from fleet.of_templates(seen, replies.trials("requests"))
     yield from prices.of_templates(templates, pricing.read(client.store, templates), seen.at)
+    yield from budgets.of_stack(seen)
     yield from rollouts.of_stack(seen)
     yield from fleet.of_stack(seen)
 

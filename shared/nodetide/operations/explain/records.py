@@ -15,7 +15,8 @@ from nodetide.model.request import Attempt, Request, Return
 from nodetide.model.template import DAY
 from nodetide.operations.explain.story import Present, Records
 from nodetide.rules.launch.outlook import Outlook
-from nodetide.workflows import catalog, writing
+from nodetide.rules.money import allowances
+from nodetide.workflows import catalog, spending, writing
 from nodetide.workflows.archive.history import Query, latest, of_machines, read
 
 
@@ -29,10 +30,12 @@ class Reader:
 
     @cached_property
     def present(self) -> Present:
-        store = self.client.store
+        store, now = self.client.store, self.client.now()
+        _, templates = catalog.load(store)
         return Present(
-            now=self.client.now(),
-            templates=catalog.load(store)[1],
+            now=now,
+            templates=templates,
+            purses=allowances.purses(templates.cluster.finance, spending.stored(store, templates), now),
             watch=writing.read(store, Watch()),
             pauses=self.client.pauses(),
             pools={pool.id: pool for pool in store.list(Pool)},

@@ -12,6 +12,7 @@ from nodetide.model.pool import Pool, Watch
 from nodetide.model.request import Attempt, Request, Return
 from nodetide.model.template import TemplateSet
 from nodetide.rules.demand.causes import Cause
+from nodetide.rules.money.allowances import Purse
 
 
 class Event(NamedTuple):
@@ -68,3 +69,4 @@ class Present(NamedTuple):
     pauses: Sequence[Pause]
     pools: Mapping[str, Pool]
     agents: Mapping[str, Agent]
+    purses: Sequence[Purse] = ()

@@ -23,7 +23,7 @@ from nodetide.rules.demand.agents import deadlines, joins
 from nodetide.rules.demand.agents.reports import is_silent
 from nodetide.rules.demand.asks import claims
 from nodetide.rules.demand.watches import stalls
-from nodetide.rules.ending import conditions, limits, marks, pauses
+from nodetide.rules.ending import budgets, conditions, limits, marks, pauses
 from nodetide.rules.ending.calls import is_due
 from nodetide.rules.ending.permit import KEEPERS, Answer, Decision, Guard, permit
 from nodetide.rules.ending.reasons import meaning
@@ -92,7 +92,8 @@ def answers(node: Node, present: Present) -> list[tuple[Intent, Decision]]:
         inputs = PassInputs(
             templates, present.agents, watch.heard_at, {node.provider: listing}, shown, tick=watch.tick
         )
-        intents = reviewed(node, inputs._replace(pool=pool), policy, now).intents
+        intents = reviewed(node, inputs._replace(pool=pool, purses=present.purses), policy, now).intents
+        intents = (*budgets.reached(node, budgets.spent(present.purses)), *intents)
     live = agent if agent and not is_silent(agent, watch.tick, now) else None
     guards = guards_of(node, templates, pool, (*present.pauses, *templates.holds), live, now)
     return [(intent, permit(node, intent, guards)) for intent in intents]
@@ -267,6 +268,9 @@ def hindrances(nodes: Sequence[Node], present: Present, launch: Request | None =
             yield f"no deadline ends a machine while {pause}"
         if template in present.pools and present.pools[template].brake.latched_at:
             yield f'the brake of template "{template}" is latched, so none that is in use is ended as dead'
+    spent = budgets.spent(present.purses)
+    for name in dict.fromkeys(budget.name for node in live for budget in budgets.counting(node, spent)):
+        yield f'budget "{name}" is spent, so what it is still charged is overshoot; see "nodetide budgets"'
     yield from dict.fromkeys(note for node in nodes for note in _stalls(node, present))
     for owner in dict.fromkeys(node.owner for node in live if plugins.traits(node.owner).has_agent):
         if is_silent(present.agents.get(owner) or Agent(id=owner), watch.tick, now):

@@ -107,6 +107,9 @@ def meaning(reason: EndReason) -> Meaning:
         # Its wall time ends within drainAhead. Gone once it has ended.
         case EndReason.WALL_TIME:
             return Meaning(DEADLINE, "its wall time ran out")
+        # A budget that counts it is spent. A limit if it is set to terminate. Planned, for a warm machine.
+        case EndReason.BUDGET_SPENT:
+            return Meaning(DEADLINE, "its budget was spent")
 
         # For these only the node ends. The cloud is not called.
         case EndReason.TERMINATED_OUTSIDE:

@@ -218,10 +218,12 @@ def typical(template: Template, pool: Pool) -> Choice:
 def template_status(template: Template, caps: Caps, now: float) -> TemplateStatus:
     pool = caps.pool(template.name)
     tripped = breaker.is_open(pool.breaker, template)
+    units, limit, why, _ = available(template, caps, now)
     return TemplateStatus(
         template=template,
         used=pool.used,
-        available=available(template, caps, now).units,
+        available=units,
+        over_budget=why if units == 0 and limit in (Limit.BUDGET, Limit.UNPRICED) else "",
         breaker=breaker.describe(pool.breaker, template) if tripped else "",
         unusable=defects.why_unusable(pool, template),
         bad_choices=defects.bad_choices(pool, template, now),

@@ -18,7 +18,13 @@ from nodetide.rules.ending.calls import is_ending
 from nodetide.rules.launch import breaker
 from nodetide.rules.money import allowances
 
-EVICTIONS = (EndReason.PREEMPTED, EndReason.TEMPLATE_CHANGED, EndReason.WARM_EXPIRED, EndReason.RETIRED)
+EVICTIONS = (
+    EndReason.PREEMPTED,
+    EndReason.BUDGET_SPENT,
+    EndReason.TEMPLATE_CHANGED,
+    EndReason.WARM_EXPIRED,
+    EndReason.RETIRED,
+)
 
 
 def accounted(pool: Pool, before: Node | None, after: Node, template: Template | None, now: float) -> Pool:

@@ -20,15 +20,27 @@ from nodetide.model.sequences import grouped
 from nodetide.rules import health, isolation
 from nodetide.rules.demand.agents import deadlines
 from nodetide.rules.ending import brake, rollouts
+from nodetide.rules.ending.budgets import spent as spent_budgets
 from nodetide.rules.launch import defects
 from nodetide.rules.launch.pools import held_by
 from nodetide.rules.lifecycle import images, replacement, turns
+from nodetide.rules.money import allowances, statuses
 from nodetide.rules.review import PassInputs
 from nodetide.workflows import catalog, power_states, reading, spending
 from nodetide.workflows.context import Context, NoTimeToCall, OutOfTime
 from nodetide.workflows.launch import progress, registration
 from nodetide.workflows.nodes import NodeWriter
-from nodetide.workflows.reconcile import agents, attempts, consoles, labels, names, pools, reports, shortages
+from nodetide.workflows.reconcile import (
+    agents,
+    attempts,
+    budgets,
+    consoles,
+    labels,
+    names,
+    pools,
+    reports,
+    shortages,
+)
 from nodetide.workflows.reconcile.observe import Observation, observe
 from nodetide.workflows.set_aside import MOST_REMEMBERED
 from nodetide.workflows.writing import read, update
@@ -67,6 +79,7 @@ class _Pass:
         self.nodes = {node.id: node for node in ctx.store.list(Node)}
         self.counted_nodes = list(self.nodes.values())
         self.pools = {pool.id: pool for pool in ctx.store.list(Pool)}
+        self.purses = budgets.last_counted(ctx, self.templates)
         self.observations: dict[str, Observation] = {}
         self.registered: list[Node] = []
         self.copies: list[str] = []
@@ -190,6 +203,7 @@ class _Pass:
             },
             confirmed=confirmed,
             tick=ctx.tick,
+            purses=self.purses,
         )
         outages = brake.outages(self.nodes.values()) if self.agents else set()
         for name, nodes in grouped(due, attrgetter("template")).items():
@@ -221,8 +235,13 @@ class _Pass:
             pools.fix_counts(self.ctx, self.pools, self.counted_nodes, held)
 
     def count_spending(self) -> None:
+        """After the machines have been observed, so that no job ends for a machine that is long gone."""
+        ctx, templates = self.ctx, self.templates
         with self.guarded("count what has been spent of the budgets"):
-            spending.count(self.ctx, self.templates, [*self.nodes.values(), *self.registered])
+            spend = spending.count(ctx, templates, [*self.nodes.values(), *self.registered])
+            self.purses = allowances.purses(templates.cluster.finance, spend, ctx.now())
+            spent = budgets.surely_spent(templates, spend, ctx.now())
+            self.nodes |= {n.id: n for n in budgets.enforce(ctx, templates, spent, self.nodes.values())}
 
     def recheck_templates(self) -> None:
         """Only create_request has the rights to look up what a template names."""
@@ -268,11 +287,15 @@ class _Pass:
             copies = health.copies_after(watch.copies, self.copies, now)
             watch = changed(watch, has_call_in=ctx.call_in_key is not None, tick=ctx.tick, copies=copies)
             watch = changed(watch, uninspected=self.uninspected, lags=self.lags)
+            watch = changed(watch, alerts=statuses.alerts_after(watch.alerts, self.purses, now))
             return changed(watch, last_pass=now, complete_since=runs, has_dns=ctx.dns is not None)
 
         watch, paused = update(ctx.store, Watch(), remembered), cluster.pauses
         stored = ctx.store.list(Pool) if self.nodes else list(self.pools.values())
-        troubles = health.troubles(self.nodes.values(), self.templates, self.agents, watch, now)
+        spent = spent_budgets(self.purses)
+        troubles = health.troubles(self.nodes.values(), self.templates, self.agents, watch, spent, now)
+        for name in (ringing := statuses.ringing(watch.alerts, now)):
+            log.warning('budget "%s" has reached %g%% of its limit', name, watch.alerts[name].percent)
         for error in ctx.store.met.values():
             log.warning("%s", error)
         rolling = {pool.id: pool for pool in stored if rollouts.has_waited_long(pool, now)}
@@ -283,5 +306,6 @@ class _Pass:
         return changed(
             found,
             failures=self.failures,
+            budget_alerts=len(ringing),
             unreadable_records=len(ctx.store.met) or len(self.templates.holds[:1]),
         )

@@ -1,0 +1,32 @@
+"""What a pass and a report do about budgets that are spent."""
+
+from collections.abc import Iterable, Sequence
+
+from nodetide.model.budget import Budget, Spend
+from nodetide.model.node import Node, Proposal
+from nodetide.model.template import TemplateSet
+from nodetide.rules.ending import budgets
+from nodetide.rules.money import allowances
+from nodetide.rules.money.allowances import Purse
+from nodetide.workflows import spending
+from nodetide.workflows.context import Context
+from nodetide.workflows.nodes import NodeWriter
+
+
+def last_counted(ctx: Context, templates: TemplateSet) -> tuple[Purse, ...]:
+    return allowances.purses(templates.cluster.finance, spending.stored(ctx.store, templates), ctx.now())
+
+
+def surely_spent(templates: TemplateSet, spend: Spend, now: float) -> list[Budget]:
+    """Both as counted and as carried on to now, when their period may have turned."""
+    finance = templates.cluster.finance
+    counted = budgets.spent(allowances.purses(finance, spend, spend.at))
+    return [budget for budget in budgets.spent(allowances.purses(finance, spend, now)) if budget in counted]
+
+
+def enforce(
+    ctx: Context, templates: TemplateSet, spent: Sequence[Budget], nodes: Iterable[Node]
+) -> list[Node]:
+    """Returns the nodes that changed."""
+    answers = ((node, Proposal(node, budgets.reached(node, spent))) for node in nodes) if spent else ()
+    return NodeWriter(ctx, templates).store(answers)
