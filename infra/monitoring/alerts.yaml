@@ -138,6 +138,29 @@ groups:
           summary: Jobs of {{ $labels.scheduler }} fit no template, or do not start on its machines.
           command: nodetide doctor --stack {{ $labels.stack }}
 
+      - alert: NodetideBudgetAlert
+        expr: max by (stack, budget) (last_over_time(nodetide_budget_alert_percent[10m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: Budget {{ $labels.budget }} has reached {{ $value }}% of its limit.
+          command: nodetide budgets --stack {{ $labels.stack }}
+
+      - alert: NodetideBudgetRefuses
+        expr: max by (stack, budget, state) (last_over_time(nodetide_budget_state{state=~"full|spent|uncounted"}[10m])) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Budget {{ $labels.budget }} is {{ $labels.state }}, and cannot pay for another machine.
+          command: nodetide doctor --stack {{ $labels.stack }}
+
+      - alert: NodetideOverBudget
+        expr: max by (stack, template) (last_over_time(nodetide_troubled_machines{trouble="over_budget"}[10m])) > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: Machines of template {{ $labels.template }} run on although their budget is spent.
+          command: nodetide doctor --stack {{ $labels.stack }}
+
       - alert: NodetideRolloutStalled
         expr: max by (stack, template) (last_over_time(nodetide_rollout_stalled[10m])) > 0
         labels: {severity: warning}

@@ -353,9 +353,9 @@ def price_outage(session: Session, off: bool) -> None:
 @click.option(
     "--scenario",
     "chosen",
-    type=click.Choice(["hostfactory", "spot", "application"]),
+    type=click.Choice(["hostfactory", "spot", "application", "budget"]),
     multiple=True,
-    help="By default, all three.",
+    help="By default, all of them.",
 )
 def demo(session: Session, chosen: tuple[str, ...]) -> None:
     """Run the whole life cycle on a local stack.

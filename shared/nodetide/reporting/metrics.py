@@ -6,7 +6,7 @@ template, provider, scheduler or budget, or a word from a fixed list, and each h
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from prometheus_client.core import GaugeMetricFamily, Metric
@@ -17,7 +17,7 @@ from nodetide.model.money import MILLION, Billed, Charge
 from nodetide.model.node import Node, NodeState
 from nodetide.model.pause import Paused
 from nodetide.model.sequences import grouped
-from nodetide.model.status import BudgetState, RequestStatus
+from nodetide.model.status import BudgetState, BudgetStatus, RequestStatus
 from nodetide.model.template import DAY
 from nodetide.model.usage import NOTHING
 from nodetide.operations.overview import LOSSES, Overview
@@ -146,27 +146,21 @@ def _costs(seen: Overview, names: Sequence[str], prices: PriceList) -> Iterator[
 
 def _budgets(seen: Overview) -> Iterator[Metric]:
     """Amounts are in the stack's currency."""
-    for name, text, amount in (
-        ("limit", "The money for one period.", lambda one: one.budget.limit),
-        (
-            "spent",
-            "What its period has cost. Absent until counted.",
-            lambda o: o.standing and o.standing.spent,
-        ),
-        ("reserved", "What its machines would cost through its reserve.", lambda one: one.reserved),
-        ("forecast", "What its period would cost at its pace so far.", lambda one: one.forecast),
-    ):
-        known = {
-            one.budget.name: found / MILLION for one in seen.budgets if (found := amount(one)) is not None
-        }
-        yield gauge(f"budget_{name}", text, known, "budget")
+    found = {one.budget.name: one for one in seen.budgets}
+
+    def money(name: str, text: str, amount: Callable[[BudgetStatus], int | None]) -> Metric:
+        known = {key: value / MILLION for key, one in found.items() if (value := amount(one)) is not None}
+        return gauge(f"budget_{name}", text, known, "budget")
+
+    yield money("limit", "The money for one period.", lambda one: one.budget.limit)
+    text = "What its period has cost. Absent until it has been counted."
+    yield money("spent", text, lambda one: one.standing.spent if one.standing else None)
+    yield money("reserved", "What its machines would cost through its reserve.", lambda one: one.reserved)
+    yield money("forecast", "What its period would cost at its pace so far.", lambda one: one.forecast)
     states = {(one.budget.name, state): one.state is state for one in seen.budgets for state in BudgetState}
     yield gauge("budget_state", "1 for the state that it is in.", states, "budget", "state")
-    percents = {one.budget.name: 0.0 for one in seen.budgets}
-    percents |= {name: alert.percent for name, alert in seen.watch.alerts.items() if name in percents}
-    yield gauge(
-        "budget_alert_percent", "The highest of its alertAt that is reached, or 0.", percents, "budget"
-    )
+    percents = {name: alert.percent if (alert := seen.watch.alerts.get(name)) else 0 for name in found}
+    yield gauge("budget_alert_percent", "The highest of its alertAt so far, or 0.", percents, "budget")
 
 
 def _requests(seen: Overview, names: Sequence[str]) -> Iterator[Metric]:

@@ -31,6 +31,7 @@ PROMETHEUS = "127.0.0.1:9090"  # The network namespace is this run's own.
 ODD = 'größe "1" \\'
 TEMPLATES = {
     "policy": {"maxMachines": 50, "maxVcpus": 400},
+    "budgets": [{"name": "cpu", "template": "cpu", "limit": 1000, "period": "month"}],
     "templates": [
         template("cpu", price=0.25),
         template("dying"),

@@ -4,13 +4,13 @@ import tempfile
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from nodetide.local.demo import application, hostfactory, spot
+from nodetide.local.demo import application, budget, hostfactory, spot
 from nodetide.local.demo.stage import DemoStage, DemoStep
 from nodetide.local.stack import LocalStack
 
 __all__ = ["TITLES", "DemoStep", "run"]
 
-_SCENARIOS = {"hostfactory": hostfactory, "spot": spot, "application": application}
+_SCENARIOS = {"hostfactory": hostfactory, "spot": spot, "application": application, "budget": budget}
 TITLES: dict[str, str] = {name: module.TITLE for name, module in _SCENARIOS.items()}
 
 

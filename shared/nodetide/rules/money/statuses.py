@@ -30,7 +30,7 @@ def of_all(templates: TemplateSet, caps: Caps, spend: Spend, now: float) -> list
                 standing=standing,
                 rate=rate,
                 reserved=reserved,
-                forecast=standing and forecast(standing, rate, budget.reserve, now),
+                forecast=forecast(standing, rate, budget.reserve, now) if standing else None,
             )
         )
     return found
@@ -75,7 +75,7 @@ def reached(purse: Purse) -> float:
 
 def alerts_after(known: Mapping[str, Alert], purses: Iterable[Purse], now: float) -> dict[str, Alert]:
     """Each threshold rings once in a period, and again if a higher limit has taken the budget below it."""
-    found = {}
+    found: dict[str, Alert] = {}
     for purse in purses:
         name, last = purse.budget.name, known.get(purse.budget.name)
         if purse.standing is None:
