@@ -3,10 +3,13 @@
 import pytest
 
 from nodetide.model.budget import Period, WhenSpent
-from nodetide.model.machine import Market
+from nodetide.model.health import Health
+from nodetide.model.machine import MachineState, Market
 from nodetide.model.record import changed
 from nodetide.model.template import DAY, MINUTE, WarmPool
-from nodetide.workflows import catalog
+from nodetide.operations.doctor import examine
+from nodetide.workflows import catalog, reconcile
+from nodetide.workflows.reconcile import timer
 from tests.scenarios.money.support import budget, finance, priced
 from tests.support.metrics import Series
 from tests.unit.cli.support import nodetide
@@ -27,16 +30,13 @@ def listed():
     return {one["name"]: one for one in nodetide("budgets", "--json").json}
 
 
-def findings():
-    checks = nodetide("doctor", "--json").json["checks"]
-    return {one["check"]: f"{one['state']}: {one['found']}" for one in checks}
+def findings(site):
+    return {one.check: f"{one.state}: {one.found}" for one in examine(site.admin, 30, site.run)}
 
 
 @pytest.fixture
 def passes(site, monkeypatch):
     """What each pass has found."""
-    from nodetide.workflows.reconcile import timer
-
     found, finish = [], timer._Pass.finish
     monkeypatch.setattr(timer._Pass, "finish", lambda self: found.append(finish(self)) or found[-1])
     return found
@@ -58,7 +58,7 @@ def test_budgets_top_and_metrics_agree(site):
     seen = Series(nodetide("metrics").out)
     assert seen.of("budget_spent") == {"site": site_wide["spent"], "grant": grant["spent"]}
     assert seen.above_zero("budget_state") == {("site", "ok"): 1, ("grant", "full"): 1}
-    assert "cannot pay for one more machine for 1h" in findings()["budget grant"]
+    assert "cannot pay for one more machine for 1h" in findings(site)["budget grant"]
 
 
 def test_with_no_budgets_the_list_is_empty_and_says_how_to_add_one(site):
@@ -71,7 +71,7 @@ def test_a_total_limits_nothing_outside_its_dates_and_doctor_says_so(site):
     site.offer(priced(), finance=finance(over, budget(0, "next", Period.TOTAL, since=site.now + DAY)))
     assert site.get("t", 1).state == "complete"
     assert [one["state"] for one in listed().values()] == ["over", "not_begun"]
-    assert findings()["budget old"].startswith("warning: it has limited nothing since")
+    assert findings(site)["budget old"].startswith("warning: it has limited nothing since")
 
 
 def test_each_threshold_rings_the_alarm_once(site, passes):
@@ -90,7 +90,7 @@ def test_machines_that_cannot_be_drained_run_on_with_an_alarm(site, passes):
     site.run(30 * MINUTE)
     (machine,) = site.alive()
     assert passes[-1].unattended_machines == 1 and site.available() == {"t": 0}
-    assert machine.id in findings()["overshoot"]
+    assert machine.id in findings(site)["overshoot"]
     assert 'budget "site" is spent' in nodetide("explain", machine.id).out
     assert 'budget "site" (5.00 USD), which is spent' in nodetide("top").out
 
@@ -112,17 +112,13 @@ def test_terminate_ends_only_that_accounts_machines_within_two_ticks_and_a_pause
 
 
 def test_a_machine_that_ended_while_passes_were_down_costs_no_other_its_job(site, monkeypatch):
-    from nodetide.model.machine import MachineState
-    from nodetide.workflows.reconcile import timer
-
     money = budget(100, when_spent=WhenSpent.TERMINATE, **SHORT)
     site.offer(priced("dear", 600), priced("cheap", 1), finance=finance(money))
     cheap, dear = site.get("cheap", 1).id, site.get("dear", 1).id
     site.run(MINUTE)
     with monkeypatch.context() as outage:
-        outage.setattr(timer._Pass, "rounds", lambda _: 1 / 0)
+        outage.setattr(reconcile, "run_pass", lambda _: Health(failures=1))
         site.cloud.harm(site.alive(dear)[0], MachineState.SHUTTING_DOWN)
-        site.host.tolerated = True
         site.run(30 * MINUTE)
     site.run(3 * MINUTE)
     assert site.alive(cheap) and listed()["site"]["state"] == "ok"

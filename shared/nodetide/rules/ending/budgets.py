@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from nodetide import plugins
-from nodetide.model.agent import HostReport, HostState
+from nodetide.model.agent import MOST_ACCOUNTS, HostReport, HostState
 from nodetide.model.budget import Budget, WhenSpent
 from nodetide.model.ending import EndClass, EndReason, Intent
 from nodetide.model.node import IN_SERVICE, Node, NodeState
@@ -54,7 +54,7 @@ def is_draining(node: Node) -> bool:
 
 def behind_cordon(node: Node, host: HostReport | None, budgets: Sequence[Budget]) -> tuple[Intent, ...]:
     """Once no job can start on a shared machine, it ends if all its jobs are of budgets that end them."""
-    if not (is_draining(node) and host and host.accounts):
+    if not (is_draining(node) and host and 0 < len(host.accounts) < MOST_ACCOUNTS):  # More may be cut off.
         return ()
     if host.state is not HostState.CORDONED or host.cordon != node.host.cordons:
         return ()

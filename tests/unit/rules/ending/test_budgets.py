@@ -94,6 +94,7 @@ def test_behind_its_cordon_a_shared_machine_ends_only_with_jobs_of_budgets_that_
         shown(),
         shown("physics", "biology"),
         shown("biology", "physics"),
+        shown("physics", "physics.a", "physics.b", "physics.c"),
         shown("physics", cordon=2),
         shown("physics", state=HostState.UP),
     ):
