@@ -91,7 +91,7 @@ def test_machines_that_cannot_be_drained_run_on_with_an_alarm(site, passes):
     (machine,) = site.alive()
     assert passes[-1].unattended_machines == 1 and site.available() == {"t": 0}
     assert machine.id in findings(site)["overshoot"]
-    assert 'budget "site" is spent' in nodetide("explain", machine.id).out
+    assert 'budget "site" is spent' in nodetide("explain", machine.id).err
     assert 'budget "site" (5.00 USD), which is spent' in nodetide("top").out
 
 
