@@ -2,6 +2,7 @@
 
 import pytest
 
+from nodetide.model.budget import WhenSpent
 from nodetide.model.errors import Unavailable
 from nodetide.model.health import Health
 from nodetide.model.machine import MachineState
@@ -13,6 +14,7 @@ from nodetide.workflows import catalog
 from tests.benchmarks.bill.schedulers import HostFactory, HtCondor
 from tests.benchmarks.bill.site import TEMPLATE, USER_DATA, Site
 from tests.benchmarks.bill.usage import grow
+from tests.scenarios.money.support import budget, finance
 from tests.scenarios.stack.test_alarms import rung_by
 
 FOLLOWING = {"lost_table": {"paused-terminations"}}  # Its pause has lasted for over an hour by then.
@@ -64,6 +66,13 @@ def impaired_machines(site, scheduler):
 
 def unattended_machines(site, scheduler):
     scheduler.poll = lambda: None
+
+
+def budget_alerts(site, scheduler):
+    client = site.client()
+    _, templates = catalog.load(client.store)
+    money = finance(budget(0, when_spent=WhenSpent.WARN))
+    client.push_templates(changed(templates, cluster=changed(templates.cluster, finance=money)))
 
 
 def unreadable_records(site, scheduler):
