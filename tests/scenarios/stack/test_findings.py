@@ -106,7 +106,7 @@ def test_a_fault_rings_its_own_alarm(finding):
     site.run(10 * MINUTE, scheduler)
     assert rung_by(site.metrics, site.blueprint) == set()
     globals()[finding](site, scheduler)
-    site.run(80 * MINUTE, scheduler)
+    site.run((8 if finding == "budget_alerts" else 80) * MINUTE, scheduler)  # That one clears by itself.
     assert rung_by(site.metrics, site.blueprint) == {finding.replace("_", "-")} | FOLLOWING.get(
         finding, set()
     )
