@@ -392,8 +392,12 @@ class Client:
         machine: str | None = None,
     ) -> list[Historic]:
         """Requests, attempts, nodes, returns and actions, from table and archive, once each, oldest first."""
+        from nodetide.workflows import books
+
         query = history.Query(since, until, template, request, machine)
-        return history.read_in_hindsight(self.store, self.backend.archive, query)
+        items = history.read_in_hindsight(self.store, self.backend.archive, query)
+        whole = books.reader(self.store, self.backend.archive, boots=True)
+        return [whole(item) if isinstance(item, Node) else item for item in items]
 
 
 def _user_name() -> str:

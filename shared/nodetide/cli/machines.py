@@ -9,6 +9,7 @@ from nodetide.cli import output, shapes, times, views, waiting
 from nodetide.cli.emptying import return_all
 from nodetide.cli.options import Session, machine_names, root, wait_options, yes_option
 from nodetide.model.errors import BadInput
+from nodetide.model.node import Node
 from nodetide.model.words import iso
 from nodetide.rules.launch.requests import unknown_template
 from nodetide.templates import values
@@ -28,6 +29,7 @@ def nodes(session: Session, machines: Sequence[str], template: str | None, ended
       nodetide nodes --json | jq -r '.[].address'
     """
     from nodetide.operations.retiring import standings
+    from nodetide.workflows import books
 
     client = session.client()
     found = client.nodes(template=template, ended=ended, machines=machine_names(machines) or None)
@@ -36,8 +38,10 @@ def nodes(session: Session, machines: Sequence[str], template: str | None, ended
         if template not in known:
             output.warn([unknown_template(template, known)])
     clocks, standing = client.clocks(found), standings(client, found)
+    billed, currency = books.reader(client.store, None), books.currency(client.store)
     items = [
         shapes.node(node)
+        | shapes.charged(billed(node), currency, client.now())
         | shapes.clocks(clocks[node.id])
         | shapes.pick(standing[node.id], "outdated retiring")
         for node in found
@@ -117,10 +121,16 @@ def history(session: Session, /, since: str | None, until: str | None, **only: s
       nodetide history --since 2026-01-01 --until 2026-01-31 --json
       nodetide history --machine i-0a1b2c3d4e5f60718
     """
+    from nodetide.workflows import books
+
     now = time.time()
     start = None if since is None else times.moment(since, "--since", now)
     end = None if until is None else times.moment(until, "--until", now, end_of_day=True)
     if start is not None and end is not None and start > end:
         raise BadInput(f"--since ({iso(start)}) is later than --until ({iso(end)})")
-    items = [shapes.entry(item) for item in session.client().history(since=start, until=end, **only)]
+    currency = books.currency((client := session.client()).store)
+    items = [
+        shapes.entry(item) | (shapes.charged(item, currency, client.now()) if isinstance(item, Node) else {})
+        for item in client.history(since=start, until=end, **only)
+    ]
     session.answer(items, views.history(items) if items else ["Nothing matches."])

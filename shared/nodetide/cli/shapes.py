@@ -21,6 +21,7 @@ from nodetide.model.template import Template
 from nodetide.model.words import iso, plural
 from nodetide.rules.demand.agents import joins
 from nodetide.rules.demand.watches import stalls
+from nodetide.rules.money import metering
 
 Json = dict[str, Any]
 
@@ -56,6 +57,20 @@ def node(item: Node) -> Json:
             {"host": old.host, "name": old.name, **pick(old, "since until")} for old in item.host.old_bindings
         ],
         "transitions": [pick(one, "at state why") for one in item.transitions],
+    }
+
+
+def charged(item: Node, currency: str, now: float) -> Json:
+    """For a node that has its bill."""
+    cost, unpriced = metering.so_far(item.bill, now)
+    last = item.bill.charges[-1].price
+    return {
+        "price": last and last.running / MILLION,
+        "stopped_price": None if last is None or last.stopped is None else last.stopped / MILLION,
+        "price_source": last and last.source.name.lower(),
+        "cost": None if cost is None else round(cost / MILLION, 6),
+        "unpriced_hours": round(unpriced, 6),
+        "currency": currency or None,
     }
 
 

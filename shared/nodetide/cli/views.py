@@ -88,8 +88,24 @@ def requests(items: Sequence[Json]) -> Iterator[Line]:
 def nodes(items: Sequence[Json]) -> Iterator[Line]:
     host = "host_name" if any(item["host_name"] not in (None, item["name"]) for item in items) else ""
     image = "image" if any(item["image"] for item in items) else ""
-    keys = f"machine_id {host} state name address template machine_type market {image} note"
-    return columns(items, keys, image=_short_image, note=_node_note)
+    money = "price cost" if _have_prices(items) else ""
+    keys = f"machine_id {host} state name address template machine_type market {image} {money} note"
+    return columns(items, keys, image=_short_image, price=_hourly, cost=_cost, note=_node_note)
+
+
+def _have_prices(items: Sequence[Json]) -> bool:
+    return any(item.get("price") is not None for item in items)
+
+
+def _hourly(item: Json) -> str:
+    return "" if item.get("price") is None else f"{item['price']:,.6f}".rstrip("0").rstrip(".") + "/h"
+
+
+def _cost(item: Json) -> str:
+    """A plus says that some of its hours have no price."""
+    if item.get("cost") is None:
+        return "no price" if "cost" in item else ""
+    return f"{item['cost']:,.2f}{'+' * bool(item['unpriced_hours'])} {item['currency'] or ''}".strip()
 
 
 def _short_image(item: Json) -> str:
@@ -208,5 +224,7 @@ def history(items: Sequence[Json]) -> Iterator[Line]:
         story = " > ".join(step["state"] for step in item.get("transitions", ()))
         return "; ".join(filter(None, (item.get("host_name"), _short_image(item), story, item["message"])))
 
-    keys = "began_at ended_at kind id template state message"
-    return columns(items, keys, id=lambda item: item.get("machine_id", item["id"]), message=message)
+    money = "price cost" if _have_prices(items) else ""
+    keys = f"began_at ended_at kind id template state {money} message"
+    cells = {"price": _hourly, "cost": _cost, "message": message}
+    return columns(items, keys, id=lambda item: item.get("machine_id", item["id"]), **cells)

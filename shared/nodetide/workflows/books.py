@@ -109,3 +109,9 @@ def keep_old_prices(store: Store, archive: Archive) -> None:
     if not (prices := old_prices(store, archive)).is_archived:
         archive.put(OLD_PRICES, gzip.compress(msgspec.json.encode(prices), mtime=0))
     update(store, OldPrices(), lambda old: changed(prices, version=old.version, is_archived=True))
+
+
+def currency(store: Store) -> str:
+    """Empty until the first push after an upgrade from format 1, whose prices named none."""
+    current = catalog.read(store)
+    return current.cluster.finance.currency if current.prices_frozen else ""

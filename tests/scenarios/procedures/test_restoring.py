@@ -7,7 +7,7 @@ from nodetide.model.node import Node
 from nodetide.model.template import HOUR, MINUTE, WarmPool
 from nodetide.operations import emptying, pausing
 from nodetide.operations.restoring import restore
-from nodetide.reporting.lives import lives
+from nodetide.rules.money.lives import lives_of
 from tests.scenarios.acting.support import stack as stack
 from tests.scenarios.capacity.site import BOOT, template
 from tests.scenarios.capacity.site import site as site
@@ -172,7 +172,7 @@ def test_a_running_machine_keeps_its_hours_and_a_cancel_still_ends_it(site, lose
     site.run(2 * MINUTE)
     assert site.alive() == []
     nodes = [entry for entry in site.admin.history() if isinstance(entry, Node)]
-    hours = [sum(life.until - life.since for life in lives(node)) / HOUR for node in nodes]
+    hours = [sum(life.until - life.since for life in lives_of(node)) / HOUR for node in nodes]
     assert hours == pytest.approx([5.1, 5.1], abs=0.1)
 
 

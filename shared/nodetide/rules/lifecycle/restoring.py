@@ -54,7 +54,8 @@ def _with_saved_bill(node: Node, saved: Node, saved_at: float, found_at: float) 
     since = (one if one.at > known_until else changed(one, at=round(found_at)) for one in node.bill.charges)
     last = saved.bill.charges[-1].price if saved.bill.charges else None
     charges = (*saved.bill.charges, *(changed(one, price=one.price or last) for one in since))
-    return metering.with_charges(changed(node, bill=changed(saved.bill, payer=node.bill.payer)), charges)
+    node = metering.with_charges(changed(node, bill=changed(saved.bill, payer=node.bill.payer)), charges)
+    return metering.priced(node, charges[-1].price, found_at) if charges else node
 
 
 def _as_if_adopted(saved: Node, now: float) -> Node:

@@ -148,3 +148,10 @@ def spans(bill: Bill, since: float, until: float) -> Iterator[tuple[float, float
 def cost(bill: Bill, since: float, until: float) -> float:
     """In millionths, of the time between the two whose price is known. `until` is not in the future."""
     return sum((one.rate or 0) * (ended - began) for began, ended, one in spans(bill, since, until)) / HOUR
+
+
+def so_far(bill: Bill, now: float) -> tuple[float | None, float]:
+    """Its whole cost, or None if no price was ever known, and the hours that have none."""
+    unpriced = sum(end - at for at, end, one in spans(bill, 0, now) if one.billed and not one.price) / HOUR
+    is_known = not unpriced or any(one.price for one in bill.charges)
+    return bill.moved_cost + cost(bill, 0, now) if is_known else None, unpriced
