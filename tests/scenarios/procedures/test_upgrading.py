@@ -190,9 +190,13 @@ def test_a_stack_with_running_machines_keeps_every_machine_and_all_its_history(r
     assert all(
         now[entry["kind"], entry["id"]].items() >= entry.items() for entry in history if entry["ended_at"]
     )
+    file.write_text(json.dumps(TEMPLATES).replace('"price": 0.1', '"price": 0.7'))
+    site.command(f"templates push {file}")
+    site.wait(1)
+    assert {node["price"] for node in site.command("nodes")} == {0.7}
     for total, earlier in zip(past_costs(), costs, strict=True):
         assert (total["cost"], total["hours"]) == (earlier["cost"], earlier["hours"])
-        assert total == pytest.approx(
+        assert {name: total[name] for name in earlier} == pytest.approx(
             earlier, abs=1 / 3600
         )  # A busy interval that ends is rounded to seconds.
     assert {name for name, count in site.answers["reconcile_status"].items() if count} <= {

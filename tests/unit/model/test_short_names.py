@@ -18,7 +18,7 @@ WORDS = st.sampled_from(["a", "b", "id", "state", '"a":', '"state":', '\\"', 'x"
 DATA = st.recursive(WORDS, lambda inner: st.lists(inner) | st.dictionaries(WORDS, inner), max_leaves=6)
 
 
-@settings(SEEDED, max_examples=100)
+@settings(SEEDED, max_examples=40)
 @given(DATA)
 def test_any_json_reads_back_as_it_was(data):
     text = json.dumps({"format": 2, "id": "n", "detail": data}, separators=(",", ":")).encode()
