@@ -18,7 +18,7 @@ from nodetide.workflows.set_aside import KINDS
 from tests.compatibility.test_format_1 import SIMULATED
 from tests.scenarios.capacity.site import site as site
 
-SAMPLE = next(one for one in SIMULATED["tables"] if one["seed"] == 63)
+SAMPLE = next(one for one in SIMULATED["tables"] if one["seed"] == 5)
 PAST = Window(SAMPLE["now"] - DAY, SAMPLE["now"])
 
 

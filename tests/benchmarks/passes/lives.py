@@ -54,6 +54,7 @@ class Life(World):
             revision="9c1f5e07b3a8d264",
             spec={"zones": ["eu-west-1a"]},
             prices={"": {Market.ON_DEMAND: 0.192137}},
+            stopped_price=0.012054,
             attributes={"ncpus": ("Numeric", str(CORES_A_UNIT))},
         )
         self.push(TemplateSet(templates={TEMPLATE: template}, policy=policy))

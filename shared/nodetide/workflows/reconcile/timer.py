@@ -34,6 +34,7 @@ from nodetide.workflows.reconcile import (
     agents,
     attempts,
     budgets,
+    charges,
     consoles,
     labels,
     names,
@@ -57,6 +58,7 @@ def run_pass(ctx: Context) -> Health:
             work.advance_nodes(nodes)
             work.advance_requests(requests)
         work.check_counts()
+        work.follow_prices()
         work.count_spending()
         work.recheck_templates()
         work.read_consoles()
@@ -233,6 +235,13 @@ class _Pass:
         with self.guarded("check the pools' counts"):
             held = held_by(self.open_attempts, self.requests.values())
             pools.fix_counts(self.ctx, self.pools, self.counted_nodes, held)
+
+    def follow_prices(self) -> None:
+        with self.guarded("charge the machines today's prices"):
+            nodes = [*self.nodes.values(), *self.registered]
+            stored = {node.id: node for node in charges.bring_up(self.ctx, self.templates, nodes)}
+            self.registered = [stored.pop(node.id, node) for node in self.registered]
+            self.nodes |= stored
 
     def count_spending(self) -> None:
         """After the machines have been observed, so that no job ends for a machine that is long gone."""

@@ -80,7 +80,12 @@ def test_the_clouds_own_times_count_where_it_gives_them(first, reads, expected):
 
 @pytest.mark.parametrize(
     ("reason", "at"),
-    [("User initiated (2027-01-15 08:00:09 GMT)", T + 9), ("User initiated", None), ("", None), ("(x)", None)],
+    [
+        ("User initiated (2027-01-15 08:00:09 GMT)", T + 9),
+        ("User initiated", None),
+        ("", None),
+        ("(x)", None),
+    ],
 )
 def test_ec2_says_when_a_machine_was_stopped(reason, at):
     instance = {"InstanceId": "i-1", "State": {"Name": "stopped"}, "StateTransitionReason": reason}
@@ -89,7 +94,9 @@ def test_ec2_says_when_a_machine_was_stopped(reason, at):
 
 def test_a_launch_that_is_refused_late_was_never_a_machine():
     refused = shown("terminated", refusal=Refusal(kind=RefusalKind.CAPACITY, message="none"))
-    node = observations.seen(new(shown("pending")), refused, observations.Listing(T + 50), Policy(), T + 50).node
+    node = observations.seen(
+        new(shown("pending")), refused, observations.Listing(T + 50), Policy(), T + 50
+    ).node
     assert charges(node) == [(0, GONE)]
 
 
@@ -103,8 +110,12 @@ def test_a_machine_costs_nothing_before_its_adoption_or_while_it_is_disowned():
     ]
 
 
-@pytest.mark.parametrize(("age", "is_lost", "since"), [(2 * DAY, True, 0), (60, False, 0), (2 * DAY, False, 2 * DAY)])
-def test_a_machine_with_no_record_is_paid_from_its_start_unless_the_archive_may_have_that(age, is_lost, since):
+@pytest.mark.parametrize(
+    ("age", "is_lost", "since"), [(2 * DAY, True, 0), (60, False, 0), (2 * DAY, False, 2 * DAY)]
+)
+def test_a_machine_with_no_record_is_paid_from_its_start_unless_the_archive_may_have_that(
+    age, is_lost, since
+):
     assert charges(tags.adopted("ec2", RUNS, T + age, is_lost=is_lost)) == [(since, ON)]
 
 
