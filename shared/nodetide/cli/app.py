@@ -15,6 +15,7 @@ from nodetide.cli import (  # noqa: F401 (each module adds its commands to the r
     budgets,
     completion,
     convert,
+    cost,
     doctor,
     explain,
     local,

@@ -1,32 +1,26 @@
 """The report command: what the machines did, and what that cost."""
 
 import sys
-import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
-from nodetide.cli import output, times
+from nodetide.cli import budgets, output, windows
 from nodetide.cli.options import PATH, Session, root
 from nodetide.cli.output import Styled
 from nodetide.model.errors import BadInput
-from nodetide.model.template import DAY
-from nodetide.model.words import iso
 from nodetide.templates import values
 
 if TYPE_CHECKING:
     from nodetide.reporting.figures import Figures
 
 MOST_TEMPLATES = 10
-_SUFFIXES = (".html", ".htm", ".csv")
 
 
 @root.command()
-@click.option("--since", metavar="WHEN", help="Where it starts [7 days before its end].")
-@click.option("--until", metavar="WHEN", help="Where it ends [now].")
-@click.option("--template", metavar="NAME", help="Only this template.")
+@windows.window_options
 @click.option("--prices", metavar="FILE", type=PATH, help="A CSV of prices: what if they had been charged?")
 @click.option("--currency", metavar="CODE", help="Another name for the currency. Nothing is converted.")
 @click.option("-o", "--output", "paths", metavar="FILE", type=PATH, multiple=True, help="A .html or .csv.")
@@ -47,7 +41,7 @@ def report(
     Each hour costs what was recorded for it at the time, unless --prices has a price for it.
 
     WHEN is a date, a date and time, an age such as 2h, today, yesterday, or seconds since 1970.
-    A time with no zone is in UTC. A date given to --until includes that day.
+    With no zone it is in the stack's timeZone, UTC by default. A date given to --until includes that day.
 
     \b
     Examples:
@@ -57,19 +51,18 @@ def report(
       nodetide report --json | jq .now.cost_per_hour
     """
     from nodetide.reporting import data, gather, page, words
-    from nodetide.reporting.figures import Window
     from nodetide.reporting.price_file import read_prices
     from nodetide.reporting.prices import PriceList
 
-    if as_csv and session.json:
-        raise BadInput("--csv and --json both print; give one, or write the CSV with -o FILE.csv")
+    windows.check_outputs(session, paths, as_csv, [".html", ".csv"])
     for path in paths:
-        _check_output(path, prices)
-    window = Window(*_window(since, until, time.time()))
+        if prices and prices.resolve() == path.resolve():
+            raise BadInput(f"{path}: is the prices file, and would be overwritten; give -o another name")
     listed = read_prices(prices) if prices else PriceList()
     if currency is not None:
         listed = listed._replace(currency=values.word(currency, "--currency", most=8), names_all=True)
-    found = gather(session.client(), window, listed, template)
+    client, _, window = windows.opened(session, since, until)
+    found = gather(client, window, listed, template)
     output.warn(words.unmatched_prices(found.unmatched_prices))
     for path in paths:
         is_csv = path.suffix.lower() == ".csv"
@@ -78,28 +71,7 @@ def report(
     if as_csv:
         sys.stdout.buffer.write(data.as_csv(found))
     else:
-        session.answer(data.as_json(found), _summary(found))
-
-
-def _check_output(path: Path, prices: Path | None) -> None:
-    """Before the history is read, which may take a while."""
-    if path.suffix.lower() not in _SUFFIXES:
-        raise values.wrong(str(path), "-o", "a name that ends in .html or .csv")
-    if path.is_dir():
-        raise BadInput(f"{path}: is a directory; expected a file")
-    if not path.parent.is_dir():
-        raise BadInput(f"{path}: there is no directory {path.parent}")
-    if prices and prices.resolve() == path.resolve():
-        raise BadInput(f"{path}: is the prices file, and would be overwritten; give -o another name")
-
-
-def _window(since: str | None, until: str | None, now: float) -> tuple[float, float]:
-    end = now if until is None else min(now, times.moment(until, "--until", now, end_of_day=True))
-    start = end - 7 * DAY if since is None else times.moment(since, "--since", now)
-    if start >= end:
-        limit = "now" if end == now else "--until"
-        raise BadInput(f"--since ({iso(start)}) is not before {limit} ({iso(end)})")
-    return start, end
+        session.answer(data.as_json(found) | {"budgets": [*map(budgets.shape, found.budgets)]}, _summary(found))
 
 
 def _summary(found: "Figures") -> Iterator[output.Line]:
@@ -117,7 +89,7 @@ def _summary(found: "Figures") -> Iterator[output.Line]:
         yield Styled(words.WHAT_IF, "yellow")
     rate = "no price" if total(found.present).cost is None else f"{cost(found.present)} an hour"
     yield [Styled(f"Now: {rate}", "bold"), Styled(f" ({words.running(found.present)})")]
-    period = f"{words.when(found.window.since)} to {words.when(found.window.until)} UTC"
+    period = words.period(found.window, found.zone)
     if found.rows:
         used = f"{words.hours(total(found.rows).hours)} on {words.counted(found.machines, 'machine')}"
         yield [Styled(f"{period}: {cost(found.rows)}", "bold"), Styled(f" ({used})")]

@@ -1,9 +1,13 @@
 """What the machines did over a window of time, and what that cost."""
 
+from collections.abc import Iterator
+
 from nodetide.client import Client
 from nodetide.model.errors import BadInput
+from nodetide.model.history import Historic
 from nodetide.model.node import Node
-from nodetide.model.template import DAY
+from nodetide.model.template import DAY, TemplateSet
+from nodetide.reporting import payers
 from nodetide.reporting.figures import Figures, Window
 from nodetide.reporting.prices import PriceList
 from nodetide.reporting.tally import tally
@@ -16,18 +20,34 @@ from nodetide.workflows.archive import history
 def gather(client: Client, window: Window, prices: PriceList, template: str | None = None) -> Figures:
     """The window must not reach into the future, where running machines would go on counting."""
     current, templates = catalog.load(client.store)
+    finance = templates.cluster.finance
+    whole = books.reader(client.store, client.backend.archive, client.now())
+    live = map(whole, client.nodes(template=template))
+    currency = finance.currency if current.prices_frozen else ""  # Format 1 named none.
+    with payers.read(client, window) as paying:
+        records = records_of(client, window, template)
+        report = tally(records, live, window, client.now(), currency, prices, paying.of, template)
+    if not (report.rows or report.present or report.refused):
+        check_template(template, templates)
+    rows = [*report.rows, *report.present]
+    budgets = client.budgets() if finance.budgets else []
+    return report._replace(
+        zone=finance.time_zone,
+        budgets=[one for one in budgets if template is None or one.budget.has_template(template)],
+        unmatched_prices=unmatched_prices(prices, rows, templates.templates.values()),
+    )
+
+
+def records_of(client: Client, window: Window, template: str | None) -> Iterator[Historic]:
+    """Each once, and every node with its whole bill."""
     # A record begins when its machine was first seen, which after a lost reply is later than its launch.
     query = history.Query(since=window.since, until=window.until + DAY, template=template)
-    archive = client.backend.archive
-    whole = books.reader(client.store, archive, window.since, boots=True)
-    stream = history.stream(client.store, archive, query)
-    records = (whole(item) if isinstance(item, Node) else item for item in stream)
-    live = map(books.reader(client.store, archive, client.now()), client.nodes(template=template))
-    currency = templates.cluster.finance.currency if current.prices_frozen else ""  # Format 1 named none.
-    report = tally(records, live, window, client.now(), currency, prices, template)
-    # A template that has been removed still has a history.
-    is_empty = not (report.rows or report.present or report.refused)
-    if template is not None and template not in templates.templates and is_empty:
+    whole = books.reader(client.store, client.backend.archive, window.since, boots=True)
+    stream = history.stream(client.store, client.backend.archive, query)
+    return (whole(item) if isinstance(item, Node) else item for item in stream)
+
+
+def check_template(template: str | None, templates: TemplateSet) -> None:
+    """Only where nothing was found, since a template that has been removed still has a history."""
+    if template is not None and template not in templates.templates:
         raise BadInput(unknown_template(template, list(templates.templates)))
-    rows = [*report.rows, *report.present]
-    return report._replace(unmatched_prices=unmatched_prices(prices, rows, templates.templates.values()))

@@ -4,7 +4,9 @@ import math
 from bisect import bisect_right
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
+from datetime import UTC, datetime
 from itertools import pairwise
+from zoneinfo import ZoneInfo
 
 from nodetide.model.template import DAY, MINUTE
 from nodetide.model.words import span
@@ -34,8 +36,8 @@ def textures() -> Markup:
     return tag("svg.textures", tag("defs", patterns), aria_hidden="true")
 
 
-def swatch(use: Use) -> Markup:
-    return tag("svg.swatch", tag(f"rect.{use}", width=12, height=12, rx=2), aria_hidden="true")
+def swatch(kind: str) -> Markup:
+    return tag("svg.swatch", tag(f"rect.{kind}", width=12, height=12, rx=2), aria_hidden="true")
 
 
 def bar(parts: Mapping[str, float], full: float) -> Markup:
@@ -50,7 +52,16 @@ def bar(parts: Mapping[str, float], full: float) -> Markup:
     return tag("svg.bar", shapes, aria_hidden="true")
 
 
-def fleet(series: FleetSize) -> Markup:
+def gauge(parts: Mapping[str, float], limit: float) -> Markup:
+    """A bar on a track as long as the limit. What goes beyond that is cut."""
+    left, within = limit, {}
+    for kind, amount in parts.items():
+        within[kind] = min(left, max(0.0, amount))
+        left -= within[kind]
+    return bar({**within, "track": left}, limit)
+
+
+def fleet(series: FleetSize, zone: str) -> Markup:
     height, since, length = 210, series.edges[0], series.edges[-1] - series.edges[0]
     levels = [sum(step) for step in zip(*series.machines.values(), strict=True)]
     grid, top = _grid(max(levels), height)
@@ -68,9 +79,9 @@ def fleet(series: FleetSize) -> Markup:
                 said.append(f"{words.USES[use]}: {words.number(machines)}")
                 level += machines
         if shapes:
-            columns.append(tag("g", tag("title", "\n".join([words.when(start, form), *said])), shapes))
+            columns.append(tag("g", tag("title", "\n".join([words.when(start, zone, form), *said])), shapes))
     label = f"Machines running over time. The peak is {series.peak}."
-    return _plot(height, label, grid, tag("g.columns", columns), _times(since, length, height))
+    return _plot(height, label, grid, tag("g.columns", columns), _times(since, length, height, zone))
 
 
 def waits(seconds: Iterable[float]) -> Markup:
@@ -110,13 +121,17 @@ def _grid(most: float, height: int) -> tuple[list[Markup], float]:
     return lines, count * step
 
 
-def _times(since: float, length: float, height: int) -> Iterator[Markup]:
-    step = round_step(length, MOST_TICKS)
-    for n in range(math.ceil(since / step), math.floor((since + length) / step) + 1):
-        at = n * step
+def _times(since: float, length: float, height: int, zone: str) -> Iterator[Markup]:
+    """At round times by the zone's clocks, which are counted here as if they were UTC's."""
+    step, local = round_step(length, MOST_TICKS), ZoneInfo(zone)
+    first, last = (datetime.fromtimestamp(at, local).replace(tzinfo=UTC) for at in (since, since + length))
+    for n in range(math.ceil(first.timestamp() / step), math.floor(last.timestamp() / step) + 1):
+        shown = datetime.fromtimestamp(n * step, UTC)
+        at = shown.replace(tzinfo=local).timestamp()
         day = "%b %Y" if step > 45 * DAY else "%d %b"
-        form = day if at % DAY == 0 else "%H:%M" if step >= MINUTE else "%H:%M:%S"
-        yield _tick((at - since) / length, words.when(at, form), height, is_minor=n % 2 == 1)
+        form = day if n * step % DAY == 0 else "%H:%M" if step >= MINUTE else "%H:%M:%S"
+        if 0 <= (place := (at - since) / length) <= 1:
+            yield _tick(place, shown.strftime(form), height, is_minor=n % 2 == 1)
 
 
 def _tick(at: float, label: str, height: int, *, is_minor: bool) -> Markup:

@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 
 from nodetide.model.words import iso
-from nodetide.reporting.figures import Failure, Figures, Row, mean_price, ranked, total
+from nodetide.reporting.figures import FORECAST_DAYS, Failure, Figures, Row, mean_price, ranked, total
 from nodetide.reporting.lives import RUNNING, WASTE, Use
 
 _NAMES = ("template", "account", "machine_type", "market")
@@ -33,8 +33,9 @@ def as_json(report: Figures) -> dict[str, object]:
             "unpriced": round(rate.unpriced),
             "cost_per_hour": _rounded(rate.cost),
         },
+        "forecast": {"days": FORECAST_DAYS, "cost": _rounded(report.forecast.cost)},
         "templates": _groups(report.rows, "template"),
-        "accounts": _groups(report.rows, "account"),
+        "accounts": _groups(report.accounts, "account"),
         "rows": [_row(row) for row in report.rows],
         "fleet": {
             "peak": report.fleet.peak,
@@ -71,11 +72,11 @@ def as_csv(report: Figures) -> bytes:
     writer.writeheader()
     for row in report.rows:
         cells = {**_row(row), "currency": report.currency, "what_if": int(report.is_what_if), **window}
-        writer.writerow({name: _cell(value) for name, value in cells.items()})
+        writer.writerow({name: csv_cell(value) for name, value in cells.items()})
     return text.getvalue().encode("utf-8-sig", "replace")
 
 
-def _cell(value: object) -> object:
+def csv_cell(value: object) -> object:
     if isinstance(value, float):
         return f"{value:.6f}".rstrip("0").rstrip(".")
     return _FORMULA.sub(r"\1'", value) if isinstance(value, str) else value

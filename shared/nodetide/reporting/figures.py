@@ -7,8 +7,12 @@ from typing import NamedTuple
 
 from nodetide.model.machine import Market
 from nodetide.model.sequences import grouped
+from nodetide.model.status import BudgetStatus
+from nodetide.model.template import DAY
 from nodetide.reporting.lives import RUNNING, Use
 from nodetide.reporting.prices import ListedPrice
+
+FORECAST_DAYS = 30
 
 
 class Window(NamedTuple):
@@ -137,6 +141,7 @@ class Figures(NamedTuple):
     template: str | None
     currency: str
     rows: list[Row]
+    accounts: list[Row]  # By who pays, where `rows` go by who asked. Only the account of each is set.
     present: list[Row]  # The next hour, if nothing changed: so hours are machines, and cost is a rate.
     fleet: FleetSize
     boots: list[Boots]
@@ -145,6 +150,15 @@ class Figures(NamedTuple):
     cut: int  # Machines whose earliest hours are no longer on record.
     is_what_if: bool = False  # A price list stands in for what was charged.
     unmatched_prices: Sequence[UnmatchedPrice] = ()
+    zone: str = "UTC"
+    budgets: Sequence[BudgetStatus] = ()  # As they are now, whatever the window.
+
+    @property
+    def forecast(self) -> Sum:
+        """Of FORECAST_DAYS at the pace of the window."""
+        hours, unpriced, cost = total(self.rows)
+        times = FORECAST_DAYS * DAY / (self.window.until - self.window.since)
+        return Sum(hours * times, unpriced * times, cost and cost * times)
 
     @property
     def machines(self) -> int:

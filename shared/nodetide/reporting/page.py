@@ -1,12 +1,14 @@
 """A report as one page, which needs no network and runs no script. Long lists are cut, so it stays small."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from importlib.resources import files
 
 from nodetide.model.machine import Market
+from nodetide.model.money import MILLION
+from nodetide.model.status import BudgetState, BudgetStatus
 from nodetide.model.words import about, span
 from nodetide.reporting import charts, words
-from nodetide.reporting.figures import Boots, Failure, Figures, Row, mean_price, ranked, total
+from nodetide.reporting.figures import FORECAST_DAYS, Boots, Failure, Figures, Row, mean_price, ranked, total
 from nodetide.reporting.lives import RUNNING, WASTE, Use
 from nodetide.reporting.markup import Content, Markup, tag
 
@@ -19,6 +21,8 @@ _HEAD = Markup(
     '<meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">'
     "<meta http-equiv=\"Content-Security-Policy\" content=\"default-src 'none'; style-src 'unsafe-inline'\">"
 )
+_CALM = (BudgetState.OK, BudgetState.NOT_BEGUN, BudgetState.OVER)
+_DIVIDED = "A machine is divided among the jobs that ran on it. Where no agent sees jobs, its request's account pays."
 _MEANINGS = {
     Use.BUSY: "An agent saw at least one job on the machine.",
     Use.HANDED_OVER: "Its owner had it, and has no agent. Whether it worked is not known.",
@@ -27,21 +31,21 @@ _MEANINGS = {
     Use.IDLE: "The scheduler had it, and the agent saw no job on it.",
     Use.NEVER_USED: "The whole run of a machine that ended with no job seen, or was never handed over.",
     Use.FAILED_BOOT: "The whole run of a machine that failed before it was ready, or never joined.",
-    Use.STOPPED: "Not running, as in a warm pool. These hours are in no total and no cost.",
+    Use.STOPPED: "Not running, as in a warm pool. These hours are in no total, but its volumes' cost is.",
 }
 
 
 def as_html(report: Figures, stack: str) -> bytes:
-    since, until = (words.when(moment) for moment in report.window)
+    period = words.period(report.window, report.zone)
     subject = words.short(stack) + (f", template {words.short(report.template)}" if report.template else "")
     style = Markup(files(__package__).joinpath("page.css").read_text("utf-8"))
     head = tag(
-        "head", _HEAD, tag("title", f"nodetide report: {subject}, {since} to {until}"), tag("style", style)
+        "head", _HEAD, tag("title", f"nodetide report: {subject}, {period}"), tag("style", style)
     )
     header = tag(
-        "header", tag("p.brand", "nodetide report"), tag("h1", subject), tag("p", f"{since} to {until} UTC")
+        "header", tag("p.brand", "nodetide report"), tag("h1", subject), tag("p", period)
     )
-    footer = tag("footer", f"Made at {words.when(report.made_at)} UTC by nodetide report.")
+    footer = tag("footer", f"Made at {words.when(report.made_at, report.zone)} by nodetide report.")
     body = tag("body", charts.textures(), header, tag("main", _sections(report)), footer)
     return f"<!doctype html>\n{tag('html', head, body, lang='en')}\n".encode(errors="replace")
 
@@ -57,11 +61,13 @@ def _sections(report: Figures) -> Iterator[Markup]:
     if report.cut:
         yield tag("p.notice", words.missing_hours(report.cut))
     uses = [use for use in RUNNING if total(report.rows, [use]).hours]
+    if report.budgets:
+        yield _budgets(report)
     if uses:
         yield _fleet(report, uses)
+        yield _hours(report, uses, "Account", ranked(report.accounts, lambda row: row.account))
+        yield _hours(report, uses, "Template", ranked(report.rows, lambda row: row.template))
         yield _spending(report, uses)
-        yield _hours(report, uses, "Template", lambda row: row.template)
-        yield _hours(report, uses, "Account", lambda row: row.account)
     else:
         yield _section(
             "Fleet over time", "", tag("p.empty", "No machine ran in this time. Try an earlier --since.")
@@ -113,6 +119,47 @@ def _headlines(report: Figures) -> Iterator[Markup]:
     machines = f"{words.counted(report.machines, 'machine')}, at most {report.fleet.peak:,} at once"
     yield figure("Machine time", words.hours(whole.hours), machines)
     yield figure("Cost an hour, now", words.cost(rate, report.currency), words.running(report.present))
+    yield figure("Forecast", words.cost(report.forecast, report.currency), f"for {FORECAST_DAYS} days at this pace")
+
+
+def _budgets(report: Figures) -> Markup:
+    def line(status: BudgetStatus) -> list[Content]:
+        budget, standing = status.budget, status.standing
+        spent, ends = (standing.spent, standing.until) if standing else (None, budget.until)
+        is_out = status.state in (BudgetState.SPENT, BudgetState.FULL)
+        parts = {"failure" if is_out else "spent": spent or 0, "reserved": status.reserved}
+        parts["forecast"] = (status.forecast or 0) - sum(parts.values())
+        amounts = [
+            "" if amount is None else words.money(amount / MILLION, status.currency)
+            for amount in (budget.limit, spent, status.reserved, status.forecast)
+        ]
+        if standing and standing.unpriced:
+            amounts[1] += "+"
+        is_over = (status.forecast or 0) > budget.limit
+        return [
+            words.short(budget.name),
+            charts.gauge(parts, budget.limit),
+            ", ".join(words.short(name, 30) for name in (budget.account, budget.template) if name) or "all",
+            words.when(ends - 1, report.zone, "%Y-%m-%d") if ends else "",
+            *amounts[:3],
+            tag("b.warning", amounts[3]) if is_over else amounts[3],
+            tag("b" + ".warning" * (status.state not in _CALM), status.state.replace("_", " ")),
+        ]
+
+    def urgency(status: BudgetStatus) -> tuple[bool, float]:
+        spent = status.standing.spent if status.standing else 0
+        return status.state in _CALM, -spent / (status.budget.limit or 1)
+
+    shown = sorted(report.budgets, key=urgency)[:MOST_GROUPS]
+    header = ["Budget", "Of its limit", "Counts", "Last day", "Limit", "Spent", "Reserved", "Forecast", "State"]
+    kinds = ("spent", "reserved", "forecast")
+    return _section(
+        "Budgets",
+        "As they stand now. The forecast is for each budget's whole period, at its pace so far.",
+        tag("ul.legend", (tag("li", charts.swatch(kind), kind.capitalize()) for kind in kinds)),
+        _table(header, map(line, shown), ["graph", "text", "text"]),
+        _more(report.budgets, shown, "--json"),
+    )
 
 
 def _fleet(report: Figures, uses: Sequence[Use]) -> Markup:
@@ -120,8 +167,8 @@ def _fleet(report: Figures, uses: Sequence[Use]) -> Markup:
     lead = f"Machines running, as the mean of each {span(report.fleet.step)}. Waste is patterned."
     since, until = report.fleet.edges[0], report.fleet.edges[-1]
     if (since, until) != report.window:
-        lead += f" None ran outside {words.when(since)} to {words.when(until)}."
-    return _section("Fleet over time", lead, legend, charts.fleet(report.fleet))
+        lead += f" None ran outside {words.when(since, report.zone)} to {words.when(until, report.zone)}."
+    return _section("Fleet over time", lead, legend, charts.fleet(report.fleet, report.zone))
 
 
 def _spending(report: Figures, uses: Sequence[Use]) -> Markup:
@@ -142,8 +189,8 @@ def _spending(report: Figures, uses: Sequence[Use]) -> Markup:
     return _section("Where the hours went", words.HANDED_OVER if Use.HANDED_OVER in uses else "", table)
 
 
-def _hours(report: Figures, uses: Sequence[Use], name: str, key: Callable[[Row], str]) -> Markup:
-    groups = [(words.short(one), rows) for one, rows in ranked(report.rows, key)]
+def _hours(report: Figures, uses: Sequence[Use], name: str, found: Iterable[tuple[str, list[Row]]]) -> Markup:
+    groups = [(words.short(one), rows) for one, rows in found]
     longest = max(total(rows).hours for _, rows in groups[: MOST_GROUPS + 1])
 
     def line(label: Content, rows: Sequence[Row], *, has_bar: bool = True) -> list[Content]:
@@ -164,8 +211,8 @@ def _hours(report: Figures, uses: Sequence[Use], name: str, key: Callable[[Row],
         others = [row for _, rows in rest for row in rows]
         lines.append(line(tag("i", words.counted(len(rest), "other")), others, has_bar=False))
     header = [name, "Time by use", *(words.USES[use] for use in uses), "All time", "Cost", "Cost of waste"]
-    lead = f"The {shown} that cost most. The CSV has them all." if rest else ""
-    return _section(f"Machine-hours by {name.lower()}", lead, _table(header, lines, ["graph"]))
+    lead = _DIVIDED * (name == "Account") + f" The {shown} that cost most are shown, and --json has all." * bool(rest)
+    return _section(f"Machine-hours by {name.lower()}", lead.strip(), _table(header, lines, ["graph"]))
 
 
 def _boots(boots: Sequence[Boots]) -> Markup:
@@ -204,7 +251,7 @@ def _failures(title: str, failures: Sequence[Failure], otherwise: str, report: F
             tag("p.reason", tag("span", words.reason(failure)), tag("b", f"{failure.count:,}")),
             charts.bar({"failure": failure.count}, failures[0].count),
             tag("p", words.some(templates), f": {spent}"),
-            tag("p", f"Last at {words.when(failure.last_at)}: ", said),
+            tag("p", f"Last at {words.when(failure.last_at, report.zone)}: ", said),
         )
 
     return _section(title, "", tag("ul.failures", map(item, shown)), _more(failures, shown, "--json"))

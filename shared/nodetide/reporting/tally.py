@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from nodetide.model.ending import EndReason
 from nodetide.model.history import Historic
@@ -11,19 +11,21 @@ from nodetide.model.money import MILLION, SOURCES, Charge
 from nodetide.model.node import Node, NodeState
 from nodetide.model.request import Attempt
 from nodetide.model.template import HOUR
-from nodetide.reporting import lives
+from nodetide.reporting import accounts, lives
 from nodetide.reporting.figures import Boots, Failure, Figures, Row, Rows, Window
 from nodetide.reporting.lives import Stretch, Use
 from nodetide.reporting.prices import ListedPrice, PriceList, price_of
 from nodetide.reporting.timeline import Timeline
 from nodetide.rules.ending.reasons import is_failure
 from nodetide.rules.money.lives import Life, is_cut, lives_of
+from nodetide.rules.money.shares import Share
 
 UNANSWERED = "unanswered"
 _CODE = re.compile(r"[A-Z][\w.]{2,60}(?=:|$)")
 
 Failures = dict[tuple[str, str], Failure]
 Paid = Sequence[tuple[Stretch, Charge]]
+Divide = Callable[[Node], Iterable[Share]]
 
 
 def tally(
@@ -33,13 +35,14 @@ def tally(
     now: float,
     currency: str,
     prices: PriceList,
+    divide: Divide,
     template: str | None = None,
 ) -> Figures:
     """`history` has each record once. `live` are the nodes of now, whatever the window. All have bills."""
     counts = _Counts(window, currency, prices)
     for item in history:
         if isinstance(item, Node):
-            counts.add_node(item)
+            counts.add_node(item, divide)
         elif isinstance(item, Attempt):
             counts.add_refusals(item)
     for node in live:
@@ -50,6 +53,7 @@ def tally(
         template=template,
         currency=prices.currency or currency,
         rows=[row for _, row in sorted(counts.rows.items())],
+        accounts=[row for _, row in sorted(counts.accounts.items())],
         present=[row for _, row in sorted(counts.present.items())],
         fleet=counts.timeline.fleet(),
         boots=[Boots(*key, sorted(seconds)) for key, seconds in sorted(counts.boots.items())],
@@ -64,6 +68,7 @@ class _Counts:
     def __init__(self, window: Window, currency: str, prices: PriceList) -> None:
         self.window, self.prices, self.is_foreign = window, prices, prices.is_foreign_to(currency)
         self.rows: Rows = {}
+        self.accounts: dict[str, Row] = {}
         self.present: Rows = {}
         self.timeline = Timeline(window)
         self.boots: dict[tuple[str, bool], list[float]] = {}
@@ -71,10 +76,15 @@ class _Counts:
         self.refused: Failures = {}
         self.cut = 0
 
-    def add_node(self, node: Node) -> None:
+    def add_node(self, node: Node, divide: Divide) -> None:
         runs = lives_of(node)
         parts = list(lives.charged(node, lives.uses(node, runs), *self.window))
         self._add_hours(self.rows, node, parts)
+        alone: Rows = {}
+        self._add_hours(alone, node, parts)
+        for row in alone.values():
+            listed = self._listed(node)
+            accounts.add(self.accounts, row, divide(accounts.at_price(node, listed) if listed else node))
         for part, _ in parts:
             if part.use is not Use.STOPPED:
                 self.timeline.add(part)
@@ -98,10 +108,14 @@ class _Counts:
         key = (node.template, node.account, node.machine_type, node.market)
         row = rows.get(key) or rows.setdefault(key, Row(*key))
         row.machines += 1
-        listed = price_of(node.template, *key[2:], self.prices) if self.prices.prices else None
+        listed = self._listed(node)
         for part, charge in parts:
             price = listed if listed and part.use is not Use.STOPPED else self._price(charge)
             row.add(part.use, (part.until - part.since) * part.share / HOUR, price)
+
+    def _listed(self, node: Node) -> ListedPrice | None:
+        listed = self.prices
+        return price_of(node.template, node.machine_type, node.market, listed) if listed.prices else None
 
     def _price(self, charge: Charge) -> ListedPrice | None:
         if charge.price is None or (rate := charge.rate) is None or self.is_foreign:

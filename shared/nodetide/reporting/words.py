@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Sequence
-from datetime import UTC, datetime
+from datetime import datetime
+from zoneinfo import ZoneInfo
 
 from nodetide.model import words
 from nodetide.model.ending import EndReason
 from nodetide.model.machine import RefusalKind
 from nodetide.model.template import HOUR, MINUTE
-from nodetide.reporting.figures import Failure, Row, Sum, UnmatchedPrice, ranked, total
+from nodetide.reporting.figures import Failure, Row, Sum, UnmatchedPrice, Window, ranked, total
 from nodetide.reporting.lives import Use
 from nodetide.reporting.tally import UNANSWERED
 from nodetide.templates.values import shown
@@ -68,6 +69,7 @@ def number(amount: float) -> str:
 
 
 def money(amount: float, currency: str, *, exact: bool = False) -> str:
+    amount = round(amount, 6) or amount  # As the JSON has it, so that half a cent goes the same way.
     written = _decimals(amount, 0 if amount >= 10_000 else 2, 2)
     if exact and round(amount, 2) != amount:
         written = f"{amount:,.6f}".rstrip("0").rstrip(".")
@@ -98,8 +100,12 @@ def percent(part: float, whole: float) -> str:
     return "<1%" if 0 < share < 1 else f"{share:.0f}%"
 
 
-def when(moment: float, form: str = "%Y-%m-%d %H:%M") -> str:
-    return datetime.fromtimestamp(moment, UTC).strftime(form)
+def when(moment: float, zone: str, form: str = "%Y-%m-%d %H:%M") -> str:
+    return datetime.fromtimestamp(moment, ZoneInfo(zone)).strftime(form)
+
+
+def period(window: Window, zone: str) -> str:
+    return f"{when(window.since, zone)} to {when(window.until, zone)} {zone}"
 
 
 def short(text: str, most: int = 64) -> str:
@@ -136,8 +142,12 @@ def lacking_prices(rows: Sequence[Row]) -> str:
             "market and price."
         )
     if stopped := total(rows, [Use.STOPPED]).unpriced:
-        return f"No price was known for the volumes of stopped machines, so costs leave out {hours(stopped)}."
+        return lacking_volume_prices(stopped)
     return ""
+
+
+def lacking_volume_prices(stopped: float) -> str:
+    return f"No price was known for the volumes of stopped machines, so costs leave out {hours(stopped)}."
 
 
 def missing_hours(machines: int) -> str:

@@ -5,6 +5,7 @@ from nodetide.model.node import Node, NodeState, Owner, Transition
 from nodetide.model.node_parts import BusyInterval, Purpose
 from nodetide.model.template import HOUR, Template, TemplateSet
 from nodetide.model.usage import Usage
+from nodetide.reporting import payers
 from nodetide.reporting.figures import Window, total
 from nodetide.reporting.lives import Use
 from nodetide.reporting.prices import PriceList
@@ -41,12 +42,15 @@ def priced(amount, name="small"):
     return Template(name=name, prices={"": dict.fromkeys(Market, amount)})
 
 
-def report(*records, since=0, until=100, templates=(), prices=NO_PRICES):
+def report(*records, since=0, until=100, templates=(), prices=NO_PRICES, runs=()):
     """A node with no charges is one of format 1, and has the price of its template."""
     old = old_bills.frozen(TemplateSet(templates={item.name: item for item in templates}))
     records = [old_bills.opened(r, old) if isinstance(r, Node) and not r.bill.charges else r for r in records]
     live = [item for item in records if isinstance(item, Node) and item.ended_at is None]
-    return tally(iter(records), live, Window(at(since), at(until)), at(until), "USD", prices)
+    window = Window(at(since), at(until))
+    with payers.scratch() as db:
+        divide = payers.Payers(db, lambda *_: runs, window).of
+        return tally(iter(records), live, window, at(until), "USD", prices, divide)
 
 
 def hours(rows):

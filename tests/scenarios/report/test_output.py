@@ -5,7 +5,6 @@ from xml.etree import ElementTree
 
 import pytest
 
-from nodetide.cli import report as command
 from nodetide.cli.options import Session
 from nodetide.model.ending import EndReason
 from nodetide.model.node import Owner
@@ -92,7 +91,6 @@ def site(monkeypatch, tmp_path):
         site.run(HOUR / 4)
         monkeypatch.setattr(Session, "client", lambda _: site.admin)
         monkeypatch.setattr(Session, "settings", lambda _: SimpleNamespace(stack="hpc"))
-        monkeypatch.setattr(command, "time", SimpleNamespace(time=site.kernel.now))
         monkeypatch.chdir(tmp_path)
         yield site
 

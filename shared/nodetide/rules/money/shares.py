@@ -2,12 +2,12 @@
 
 import heapq
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from nodetide import plugins
 from nodetide.model.job_run import JobRun
-from nodetide.model.money import NO_ACCOUNT, Billed, Charge
+from nodetide.model.money import NO_ACCOUNT, Bill, Billed
 from nodetide.model.node import Node
 from nodetide.model.template import HOUR
 from nodetide.rules.money import metering
@@ -39,26 +39,26 @@ def divide(node: Node, runs: Iterable[JobRun], since: float, until: float) -> li
 
 def divide_sorted(node: Node, runs: Iterable[JobRun], since: float, until: float) -> Iterator[Share]:
     """As `divide`, in flat memory. It reads `runs` more than once: each must come once, by its start."""
-    charges = node.bill.charges
-    whole = _Meter(charges, since, until)
-    whole.advance(until, 1.0)
-    hours, cost, unpriced = whole.hours, metering.cost(node.bill, since, until), whole.unpriced
-    if not (hours or cost):
+    bill = node.bill
+    if not any(one.billed for _, _, one in metering.spans(bill, since, until)):
         return
+    whole = _Meter(bill, since, until)
+    whole.advance(until, 1.0)
+    hours, cost, unpriced = whole.hours, metering.cost(bill, since, until), whole.unpriced
     count, used_hours, used_cost, used_unpriced = 0, 0.0, 0.0, 0.0
-    for _, own_hours, own_cost, own_unpriced in _direct(charges, runs, since, until):
+    for _, own_hours, own_cost, own_unpriced in _direct(bill, runs, since, until):
         count += 1
         used_hours += own_hours
         used_cost += own_cost
         used_unpriced += own_unpriced
     if not count:
         before = (run for run in runs if run.since < since)
-        last = max(before, key=lambda run: (_end(run, charges), run.since, run.job), default=None)
+        last = max(before, key=lambda run: (_end(run, bill), run.since, run.job), default=None)
         yield Share(None, last.account if last else launch_account(node), hours, cost, hours, cost, unpriced)
         return
     hours, cost = max(0.0, hours - used_hours), max(0.0, cost - used_cost)
     unpriced = max(0.0, unpriced - used_unpriced)
-    for run, own_hours, own_cost, own_unpriced in _direct(charges, runs, since, until):
+    for run, own_hours, own_cost, own_unpriced in _direct(bill, runs, since, until):
         part = own_hours / used_hours if used_hours else 1 / count
         yield Share(
             run,
@@ -78,10 +78,10 @@ def launch_account(node: Node) -> str:
 
 
 def _direct(
-    charges: Sequence[Charge], runs: Iterable[JobRun], since: float, until: float
+    bill: Bill, runs: Iterable[JobRun], since: float, until: float
 ) -> Iterator[tuple[JobRun, float, float, float]]:
     """Each run of the window, as it ends, with the hours, cost and unpriced hours of its own share."""
-    meter, load = _Meter(charges, since, until), 0.0
+    meter, load = _Meter(bill, since, until), 0.0
     running: list[tuple[float, int, JobRun, float, float, float]] = []
 
     def ended_by(moment: float) -> Iterator[tuple[JobRun, float, float, float]]:
@@ -95,7 +95,7 @@ def _direct(
             yield run, share * hours, share * cost, share * unpriced
 
     for number, run in enumerate(runs):
-        end = _end(run, charges)
+        end = _end(run, bill)
         if run.since < until and (end > since or run.since >= since):
             yield from ended_by(run.since)
             meter.advance(run.since, load)
@@ -104,25 +104,21 @@ def _direct(
     yield from ended_by(math.inf)
 
 
-def _end(run: JobRun, charges: Sequence[Charge]) -> float:
+def _end(run: JobRun, bill: Bill) -> float:
     """A run whose end was never reported does not outlive the boot in which it began."""
     if run.until is not None:
         return max(run.since, run.until)
-    stops = (one.at for one in charges if one.at > run.since and one.billed is not Billed.RUNNING)
+    stops = (one.at for one in bill.charges if one.at > run.since and one.billed is not Billed.RUNNING)
     return next(stops, math.inf)
 
 
 class _Meter:
     """What a job with a share of 1 would have run up in the window so far, while the machine ran."""
 
-    def __init__(self, charges: Sequence[Charge], since: float, until: float) -> None:
-        ends = [*(one.at for one in charges[1:]), until]
-        spans = [
-            (max(one.at, since), min(end, until), one.rate)
-            for one, end in zip(charges, ends, strict=False)
-            if one.billed is Billed.RUNNING
-        ]
-        self._ahead = [span for span in reversed(spans) if span[0] < span[1]]
+    def __init__(self, bill: Bill, since: float, until: float) -> None:
+        spans = metering.spans(bill, since, until)
+        self._ahead = [(start, end, one.rate) for start, end, one in spans if one.billed is Billed.RUNNING]
+        self._ahead.reverse()
         self.hours = self.cost = self.unpriced = 0.0
 
     def advance(self, moment: float, load: float) -> None:
