@@ -9,11 +9,12 @@ from nodetide.cli import output, shapes
 from nodetide.cli.options import Session, root
 from nodetide.cli.output import Line, Styled
 from nodetide.cli.shapes import Json
+from nodetide.model.money import MILLION
 from nodetide.model.words import about, iso
 
 if TYPE_CHECKING:
     from nodetide.operations.explain import Story
-    from nodetide.operations.explain.story import JobFacts
+    from nodetide.operations.explain.story import JobCost, JobFacts
     from nodetide.ports import JobQueue
 
 
@@ -28,7 +29,8 @@ def explain(session: Session, subject: str, scheduler: str | None) -> None:
     ID is the id of a request, a return or a machine, a host name, a Slurm host list or an address. It may
     be live or archived. Where several machines have had a name, this tells of the last and lists the others.
 
-    job:ID tells why a job of Slurm or HTCondor waits, or where it ran. It asks the scheduler's own commands.
+    job:ID tells why a job of Slurm or HTCondor waits, or where it ran and what it cost. It asks
+    the scheduler's own commands.
 
     \b
     Examples:
@@ -63,7 +65,16 @@ def _shape(story: "Story", now: float) -> Json:
         "see_also": [pointer._asdict() for pointer in story.see_also],
         "jobs": [_job(one) for one in story.jobs],
         "console": story.console and shapes.console(story.console),
+        "cost": story.cost and _cost(story.cost),
     }
+
+
+def _cost(found: "JobCost") -> Json:
+    def whole(amount: float | None) -> float | None:
+        return None if amount is None else round(amount) / MILLION
+
+    amounts = {"cost": whole(found.cost), "overhead_cost": whole(found.overhead_cost)}
+    return amounts | {"unpriced_hours": round(found.unpriced_hours, 6), "currency": found.currency}
 
 
 def _job(facts: "JobFacts") -> Json:

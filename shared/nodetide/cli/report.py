@@ -71,7 +71,9 @@ def report(
     if as_csv:
         sys.stdout.buffer.write(data.as_csv(found))
     else:
-        session.answer(data.as_json(found) | {"budgets": [*map(budgets.shape, found.budgets)]}, _summary(found))
+        session.answer(
+            data.as_json(found) | {"budgets": [*map(budgets.shape, found.budgets)]}, _summary(found)
+        )
 
 
 def _summary(found: "Figures") -> Iterator[output.Line]:

@@ -27,7 +27,9 @@ def window_options(command: F) -> F:
     return since(until(template(command)))
 
 
-def opened(session: Session, since: str | None, until: str | None) -> tuple["Client", "TemplateSet", "Window"]:
+def opened(
+    session: Session, since: str | None, until: str | None
+) -> tuple["Client", "TemplateSet", "Window"]:
     """Days begin where the budgets' do. A time that cannot be read is refused before the stack is asked."""
     from zoneinfo import ZoneInfo
 

@@ -110,7 +110,7 @@ class Costs:
             )
 
     def rounded(self, places: int) -> tuple[CostRow, Iterator[CostRow]]:
-        """The total, and the rows, dearest first. In whole currency units, their costs add up to it exactly."""
+        """The total, and the rows, dearest first. Their costs, in currency units, add up to it exactly."""
         rounding = Rounding((cost for (cost,) in self._db.execute("SELECT cost FROM rows")), places)
 
         def row(cost: float, name: str, hours: float, exact: float, overhead: float, *rest: Any) -> CostRow:
@@ -151,7 +151,10 @@ def _insert(table: str, columns: int) -> str:
 
 def _unpriced_while_stopped(node: Node, window: Window) -> float:
     spans = metering.spans(node.bill, *window)
-    return sum(end - start for start, end, one in spans if one.billed is Billed.STOPPED and one.rate is None) / HOUR
+    return (
+        sum(end - start for start, end, one in spans if one.billed is Billed.STOPPED and one.rate is None)
+        / HOUR
+    )
 
 
 def _paid(node: Node, paying: Payers, query: CostQuery) -> Iterator[tuple[object, ...]]:

@@ -22,7 +22,7 @@ _HEAD = Markup(
     "<meta http-equiv=\"Content-Security-Policy\" content=\"default-src 'none'; style-src 'unsafe-inline'\">"
 )
 _CALM = (BudgetState.OK, BudgetState.NOT_BEGUN, BudgetState.OVER)
-_DIVIDED = "A machine is divided among the jobs that ran on it. Where no agent sees jobs, its request's account pays."
+_DIVIDED = "A machine is divided among the jobs that ran on it. With no agent, its request's account pays."
 _MEANINGS = {
     Use.BUSY: "An agent saw at least one job on the machine.",
     Use.HANDED_OVER: "Its owner had it, and has no agent. Whether it worked is not known.",
@@ -39,12 +39,8 @@ def as_html(report: Figures, stack: str) -> bytes:
     period = words.period(report.window, report.zone)
     subject = words.short(stack) + (f", template {words.short(report.template)}" if report.template else "")
     style = Markup(files(__package__).joinpath("page.css").read_text("utf-8"))
-    head = tag(
-        "head", _HEAD, tag("title", f"nodetide report: {subject}, {period}"), tag("style", style)
-    )
-    header = tag(
-        "header", tag("p.brand", "nodetide report"), tag("h1", subject), tag("p", period)
-    )
+    head = tag("head", _HEAD, tag("title", f"nodetide report: {subject}, {period}"), tag("style", style))
+    header = tag("header", tag("p.brand", "nodetide report"), tag("h1", subject), tag("p", period))
     footer = tag("footer", f"Made at {words.when(report.made_at, report.zone)} by nodetide report.")
     body = tag("body", charts.textures(), header, tag("main", _sections(report)), footer)
     return f"<!doctype html>\n{tag('html', head, body, lang='en')}\n".encode(errors="replace")
@@ -119,7 +115,9 @@ def _headlines(report: Figures) -> Iterator[Markup]:
     machines = f"{words.counted(report.machines, 'machine')}, at most {report.fleet.peak:,} at once"
     yield figure("Machine time", words.hours(whole.hours), machines)
     yield figure("Cost an hour, now", words.cost(rate, report.currency), words.running(report.present))
-    yield figure("Forecast", words.cost(report.forecast, report.currency), f"for {FORECAST_DAYS} days at this pace")
+    yield figure(
+        "Forecast", words.cost(report.forecast, report.currency), f"for {FORECAST_DAYS} days at this pace"
+    )
 
 
 def _budgets(report: Figures) -> Markup:
@@ -151,7 +149,17 @@ def _budgets(report: Figures) -> Markup:
         return status.state in _CALM, -spent / (status.budget.limit or 1)
 
     shown = sorted(report.budgets, key=urgency)[:MOST_GROUPS]
-    header = ["Budget", "Of its limit", "Counts", "Last day", "Limit", "Spent", "Reserved", "Forecast", "State"]
+    header = [
+        "Budget",
+        "Of its limit",
+        "Counts",
+        "Last day",
+        "Limit",
+        "Spent",
+        "Reserved",
+        "Forecast",
+        "State",
+    ]
     kinds = ("spent", "reserved", "forecast")
     return _section(
         "Budgets",
@@ -211,7 +219,9 @@ def _hours(report: Figures, uses: Sequence[Use], name: str, found: Iterable[tupl
         others = [row for _, rows in rest for row in rows]
         lines.append(line(tag("i", words.counted(len(rest), "other")), others, has_bar=False))
     header = [name, "Time by use", *(words.USES[use] for use in uses), "All time", "Cost", "Cost of waste"]
-    lead = _DIVIDED * (name == "Account") + f" The {shown} that cost most are shown, and --json has all." * bool(rest)
+    lead = _DIVIDED * (
+        name == "Account"
+    ) + f" The {shown} that cost most are shown, and --json has all." * bool(rest)
     return _section(f"Machine-hours by {name.lower()}", lead.strip(), _table(header, lines, ["graph"]))
 
 

@@ -13,7 +13,7 @@ from nodetide.model.node import IN_SERVICE, Node, NodeState
 from nodetide.model.sequences import grouped
 from nodetide.model.template import HOUR
 from nodetide.model.words import about, plural, some
-from nodetide.operations.explain import hosts, machines, waits, words
+from nodetide.operations.explain import hosts, job_costs, machines, waits, words
 from nodetide.operations.explain.records import Reader
 from nodetide.operations.explain.story import Awaited, Event, JobFacts, Pointer, Story
 from nodetide.ports import JobQueue
@@ -63,11 +63,12 @@ def of_job(reader: Reader, id: str, queues: Sequence[JobQueue]) -> Story:
         warnings.append(
             f"a machine for such jobs did not become usable: {machines.in_brief(failed, present.now)}"
         )
+    cost = job_costs.of(reader, queue.owner, told)
     return Story(
         kind="job",
         id=id,
         state=current[0].job.state,
-        summary=_summary(f"{title} job {id}", current, present.now),
+        summary=_summary(f"{title} job {id}", current, present.now) + job_costs.sentence(cost),
         events=sorted(
             (e for one in current[:MOST_TOLD] for e in _events(one, present.now)), key=lambda e: e.at
         ),
@@ -79,6 +80,7 @@ def of_job(reader: Reader, id: str, queues: Sequence[JobQueue]) -> Story:
         ],
         jobs=told,
         console=console or failed,
+        cost=cost,
     )
 
 

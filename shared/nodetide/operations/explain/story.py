@@ -37,6 +37,15 @@ class JobFacts(NamedTuple):
     machines: Sequence[tuple[str, Node | None]]  # By the name of each host that it was given.
 
 
+class JobCost(NamedTuple):
+    """In millionths. The costs are None if none of its hours has a price."""
+
+    cost: float | None
+    overhead_cost: float | None
+    unpriced_hours: float
+    currency: str
+
+
 class Story(NamedTuple):
     kind: str  # request, return, machine, host, hosts or job.
     id: str
@@ -48,6 +57,7 @@ class Story(NamedTuple):
     see_also: Sequence[Pointer] = ()
     jobs: Sequence[JobFacts] = ()
     console: Node | None = None  # The machine whose console output belongs to the story.
+    cost: JobCost | None = None
 
 
 class Records(NamedTuple):
