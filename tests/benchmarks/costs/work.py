@@ -1,4 +1,4 @@
-"""A month of jobs. Run as a module, it fills a folder, or with options runs `cost` on it and measures that."""
+"""A month of jobs. As a module, it fills a folder, or with options runs `cost` on it and measures that."""
 
 import contextlib
 import itertools
