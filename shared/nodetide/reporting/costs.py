@@ -83,7 +83,7 @@ _TABLES = f"""
 _LAST_BEFORE = f"+ {CLOCKS_DIFFER} ORDER BY at DESC LIMIT 1"
 _SENDER = f"SELECT name, at, 0 FROM senders WHERE id = job AND at <= since {_LAST_BEFORE}"
 _TAG = f"SELECT name FROM tags WHERE id = machine AND at <= launched_at {_LAST_BEFORE}"
-_DEAREST_FIRST = "ORDER BY cost DESC, hours DESC, name, since"
+_DEAREST_FIRST = "ORDER BY CAST(cost + 0.5 AS INT) DESC, CAST(hours * 1e6 + 0.5 AS INT) DESC, since, name"
 
 
 class Costs:

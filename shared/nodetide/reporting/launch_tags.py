@@ -1,5 +1,7 @@
 """The value that one tag had when a machine was launched."""
 
+from collections.abc import Callable
+
 from nodetide.model.errors import BadInput
 from nodetide.model.machine import Tag
 from nodetide.model.node import Node
@@ -10,7 +12,7 @@ from nodetide.templates.values import shown
 NO_TAG = "(no tag)"
 NOT_RECORDED = "(not recorded)"
 
-_OURS = {
+_OURS: dict[Tag, Callable[[Node], str]] = {
     Tag.ACCOUNT: lambda node: node.purpose.launched_for or node.account,
     Tag.TEMPLATE: lambda node: node.template,
     Tag.OWNER: lambda node: node.owner.value,

@@ -1,15 +1,20 @@
 """`explain job:ID`, names that no machine has, and the causes in `top`."""
 
+from unittest import mock
+
 import pytest
 
 from nodetide.commands import CannotRun
 from nodetide.model.agent import Demand, HostState
+from nodetide.model.errors import Unavailable
 from nodetide.model.job import Job, JobState, NamedHost
 from nodetide.model.node import Owner
-from nodetide.model.template import HOUR
+from nodetide.model.record import changed
+from nodetide.model.template import HOUR, TemplateSet
 from nodetide.operations.doctor import fleet
 from nodetide.operations.overview import overview
 from nodetide.schedulers.slurm import power, queue
+from tests.scenarios.money.support import priced
 from tests.unit.cli.support import nodetide
 
 NEED = Demand(count=0, templates=("small",))
@@ -53,6 +58,7 @@ def test_a_job_is_told_the_machine_that_had_its_nodes_name_then(slurm_site, sque
         )
         machines.append((name, machine))
         slurm_site.wait(12)
+    slurm_site.wait(12)  # Its agent looks for a machine's last jobs before the node leaves the table.
     slurm_site.kernel.run(1.2 * HOUR)
     assert machines[0][0] == machines[1][0] and not slurm_site.admin.nodes(ended=True)
     for number, (_, machine) in zip("12", machines, strict=True):
@@ -60,6 +66,31 @@ def test_a_job_is_told_the_machine_that_had_its_nodes_name_then(slurm_site, sque
         [ours, theirs] = story["jobs"][0]["hosts"]
         assert (ours["machine"]["machine_id"], theirs["machine"]) == (machine.id, None)
         assert "It ended" in story["events"][0]["text"]
+
+
+def test_a_job_is_told_what_cost_shows_for_it_and_needs_no_archive_while_it_is_recent(slurm_site, squeue):
+    [small] = slurm_site.admin.templates()
+    slurm_site.push(TemplateSet(templates={"small": changed(small.template, prices=priced(price=6).prices)}))
+    slurm_site.working(1, minutes=10)
+    slurm_site.wait_until(lambda: not slurm_site.alive())
+    [stay] = slurm_site.batch.job_log.stays
+    id = slurm_site.batch.job_log.id_of(stay.job)
+    squeue.listed = [Job(id, JobState.ENDED, hosts=(stay.host,), started_at=stay.since, ended_at=stay.until)]
+    [row] = nodetide("cost", "--by", "job", "--json").json["rows"]
+    assert row["cost"] - row["overhead_cost"] == pytest.approx(1, abs=0.05)
+
+    def refuse(*_, **__):
+        raise Unavailable("access denied")
+
+    for hours in (0, 4):
+        slurm_site.kernel.run(hours * HOUR)
+        story = nodetide("explain", f"job:{id}", "--json").json
+        assert (story["cost"]["cost"], story["cost"]["overhead_cost"]) == (row["cost"], row["overhead_cost"])
+        assert f"It has cost {row['cost']:.2f} USD, of which" in story["summary"]
+        with mock.patch.object(slurm_site.archive, "keys", refuse):
+            denied = nodetide("explain", f"job:{id}", "--json")
+        assert denied.json["cost"] == (None if hours else story["cost"])
+        assert ("what it has cost is left out" in denied.err) == bool(hours)
 
 
 def test_a_job_that_went_back_to_the_queue_is_shown_the_boot_step_that_failed(slurm_site, squeue):

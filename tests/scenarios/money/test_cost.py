@@ -185,7 +185,7 @@ def test_with_no_agent_each_request_that_had_a_warm_machine_pays_and_its_sender_
         status = site.get("t", 1, account="risk")
         requests.append(status.id)
         site.run(hours * HOUR)
-        site.give_back(status.machines)
+        site.give_back(site.alive())
         site.run(120)
     assert len(site.launched()) == 1
     rows = cost("job")["rows"]
