@@ -9,7 +9,7 @@ from nodetide.model.request import Request
 from nodetide.model.template import MINUTE, ClusterPolicy, Policy, Template, TemplateSet, WarmPool
 from tests.scenarios.agents.site import Site
 from tests.scenarios.money.support import budget, finance
-from tests.simulation.jobs.schedulers import CORES_A_UNIT, Job, SelfJoining
+from tests.simulation.jobs.schedulers import CORES_A_UNIT, Approving, Job, SelfJoining
 
 
 class Funded(Site):
@@ -137,3 +137,16 @@ def test_a_warm_machine_serves_any_account_and_no_boot_script_is_told_of_one(poo
     assert (machine is first, first.tags[Tag.ACCOUNT]) == (bool(warm), tag)
     assert pool.node(machine).account == "zoology"
     assert set(told) == {"default"}
+
+
+@pytest.mark.parametrize("scope", [{}, {"template": "small"}], ids=str)
+def test_hpc_pack_grows_no_further_than_a_budget_pays_and_again_when_it_is_raised(scope):
+    with Funded(Approving) as site:
+        site.fund(budget(0.2, reserve=5 * MINUTE, **scope))
+        site.queue("physics", 6, minutes=10)
+        site.wait(18)
+        assert (site.asked(), site.alive(), site.killed) == ([("default", 2)], [], [])
+        assert site.batch.finished == 2
+        site.fund(budget(10, reserve=5 * MINUTE, **scope))
+        site.wait(5)
+        assert len(site.batch.running) == 4
