@@ -79,6 +79,8 @@ def _keys(schema: Schema, prefix: str) -> Iterator[tuple[str, str]]:
         for inner in (shape, shape.get("items")):
             if isinstance(inner, dict):
                 yield from _keys(inner, f"{prefix}{name}.")
+        if name == "accounts":
+            yield from _keys(shape["additionalProperties"], f"{name}.NAME.")
 
 
 def _meaning(shape: Schema, is_required: bool) -> str:

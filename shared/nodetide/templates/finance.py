@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Collection
 from datetime import date, timedelta
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 from nodetide.model import periods
@@ -26,10 +26,15 @@ def _currency(value: object, what: str) -> str:
     return value.strip().upper()
 
 
-def _zone(value: object, what: str) -> str:
+@cache
+def _zones() -> dict[str, str]:
     import zoneinfo
 
-    known = {name.lower(): name for name in zoneinfo.available_timezones() - {"localtime"}}
+    return {name.lower(): name for name in zoneinfo.available_timezones() - {"localtime"}}
+
+
+def _zone(value: object, what: str) -> str:
+    known = _zones()
     if found := known.get(word(value, what).lower().replace(" ", "_")):
         return found
     hint = did_you_mean(str(value), known.values())
@@ -123,7 +128,11 @@ def _accounts(top: Section) -> dict[str, AccountCaps]:
     for written, value in section.items():
         # Not by `section.section`, to which a_b and ab are one key.
         inner = Section(
-            value or {}, top.findings, top.where, (*section.place, written), f"accounts.{written}"
+            {} if value is None else value,
+            top.findings,
+            top.where,
+            (*section.place, written),
+            f"accounts.{written}",
         )
         name = section.attempt(partial(word, written, "a name in accounts")) or ""
         if name.casefold() in map(str.casefold, found):

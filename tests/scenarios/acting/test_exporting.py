@@ -30,6 +30,21 @@ FLEET = {
     ],
 }
 VARIED = {
+    "currency": "CHF",
+    "timeZone": "Europe/Zurich",
+    "pricing": {"discount": "0.5%"},
+    "accounts": {"physics": {"maxMachines": 0}},
+    "budgets": [
+        {"name": "a", "limit": 0, "period": "day", "whenSpent": "warn", "alertAt": "none"},
+        {
+            "name": "b",
+            "limit": 0.5,
+            "period": "total",
+            "from": "2027-01-01",
+            "account": "x",
+            "template": "spot",
+        },
+    ],
     "policy": {"maxVcpus": 64, "maxLifetime": "1234567s", "fallback": {"templates": ["small", "spot"]}},
     "templates": [
         SMALL | {"userData": {"password": "it's $(x)"}, "schedulerKeys": {"rack": [1], "policy": "theirs"}},
