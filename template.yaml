@@ -529,7 +529,9 @@ Resources:
                   - ec2:DescribeInstanceTypes
                   - ec2:DescribeLaunchTemplateVersions
                   - ec2:DescribePlacementGroups
+                  - ec2:DescribeSpotPriceHistory
                   - ec2:DescribeSubnets
+                  - pricing:GetProducts
                 Resource: "*"
               - Sid: LaunchOnlyWithOurTag
                 Effect: Allow

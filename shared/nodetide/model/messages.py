@@ -20,8 +20,10 @@ FORMAT = 1  # Messages have a number of their own: hosts are upgraded before the
 MAX_REFS = 1000  # Nodes named in one message.
 MAX_SLURM_NODES = 5000
 MAX_TYPES = 100  # Of one template's machines in one market.
+LONGEST_TYPE = 64
 
 RequestId = Annotated[str, msgspec.Meta(pattern=r"\A[A-Za-z0-9][A-Za-z0-9._-]{0,99}\Z")]
+TypeName = Annotated[str, msgspec.Meta(max_length=LONGEST_TYPE)]
 Time = Annotated[float, msgspec.Meta(ge=0, le=1e11)]
 
 
@@ -221,7 +223,7 @@ class Check(Envelope, frozen=True, kw_only=True):
     drafts: Name = ""  # From a push: the id of the checkup that holds the templates to try.
     console: Name = ""  # The id of a node whose console is to be read.
     # The templates whose prices are to be fetched if they are due, with the types of their live machines.
-    prices: dict[Name, dict[Market, Annotated[tuple[Name, ...], msgspec.Meta(max_length=MAX_TYPES)]]] = {}
+    prices: dict[Name, dict[Market, Annotated[tuple[TypeName, ...], msgspec.Meta(max_length=MAX_TYPES)]]] = {}
 
 
 Message = (

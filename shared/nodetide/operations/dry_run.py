@@ -83,7 +83,7 @@ class ReadOnlyProvider:
             self._machines = [last_seen(node) for node in shown]
         else:
             self.traits, self.describe = (
-                changed(provider.traits, labels=False, reads_consoles=False),
+                changed(provider.traits, labels=False, reads_consoles=False, quotes=False),
                 provider.describe,
             )
             self.conditions = lambda ids: cast(Inspector, provider).conditions(ids)

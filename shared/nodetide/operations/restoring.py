@@ -12,6 +12,7 @@ from nodetide.model.errors import BadInput
 from nodetide.model.history import Historic
 from nodetide.model.node import Node, NodeState
 from nodetide.model.pool import Cluster, Pool, Watch
+from nodetide.model.price_sheet import PriceSheet
 from nodetide.model.record import changed
 from nodetide.model.request import Attempt, Request
 from nodetide.model.sequences import chunks, grouped
@@ -62,9 +63,9 @@ def restore(client: Client, backup: Store) -> Restored:
     has_templates = bool(catalog.read(client.store).catalog_version)
     if not has_templates and not templates.holds:
         flags = pushing.last_push(backup, stored).flags
-        client.push_templates(
-            pushing.ProposedPush(changed(pushing.unvetted(templates), connections=stored.connections), flags)
-        )
+        again = changed(pushing.unvetted(templates), connections=stored.connections)
+        sheets = [changed(sheet, version=0) for sheet in backup.list(PriceSheet)]
+        client.push_templates(pushing.ProposedPush(again, flags, sheets=sheets))
     catalog.remember(client.store, templates)
     counts = Counter(item.kind for item in added)
     detail = ", ".join(plural(count, kind) for kind, count in counts.items()) or "no record was missing"

@@ -13,6 +13,7 @@ from nodetide.local.runtime import Runtime
 from nodetide.model import messages
 from nodetide.model.machine import MachineState, Rate
 from nodetide.model.messages import MachineEvent
+from nodetide.model.price_sheet import PricePart, Quote
 from nodetide.model.record import changed, encode
 from nodetide.model.template import MINUTE, Policy, Template, TemplateSet
 from nodetide.providers.ec2.provider import Ec2Provider
@@ -53,6 +54,9 @@ class Cloud(SimCloud):
 
     def forget_lookups(self):
         """It keeps none."""
+
+    def prices(self, template, part, types, currency):
+        return Quote(amounts={name: {"": 877 if part is PricePart.VOLUMES else 170_000} for name in types})
 
 
 class Port:

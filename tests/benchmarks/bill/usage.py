@@ -35,7 +35,7 @@ WAITS = {
     **{f"archive.{method}": 0.050 for method in ("put", "get", "keys")},
     **{f"cloud.{method}": 0.300 for method in ("list", "find", "describe", "label", "prepare", "tidy")},
     "cloud.conditions": 5 * 0.300,  # The most calls that it takes.
-    **{f"cloud.{method}": 2.000 for method in ("launch", "terminate")},
+    **{f"cloud.{method}": 2.000 for method in ("launch", "terminate", "prices")},
     "machines_read": 0.002,
     "slept": 1.0,
 }

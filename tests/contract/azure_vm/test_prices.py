@@ -9,6 +9,7 @@ from nodetide.providers.azure_vm import prices
 from tests.contract.azure_vm import retail
 from tests.contract.azure_vm.cloud import BURSTABLE, LARGE, SMALL
 from tests.contract.azure_vm.images import WINDOWS_SERVER
+from tests.contract.azure_vm.server import Drop
 from tests.contract.azure_vm.validation import ArmError
 
 WINDOWS = {"imageId": f"{WINDOWS_SERVER}:latest", "osType": "windows", "adminPassword": "env:PASSWORD"}
@@ -62,6 +63,16 @@ def test_a_reply_that_is_no_price_list_is_a_failure(site, answer):
     site.arm.before = lambda call: answer if call.path == retail.PATH else None
     with pytest.raises(Unavailable, match="Azure's price service"):
         price(site, "ondemand")
+
+
+def test_a_service_that_does_not_answer_is_left_alone_for_a_minute(site):
+    site.arm.fail_when(lambda call: call.path == retail.PATH, Drop())
+    for part in ("ondemand", "volumes"):
+        with pytest.raises(Unavailable, match="needs a route"):
+            price(site, part)
+    assert sum(call.path == retail.PATH for call in site.arm.calls) == 1
+    site.arm.before, site.time = lambda call: None, site.time + 60
+    assert price(site, "ondemand") == 100_000
 
 
 def test_a_price_of_nothing_is_no_price(site):

@@ -1,6 +1,7 @@
 """Starts MiniStack, in its own environment, changed where the tests would be slower or prove less."""
 
 import asyncio
+import json
 import sys
 import tempfile
 import venv
@@ -61,6 +62,41 @@ def show_user_data():
     ec2._ACTION_MAP["DescribeInstanceAttribute"] = showing
 
 
+def have_prices():
+    """Otherwise `doctor` would warn that none can be fetched. Everything costs the same."""
+    detect = app.detect_service
+
+    def detecting(method, path, headers, query):
+        is_ours = headers.get("x-amz-target") == "AWSPriceListService.GetProducts"
+        return "pricing" if is_ours else detect(method, path, headers, query)
+
+    def listed(attributes, unit):
+        terms = {"t": {"priceDimensions": {"d": {"unit": unit, "pricePerUnit": {"USD": "0.1"}}}}}
+        return json.dumps({"product": {"attributes": attributes}, "terms": {"OnDemand": terms}})
+
+    async def products(method, path, headers, body, query):
+        wanted = {one["Field"]: one["Value"].split(",") for one in json.loads(body)["Filters"]}
+        found = [listed({"instanceType": name}, "Hrs") for name in wanted.get("instanceType", ())]
+        found += [
+            listed({"usagetype": f"EBS:VolumeUsage.{kind}"}, "GB-Mo")
+            for kind in wanted.get("volumeApiName", ())
+        ]
+        return 200, {"Content-Type": "application/x-amz-json-1.1"}, json.dumps({"PriceList": found}).encode()
+
+    def history(call):
+        items = "".join(
+            f"<item><instanceType>{name}</instanceType><productDescription>Linux/UNIX</productDescription>"
+            "<spotPrice>0.1</spotPrice><availabilityZone>any</availabilityZone>"
+            "<timestamp>2026-01-01T00:00:00Z</timestamp></item>"
+            for name in ec2._parse_member_list(call, "InstanceType")
+        )
+        shown = f"<spotPriceHistorySet>{items}</spotPriceHistorySet>"
+        return ec2._xml(200, "DescribeSpotPriceHistoryResponse", shown)
+
+    app.detect_service, app.SERVICE_HANDLERS["pricing"] = detecting, products
+    ec2._ACTION_MAP["DescribeSpotPriceHistory"] = history
+
+
 def be_a_new_account():
     """Its concurrency is 10, and Lambda keeps 100 unreserved."""
     provision = stacks._provision_resource
@@ -109,6 +145,7 @@ if __name__ == "__main__":
     give_functions_a_bare_python()
     honour_dry_runs()
     show_user_data()
+    have_prices()
     be_a_new_account()
     go_in_cloudformations_order()
     app.main()

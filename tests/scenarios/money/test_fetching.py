@@ -49,6 +49,7 @@ def test_a_request_straight_after_a_push_has_its_price_and_calls_no_price_servic
     assert "GetProducts" not in {call.action for call in stack.calls["create_request"]}
 
 
+@pytest.mark.slow
 def test_a_push_warns_of_an_unknown_price_and_doctor_fails_until_it_can_be_fetched(stack, run):
     def findings():
         return [one for one in run("doctor")["checks"] if one["check"] == "price of t"]
@@ -61,3 +62,16 @@ def test_a_push_warns_of_an_unknown_price_and_doctor_fails_until_it_can_be_fetch
     stack.deliver()
     stack.cloud.clear_faults()
     assert not findings() and run("templates list")[0]["available"] == 2
+
+
+@pytest.mark.slow
+def test_a_garbled_sheet_is_fetched_again(stack, run):
+    run("templates push t.json")
+    stack.tick("reconcile_status")
+    dynamodb, table = stack.cloud.client("dynamodb"), f"{stack.settings.stack}-state"
+    [item] = [one for one in dynamodb.scan(TableName=table)["Items"] if one["sk"]["S"] == "prices#t"]
+    dynamodb.put_item(TableName=table, Item=item | {"body": {"S": "{"}})
+    assert run("templates list")[0]["available"] == 0
+    stack.tick("reconcile_status")
+    stack.deliver()
+    assert run("templates list")[0]["available"] == 2

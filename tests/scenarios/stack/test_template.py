@@ -110,7 +110,8 @@ def test_no_action_is_a_wildcard_and_only_looking_reaches_every_resource():
     for statement in (statement for held in POLICIES.values() for statement in held):
         assert not any("*" in action for action in listed(statement["Action"]))
         if "*" in listed(statement["Resource"]):
-            assert all(action.startswith("ec2:Describe") for action in listed(statement["Action"]))
+            looking = ("ec2:Describe", "pricing:GetProducts")  # IAM has no resources for these.
+            assert all(action.startswith(looking) for action in listed(statement["Action"]))
 
 
 @pytest.mark.parametrize("action", ["ec2:RunInstances", "ec2:CreateFleet"])

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from nodetide.model.machine import Market
 from nodetide.model.price_sheet import PricePart
 from nodetide.model.sequences import grouped
 from nodetide.model.template import Template, TemplateSet
@@ -31,27 +32,31 @@ def of(template: Template, prices: Prices, now: float) -> Iterator[PriceTrouble]
     budgets = budgets_of(template, prices.finance, now)
     if template.max_units == 0 or not (budgets or template.name in prices.sheets):
         return
-    kinds = [(name, market) for market in markets(template) for name in prices.types(template)]
-    found = {kind: prices.of(template, kind[0], "", kind[1]) for kind in kinds}
-    tables = [prices.table(template, part) for part in PricePart]
-    why = "; ".join(table.problem for table in tables if table.problem)
-    fix = f"fix that, or {GIVE_A_PRICE}" if why else GIVE_A_PRICE
+    tables = {part: prices.table(template, part) for part in PricePart}
+    why = "; ".join(table.problem for table in tables.values() if table.problem)
+    because, fix = (f": {why}", f"fix that, or {GIVE_A_PRICE}") if why else ("", GIVE_A_PRICE)
     refusing = next((one.name for one in budgets if one.refuses), "")
-    because = f": {why}" if why else ""
-    if not any(found.values()):
+    # Where only volumes have failed, and never had a price, the template's own prices may be all it needs.
+    failing = [t.failing_since for t in tables.values() if t.failing_since and any(t.amounts.values())]
+    if (likely := prices.likely(template)) is None:
         then = f'budget "{refusing}" lets it launch nothing' if refusing else "its hours have no cost"
         yield PriceTrouble(f"its price is not known, so {then}{because}", fix, bool(budgets))
-    elif why or (template.sizes and not all(found.values())):
-        lacking = some(f"{name} ({market})" for (name, market), price in found.items() if not price)
-        then = f'budget "{refusing}" lets no such machine launch' if refusing else "such hours have no cost"
-        if lacking:
-            yield PriceTrouble(f"no price is known for {lacking}, so {then}{because}", fix)
-        elif failing := [t for t in tables[:2] if t.problem] or [
-            t for t in tables[2:] if t.problem and any(t.amounts.values())
-        ]:
-            since = about(max(0.0, now - min(table.failing_since or now for table in failing)))
-            yield PriceTrouble(f"it goes by the last good prices, and has for {since}{because}", fix)
-    if template.policy.warm_pool.max_count and any(p and p.stopped is None for p in found.values()):
+    elif lacking := some(_unpriced(template, prices)):
+        then = f', and budget "{refusing}" lets none launch' if refusing else ""
+        yield PriceTrouble(f"no price is known for {lacking}, so such hours have no cost{then}{because}", fix)
+    elif failing:
+        since = about(max(0.0, now - min(failing)))
+        yield PriceTrouble(f"it goes by the last good prices, and has for {since}{because}", fix)
+    if template.policy.warm_pool.max_count and likely and likely.stopped is None:
         then = "its machines are ended rather than stopped" if refusing else "stopped hours have no cost"
         fix = 'give the template a "stoppedPrice"'
         yield PriceTrouble(f"the price of its volumes is not known, so {then}{because}", fix)
+
+
+def _unpriced(template: Template, prices: Prices) -> Iterator[str]:
+    """A sheet tells which types each market has, those of live machines too."""
+    for market in Market:
+        names = [*prices.table(template, PricePart(market)).amounts]
+        if template.name not in prices.sheets and template.sizes and market in markets(template):
+            names = prices.types(template)
+        yield from (f"{name} ({market})" for name in names if not prices.of(template, name, "", market))

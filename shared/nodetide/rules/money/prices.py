@@ -84,11 +84,12 @@ class Prices(NamedTuple):
     def likely(self, template: Template, sample: Choice | None = None) -> Price | None:
         """Of its next machine. `sample` is the best choice at its last launch."""
         types = self.types(template)
-        is_named = sample is not None and (not template.sizes or sample.machine_type in types)
-        if sample and is_named and (price := self.on(sample, template).price):
-            return price
-        found = (self.of(template, name, "", market) for market in markets(template) for name in types)
-        return next(filter(None, found), None)
+        kinds = [(name, "", market) for market in markets(template) for name in types]
+        if sample and (not template.sizes or sample.machine_type in types):
+            # Its own market comes last, since only a provider that sets the market launches in another.
+            kinds.insert(0, (sample.machine_type, sample.zone, markets(template)[0]))
+            kinds += [(sample.machine_type, sample.zone, Market.SPOT)] * (sample.market is Market.SPOT)
+        return next(filter(None, (self.of(template, *kind) for kind in kinds)), None)
 
     def types(self, template: Template) -> list[str]:
         """Best first. Until a push has looked them up, they are those that prices name, or "" for any."""

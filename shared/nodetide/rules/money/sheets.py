@@ -4,7 +4,7 @@ import zlib
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from nodetide.model.machine import Market
-from nodetide.model.messages import MAX_TYPES
+from nodetide.model.messages import LONGEST_TYPE, MAX_TYPES
 from nodetide.model.node import Node
 from nodetide.model.price_sheet import PricePart, PriceSheet, PriceTable, Quote
 from nodetide.model.record import changed
@@ -27,7 +27,7 @@ def in_use(nodes: Iterable[Node]) -> dict[str, dict[Market, tuple[str, ...]]]:
     kinds = {(n.template, n.machine.market, n.machine.type) for n in nodes if n.ended_at is None}
     for template, market, name in sorted(kinds):
         types = found.setdefault(template, {})
-        types[market] = (*types.get(market, ()), *filter(None, [name]))[:MAX_TYPES]
+        types[market] = (*types.get(market, ()), *filter(None, [name[:LONGEST_TYPE]]))[:MAX_TYPES]
     return found
 
 

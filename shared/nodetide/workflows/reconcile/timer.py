@@ -26,7 +26,7 @@ from nodetide.rules.launch.pools import held_by
 from nodetide.rules.lifecycle import images, replacement, turns
 from nodetide.rules.money import allowances, statuses
 from nodetide.rules.review import PassInputs
-from nodetide.workflows import catalog, power_states, reading, spending
+from nodetide.workflows import catalog, power_states, price_fetching, reading, spending
 from nodetide.workflows.context import Context, NoTimeToCall, OutOfTime
 from nodetide.workflows.launch import progress, registration
 from nodetide.workflows.nodes import NodeWriter
@@ -237,11 +237,13 @@ class _Pass:
             pools.fix_counts(self.ctx, self.pools, self.counted_nodes, held)
 
     def follow_prices(self) -> None:
+        nodes = [*self.nodes.values(), *self.registered]
         with self.guarded("charge the machines today's prices"):
-            nodes = [*self.nodes.values(), *self.registered]
             stored = {node.id: node for node in charges.bring_up(self.ctx, self.templates, nodes)}
             self.registered = [stored.pop(node.id, node) for node in self.registered]
             self.nodes |= stored
+        with self.guarded("ask for the prices that are due"):
+            price_fetching.ask(self.ctx, self.catalog, self.templates, nodes, self.watch.last_pass or 0.0)
 
     def count_spending(self) -> None:
         """After the machines have been observed, so that no job ends for a machine that is long gone."""
