@@ -67,6 +67,11 @@ class Finance(Value, frozen=True, kw_only=True):
     accounts: dict[str, AccountCaps] = {}
     budgets: dict[str, Budget] = {}
 
+    @property
+    def limits_accounts(self) -> bool:
+        """Whether one account may be refused what another is given."""
+        return bool(self.accounts) or any(one.account and one.refuses for one in self.budgets.values())
+
 
 class Standing(Value, frozen=True, kw_only=True):
     """One budget's period, as of its Spend's time."""

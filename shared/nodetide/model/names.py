@@ -1,5 +1,7 @@
 """What an agent sees of a scheduler that powers named hosts up and down. None of it is stored."""
 
+from collections.abc import Mapping
+from enum import StrEnum
 from typing import NamedTuple
 
 from nodetide.model.agent import HostReport, HostState
@@ -72,3 +74,39 @@ class PlacedJob(NamedTuple):
     def can_go_back(self) -> bool:
         """To the queue, with nothing lost."""
         return self.is_batch and not self.is_launched
+
+
+class Readiness(StrEnum):
+    FIRST = "first"  # It waits for busy hosts, and the scheduler starts no job behind it in its partition.
+    READY = "ready"  # It waits only for hosts.
+    LIMITED = "limited"  # By a limit of the scheduler's own.
+    LATER = "later"  # It is held, or waits for another job or for a time.
+
+
+class QueuedJob(NamedTuple):
+    """A job that has no hosts, as its user submitted it."""
+
+    id: str
+    account: str
+    needs: Needs
+    readiness: Readiness = Readiness.READY
+    tasks: int = 1
+    size: str = ""  # Shared by jobs that ask for the same of a host.
+
+
+class Claims(NamedTuple):
+    """What the accounts' jobs want of our names."""
+
+    wanted: Mapping[str, int]  # By account: the most machines that its waiting jobs could take.
+    placed: Mapping[str, str]  # By name: the account of the first job that waits there for a machine.
+
+
+class Ration(NamedTuple):
+    """The names that one account's jobs must not be given."""
+
+    withheld: frozenset[str]
+    front: frozenset[str] = frozenset()  # Its jobs that are next to run.
+    allowed: frozenset[str] = frozenset()  # Those of `withheld` that they may have after all.
+
+    def withheld_from(self, job: str) -> frozenset[str]:
+        return self.withheld - self.allowed if job in self.front else self.withheld

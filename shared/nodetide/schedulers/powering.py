@@ -1,21 +1,23 @@
 """The part of the agent's round that is for a scheduler which powers named hosts up and down."""
 
 import logging
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import partial
 
 from nodetide.model.agent import HostState, PowerState
-from nodetide.model.errors import NodetideError
+from nodetide.model.errors import NodetideError, Unavailable
 from nodetide.model.names import Name, PlacedJob, WaitingJob
 from nodetide.model.request import Request
 from nodetide.model.template import Template
 from nodetide.model.words import some
 from nodetide.ports import PoweredScheduler
 from nodetide.rules.demand.agents.orders import Step, Task
-from nodetide.rules.demand.powers import gate, making_way, unfilled
+from nodetide.rules.demand.powers import gate, making_way, rations, unfilled
 from nodetide.rules.demand.powers.headroom import SharedHeadroom
 
 log = logging.getLogger(__name__)
+
+PAUSE = 20.0  # Of a job that its account has sent back, so that it is kept from the next name in time.
 
 
 class Powering:
@@ -25,6 +27,8 @@ class Powering:
         self._scheduler, self._headroom, self._interval = scheduler, headroom, interval
         self.done: list[Task] = []
         self.failed: list[tuple[Task, str]] = []
+        self._asked: Mapping[str, Request] = {}  # By name.
+        self._unfilled: Collection[str] = ()
 
     def run(
         self,
@@ -39,6 +43,7 @@ class Powering:
             name.id: name for name in names if name.host.state is HostState.STARTING and not name.held
         }
         failed = {t.host.id: t.why for t in tasks if t.verb is Step.REMOVE and t.host.id in starting}
+        self._asked, self._unfilled = unfilled.requests_of(states, requests), failed.keys()
         # Before any name is joined: the scheduler itself ends the jobs of a machine that it rejects.
         jobs = self._shield(names, states)
         pinned = unfilled.pinned(jobs)
@@ -46,22 +51,36 @@ class Powering:
         minimums = {
             template.name: template.policy.min_units for template in scaled if template.policy.min_units
         }
-        plan = self._decide([name for name in names if name.id not in lost], states, requests, minimums)
+        plan = self._decide([name for name in names if name.id not in lost], states, minimums)
 
         # Closed first, so that a job which goes back is not given the next name that cannot be filled.
         for why, alike in plan.close.items():
             self._step(Step.CLOSE, alike, partial(scheduler.close, why=why), why)
         for why, ids in unfilled.by_cause(lost).items():
-            self._step(
-                Step.SEND_BACK, [starting[id] for id in ids], partial(scheduler.send_back, why=why), why
-            )
+            is_short = any(id in self._asked and self._asked[id].halted_by_account for id in ids)
+            send_back = partial(scheduler.send_back, why=why, pause=PAUSE * is_short)
+            self._step(Step.SEND_BACK, [starting[id] for id in ids], send_back, why)
         self._step(Step.OPEN, plan.open, scheduler.open)
-        again = list(unfilled.to_ask_again(names, failed, jobs, states, self._headroom))
+        again = list(unfilled.to_ask_again(names, failed, jobs, states, requests, self._headroom))
         self._step(Step.POWER_UP, again, scheduler.power_up, "its job cannot be requeued")
         self._step(Step.POWER_UP, plan.power_up, scheduler.power_up, "minNumber")
         self._step(Step.KEEP_UP, self._to_keep_up(names, minimums), scheduler.keep_up, quiet=True)
         rest = [task for task in tasks if not (task.verb is Step.REMOVE and task.host.id in failed)]
         return rest + [Task(Step.DRAIN, name.host, making_way.WHY) for name in plan.drain]
+
+    def ration(self) -> Sequence[str]:
+        """After `run` and the scheduler's `demand`: keep names from jobs. Returns what is wrong."""
+        headroom, queue = self._headroom, self._scheduler.rationing
+        try:
+            if not headroom.templates.cluster.finance.limits_accounts:
+                return queue.withhold({})
+            names, counted = self._scheduler.names(), unfilled.counted(self._asked, headroom.nodes)
+            return queue.withhold(
+                rations.decide(names, headroom, queue.claims(), counted, self._unfilled, queue.queued_jobs)
+            )
+        except Unavailable as error:  # The report must still go, or no machine would end.
+            log.warning("could not make the jobs follow their accounts' budgets and caps: %s", error)
+            return (f"the agent cannot make the jobs follow their accounts' budgets and caps: {error}",)
 
     def _shield(self, names: Sequence[Name], states: Mapping[str, PowerState]) -> Sequence[PlacedJob]:
         """Let the jobs that have not begun be requeued. Returns the placed jobs, if any may be such."""
@@ -78,11 +97,10 @@ class Powering:
         self,
         names: Sequence[Name],
         states: Mapping[str, PowerState],
-        requests: Mapping[str, Request],
         minimums: Mapping[str, int],
     ) -> gate.Gate:
         left = self._headroom.copy()
-        for template, count in unfilled.uncounted(names, states, requests, left.nodes).items():
+        for template, count in unfilled.uncounted(names, self._asked, left.nodes).items():
             left.take(template, count)
         unsettled = {id for id, state in states.items() if state.request}
         return gate.decide(names, left, unsettled, minimums, self._waiting_jobs)

@@ -1,12 +1,14 @@
 """A scheduler that powers named nodes up and down itself, as Slurm does."""
 
 import math
+from collections import Counter
 from dataclasses import dataclass, field
 from functools import partial
 
-from nodetide.model.agent import HostState, Review
+from nodetide.model.agent import Demand, HostState, Review, accounts_by_share
 from nodetide.model.machine import MachineState
-from nodetide.model.names import Name, Needs, PlacedJob, WaitingJob
+from nodetide.model.money import NO_ACCOUNT
+from nodetide.model.names import Claims, Name, Needs, PlacedJob, QueuedJob, Readiness, WaitingJob
 from nodetide.model.node import Owner
 from nodetide.model.record import changed
 from nodetide.model.sequences import grouped
@@ -36,7 +38,50 @@ class Terms:
     placed: list = field(default_factory=list)  # The hosts that it has been given, and waits for.
     placed_at: float = 0.0
     sent_back: int = 0
+    not_before: float = 0.0
+    withheld: frozenset = frozenset()  # It can be changed only while the job has no hosts.
     is_unseen: bool = False  # Its names were powering up already, and no agent has looked since.
+
+    def admits(self, host):
+        return _partition(host) in self.partitions and host.id not in self.withheld
+
+
+class Rationing:
+    """Exclusions on single jobs. A job that is submitted later has none until the agent's next round."""
+
+    def __init__(self, batch):
+        self._batch, self._listed, self._placed = batch, [], {}
+
+    def read(self):
+        jobs = [(job, self._batch.terms(job)) for job in self._batch.waiting]
+        self._listed = [(job, terms) for job, terms in jobs if not terms.placed]
+        self._placed = {host.id: job.account for job, terms in jobs for host in terms.placed}
+
+    def claims(self):
+        wanted = Counter()
+        for job, _ in self._listed:
+            wanted[job.account] += job.machines
+        return Claims(wanted, self._placed)
+
+    def queued_jobs(self):
+        now = self._batch.kernel.time
+        return [
+            QueuedJob(
+                terms.id,
+                job.account,
+                Needs(job.machines, terms.partitions),
+                Readiness.LATER if now < terms.not_before else Readiness.READY,
+            )
+            for job, terms in self._listed
+            if job.cores <= Host.cores
+        ]
+
+    def withhold(self, rations):
+        for job, terms in self._listed:
+            if job in self._batch.waiting and not terms.placed:
+                ration = rations.get(job.account)
+                terms.withheld = ration.withheld_from(terms.id) if ration else frozenset()
+        return ()
 
 
 class PowerSaving(Batch):
@@ -59,6 +104,7 @@ class PowerSaving(Batch):
         self._meant = {}  # By name: the machine whose address it was given.
         self._terms, self._touched = {}, {}
         self._seen, self._looked_at = [], 0.0
+        self.rationing = Rationing(self)
 
     def terms(self, job):
         if job not in self._terms:
@@ -112,10 +158,14 @@ class PowerSaving(Batch):
         ]
         alone = []
         for job in self.waiting:
-            if (terms := self.terms(job)).placed or job.cores > Host.cores:
+            if (
+                (terms := self.terms(job)).placed
+                or job.cores > Host.cores
+                or self.kernel.time < terms.not_before
+            ):
                 continue
-            hosts = [host for host in free if _partition(host) in terms.partitions][: job.machines]
-            off = self._choose(terms.partitions, job.machines - len(hosts))
+            hosts = [host for host in free if terms.admits(host)][: job.machines]
+            off = self._choose(terms, job.machines - len(hosts))
             if len(hosts) + len(off) < job.machines:
                 continue
             free = [host for host in free if host not in hosts]
@@ -129,9 +179,10 @@ class PowerSaving(Batch):
                 alone += off
         self._power_up(alone)
 
-    def _choose(self, partitions, count):
-        for partition in self.rng.sample(partitions, len(partitions)) if count else ():
-            off = [h for h in self.table.values() if _partition(h) == partition and self._can_be_chosen(h)]
+    def _choose(self, terms, count):
+        for partition in self.rng.sample(terms.partitions, len(terms.partitions)) if count else ():
+            own = (host for host in self.table.values() if _partition(host) == partition)
+            off = [host for host in own if terms.admits(host) and self._can_be_chosen(host)]
             if len(off) >= count:
                 return off[:count]
         return []
@@ -157,7 +208,8 @@ class PowerSaving(Batch):
     def takes(self, host, job):
         if placed := self.terms(job).placed:
             return host in placed and host.state in (HostState.UP, HostState.CORDONED) and self.can_work(host)
-        is_its = _partition(host) in self.terms(job).partitions and not self._placed_on(host)
+        terms = self.terms(job)
+        is_its = terms.admits(host) and self.kernel.time >= terms.not_before and not self._placed_on(host)
         return is_its and not self.test_until(host.id) and super().takes(host, job)
 
     def start(self, job, hosts):
@@ -167,7 +219,10 @@ class PowerSaving(Batch):
     def _report(self, host):
         report = super()._report(host)
         is_allocated = report.state is not HostState.UNKNOWN and self._placed_on(host)
-        return changed(report, busy_cores=host.cores) if is_allocated else report
+        if not is_allocated:
+            return report
+        accounts = accounts_by_share((job.account, job.cores) for job in (*host.jobs, *is_allocated))
+        return changed(report, busy_cores=host.cores, accounts=accounts)
 
     def requeue(self, host):
         super().requeue(host)
@@ -200,11 +255,16 @@ class PowerSaving(Batch):
             self._meant.pop(host.id, None)
             for job in self._placed_on(host):  # The program does this before it calls the stack.
                 self.terms(job).shielded = self.shields
-        for partition, alike in grouped(hosts, _partition).items():
-            self.kernel.spawn("resume", partial(self._resume, partition, [h.id for h in alike], together))
+        for (partition, account), alike in grouped(hosts, lambda h: (_partition(h), self._payer(h))).items():
+            names = [host.id for host in alike]
+            self.kernel.spawn("resume", partial(self._resume, partition, names, together, account))
 
-    def _resume(self, template, names, together):
+    def _payer(self, host):
+        return next((job.account for job in self._placed_on(host)), "") or NO_ACCOUNT
+
+    def _resume(self, template, names, together, account):
         client, terms = self.user.client, {"together": together, "test_until": self.test_until(names[0])}
+        terms["account"] = "" if self.world.faults.strikes("account unread") else account
         self.user.run(lambda: power.resume(client, self.templates[template], names, client.now(), **terms))
 
     def _power_down(self, host, timed_out=False):
@@ -264,12 +324,21 @@ class PowerSaving(Batch):
     def names(self):
         return [name for name in self._seen if name.host.state is not HostState.UNKNOWN]
 
+    def demand(self, templates):
+        self.rationing.read()
+        kinds = Counter((job.cores, job.account) for job in self.waiting)
+        return [
+            Demand(count=n, cores=cores, account=account) for (cores, account), n in sorted(kinds.items())
+        ]
+
     def waiting_jobs(self):
         waiting = ((job, self.terms(job)) for job in self.waiting if job.cores <= Host.cores)
         return [
-            WaitingJob(Needs(job.machines, terms.partitions), self._local(terms.since))
+            WaitingJob(
+                Needs(job.machines, terms.partitions, excluded=terms.withheld), self._local(terms.since)
+            )
             for job, terms in waiting
-            if not terms.placed
+            if not terms.placed and self.kernel.time >= terms.not_before
         ]
 
     def placed_jobs(self):
@@ -302,13 +371,14 @@ class PowerSaving(Batch):
             ):
                 self._touched[host.id] = self.user.client.now()
 
-    def send_back(self, names, why):
+    def send_back(self, names, why, pause=0.0):
         for host in map(self.table.get, names):
             if host.state is HostState.STARTING and all(
                 self.terms(j).is_batch for j in self._placed_on(host)
             ):
                 for job in self._placed_on(host):
                     self.terms(job).shielded, self.terms(job).is_unseen = self.shields, False
+                    self.terms(job).not_before = self.kernel.time + pause
                 self.before_change(host, "removed")
                 self.lose(host, why)
 

@@ -9,6 +9,7 @@ from nodetide.model.action import Action, Verb
 from nodetide.model.ending import EndReason, Keeper
 from nodetide.model.machine import MachineState, Market
 from nodetide.model.messages import Cancel, LaunchCommand
+from nodetide.model.money import NO_ACCOUNT
 from nodetide.model.node import IN_SERVICE, IN_USE, Node, NodeState, Owner, Way
 from nodetide.model.pause import Paused
 from nodetide.model.pool import Cluster
@@ -38,7 +39,7 @@ def accepted(launch: LaunchCommand, templates: TemplateSet, now: float, approved
         sent_at=launch.sent_at,
         created_at=now,
         deadline=now + timeout,
-        account=launch.account,
+        account=launch.account or NO_ACCOUNT,
         site_names={str(key): name for key, name in launch.site_names.items()},
         by=sender(launch.by, approved) if launch.owner is Owner.API else launch.by,
         by_administrator=approved,
@@ -62,6 +63,8 @@ def accepted(launch: LaunchCommand, templates: TemplateSet, now: float, approved
         return refused(request, "only an application can have several groups", now)
     if launch.acceptance and not (launch.ttl and sum(group.total for group in launch.groups) == 1):
         return refused(request, "an acceptance test has one machine and a deadline", now)
+    if not launch.account and templates.cluster.finance.limits_accounts:
+        return refused(request, "its job's account could not be read, and some accounts have limits", now)
     if now - launch.sent_at > timeout:
         why = f"it was sent {now - launch.sent_at:.0f}s ago, longer than requestTimeout ({span(timeout)})"
         return refused(request, f"{why}; if it was not delayed, check the sender's clock", now)

@@ -15,6 +15,7 @@ from nodetide.schedulers.slurm.names import SlurmNames
 from nodetide.schedulers.slurm.nodes import MARK, SlurmNode
 from nodetide.schedulers.slurm.outgoing import CLOSED
 from nodetide.schedulers.slurm.queue import SlurmQueue
+from nodetide.schedulers.slurm.rationing import Rationing
 
 log = logging.getLogger(__name__)
 
@@ -30,6 +31,7 @@ class Slurm(SlurmNames):
         super().__init__(controller)
         self._logged: tuple[str, ...] = ()
         self.queue = SlurmQueue(self._slurm, self._last_seen)
+        self.rationing = Rationing(self._slurm, self.queue, self._last_seen)
 
     def hosts(self) -> Sequence[HostReport]:
         self._seen = self._slurm.nodes()

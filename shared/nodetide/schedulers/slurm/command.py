@@ -37,8 +37,8 @@ def slurm() -> None:
 def resume(session: Session, nodes: str) -> None:
     """Slurm's ResumeProgram: ask for a machine for each node that is powering up.
 
-    The machines of one job in SLURM_RESUME_FILE come all or nothing. If the stack cannot be asked, the
-    nodes are marked down, so that their jobs requeue.
+    A machine is asked for under its job's account, and those of one job come all or nothing. If the stack
+    cannot be asked, the nodes are marked down, so that their jobs requeue.
 
     \b
     Examples:
@@ -54,7 +54,7 @@ def resume(session: Session, nodes: str) -> None:
         if file := os.environ.get("SLURM_RESUME_FILE"):
             jobs = programs.read_jobs(Path(file))
     except BadInput as error:
-        output.warn([f"{error}; each node is asked for on its own"])
+        output.warn([f"{error}; going by squeue alone"])
     outcome = programs.resume(partial(session.client, Owner.SLURM), Controller(), names, jobs, at)
     _finish(session, outcome, "Asked for", "powering up")
 
@@ -85,6 +85,27 @@ def resume_fail(session: Session, nodes: str) -> None:
       nodetide slurm resume-fail small-3
     """
     _give_back(session, nodes, timed_out=True)
+
+
+@slurm.command()
+def release(session: Session) -> None:
+    """Undo what the agent has changed on waiting jobs for budgets and accounts' caps.
+
+    It is for removing nodetide, and needs no stack. Stop the agent first, or it changes the jobs again.
+    Holds stay as they are.
+
+    \b
+    Examples:
+      nodetide slurm release
+    """
+    from nodetide.schedulers.slurm.adapter import Slurm
+
+    restored, problems = Slurm().rationing.release()
+    for problem in problems:
+        output.note(f"error: {problem}", "red")
+    lines = [f"Restored {plural(restored, 'waiting job')}."]
+    session.answer({"restored": restored, "problems": problems}, lines)
+    raise click.exceptions.Exit(1 if problems else 0)
 
 
 def _give_back(session: Session, nodes: str, *, timed_out: bool = False) -> None:

@@ -5,7 +5,9 @@ import logging
 import os
 import re
 import secrets
+import time
 from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
 from typing import Protocol
 
 from nodetide import commands
@@ -64,7 +66,18 @@ class Controller:
         return found
 
     def jobs(self, *filters: str) -> str:
-        return self._squeue(*filters, "--sort=-p,i", f"--Format={jobs.FORMAT}", **jobs.VARIABLES)
+        return self._with_account(jobs.FORMAT, *filters, "--sort=-p,i", **jobs.VARIABLES)
+
+    def exclusions(self, *, by_task: bool) -> dict[str, tuple[str, str]]:
+        fields = f"--format={placement.EXCLUSIONS}"
+        return placement.exclusions(self._squeue("--states=PENDING", *["--array"] * by_task, fields))
+
+    def exclude(self, ids: Sequence[str], excluded: str, comment: str, begin: int | None) -> None:
+        """Slurm changes none of the three on a job that has started. A `begin` of 0 is now."""
+        changes = [f"excnodelist={excluded}", f"admincomment={comment}"]
+        if begin is not None:
+            changes.append(f"starttime={time.strftime('%FT%T', time.gmtime(begin)) if begin else 'now'}")
+        self._run(["scontrol", "update", f"jobid={','.join(ids)}", *changes], TZ="UTC0")
 
     def accounting(self, job: str, *options: str) -> str:
         shape = ["--noheader", "--parsable2", f"--format={jobs.ACCOUNTING_FORMAT}"]
@@ -118,13 +131,24 @@ class Controller:
 
     def waiting_jobs(self) -> Iterable[WaitingJob]:
         """In the order in which Slurm takes them."""
-        fields = f"--Format={placement.WAITING}"
-        listed = self._squeue("--states=PENDING", "--array", "--sort=-p,i", fields)
+        listed = self._squeue("--states=PENDING", "--array", "--sort=-p,i", f"--format={placement.WAITING}")
         return placement.waiting(listed, self.reservations() if listed.strip() else ())
 
     def placed_jobs(self) -> list[PlacedJob]:
         fields = f"--Format={placement.PLACED}"
         return placement.placed(self._squeue("--states=CONFIGURING,RUNNING,SUSPENDED", "--array", fields))
+
+    def accounts(self) -> dict[str, str]:
+        """Of every job that Slurm remembers, by its id."""
+        return placement.accounts(self._with_account(placement.ACCOUNTS, "--states=all"))
+
+    def _with_account(self, fields: str, *arguments: str, **variables: str) -> str:
+        """An account that Slurm does not check is any text, so `@` stands for a quote that none can hold."""
+        quote = f"x{secrets.token_hex(6)}"
+        listed = self._squeue(*arguments, f"--Format={fields.replace('@', quote)}", **variables)
+        parts = listed.split(quote)
+        parts[1::2] = map(_plain_account, parts[1::2])
+        return "".join(parts)
 
     def _squeue(self, *arguments: str, **variables: str) -> str:
         return self._run(["squeue", "--all", "--noheader", *arguments], **variables)
@@ -182,6 +206,11 @@ class Controller:
         """Requeue their jobs and power them down. They stay down until they are opened."""
         self.update(names, state="down", reason=reason(why))
         self.update(names, state="power_down_force")
+
+
+@lru_cache(1024)
+def _plain_account(text: str) -> str:
+    return "".join(c if c.isprintable() and c != "|" else "?" for c in text[:255])
 
 
 def reason(why: str) -> str:

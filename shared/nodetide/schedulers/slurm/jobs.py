@@ -3,14 +3,20 @@
 import logging
 import math
 import re
+import time
+from bisect import bisect
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
+from itertools import accumulate, groupby
+from typing import NamedTuple
 
 from nodetide.model.agent import Demand
 from nodetide.model.errors import BadInput
 from nodetide.model.job import Job, JobState
 from nodetide.model.record import changed
+from nodetide.schedulers.slurm import marks
+from nodetide.schedulers.slurm.marks import POSTPONED, Mark
 from nodetide.schedulers.slurm.nodes import MARK, SlurmNode, names_in, templates_in
 
 log = logging.getLogger(__name__)
@@ -18,7 +24,8 @@ log = logging.getLogger(__name__)
 # No field has a width, so none is cut. A constraint may hold a bar, and a comment anything.
 FORMAT = (
     "JobID:|,JobArrayID:|,State:|,StartTime:|,EndTime:|,NodeList:|,ReqNodes:|,NumNodes:|,Partition:|,"
-    "PriorityLong:|,tres-alloc:|,tres-per-node:|,tres-per-job:|,Reason:|,Feature:|comment=,admin_comment:|end"
+    "PriorityLong:|,tres-alloc:|,tres-per-node:|,tres-per-job:|,Reason:|@,Account:@|,EligibleTime:|,"
+    "Feature:|comment=,admin_comment:|end"
 )
 ACCOUNTING_FORMAT = "JobID,State,Start,End,NodeList"
 VARIABLES = {"SLURM_TIME_FORMAT": "%s", "SLURM_BITSTR_LEN": "0"}  # Times as numbers, and arrays uncut.
@@ -38,6 +45,55 @@ _STATES = {
 }
 _MEGABYTES = {"K": 2**-10, "": 1, "M": 1, "G": 2**10, "T": 2**20, "P": 2**30}
 _MOST = 10**9
+
+
+class Wishes(NamedTuple):
+    """What a job asks of its nodes."""
+
+    partitions: str
+    required: str
+    constraint: str
+    machines: int
+    most_machines: int
+    cores: int  # On all of them.
+    gpus: int
+    size: str  # All that it asks for, as squeue writes it.
+
+
+class Terms(NamedTuple):
+    """What only Slurm's own modules need of a job."""
+
+    account: str
+    wishes: Wishes
+    reason: str
+    is_held: bool  # By anybody, or by Slurm.
+    begin: int  # It does not start before this.
+    comment: str  # Its AdminComment, without our mark.
+    mark: Mark | None
+
+    @property
+    def is_postponed(self) -> bool:
+        return self.begin == POSTPONED
+
+    @property
+    def own_begin(self) -> int:
+        return (self.mark.begin if self.mark else 0) if self.is_postponed else self.begin
+
+    @property
+    def fits_no_node(self) -> bool:
+        """Slurm then holds it until it is changed."""
+        return self.is_held and self.reason == "BadConstraints"
+
+    def waits_for_us(self, now: float) -> bool:
+        """Whether Slurm's reason is only the effect of our own change."""
+        if self.is_postponed:
+            return self.reason == "BeginTime" and self.own_begin <= now
+        return self.mark is not None and self.reason in _FITS_NO_NODE
+
+
+class Listed(NamedTuple):
+    job: Job
+    terms: Terms
 
 
 class Layout:
@@ -62,6 +118,17 @@ def comment(note: str) -> str:
     return f"[{MARK} {note}]" if note else ""
 
 
+def without_note(written: str) -> str:
+    return "" if _NOTE.fullmatch(written) else written
+
+
+def ids_of(batch: Sequence[Job]) -> list[str]:
+    """For as many of the first as one command takes. An array that is too scattered is named as a whole."""
+    spelt = (without_steps(job.id) for job in batch)
+    ids = [id if len(id) < LONGEST_IDS else id.partition("_")[0] for id in spelt]
+    return ids[: bisect(list(accumulate(len(id) + 1 for id in ids)), LONGEST_IDS)]
+
+
 def without_steps(id: str) -> str:
     """squeue writes some arrays as `9_[1-400:3]`, which scontrol does not take."""
 
@@ -72,14 +139,36 @@ def without_steps(id: str) -> str:
 
 
 def parse(output: str, layout: Layout) -> list[Job]:
-    found = []
-    for record in filter(str.strip, output.split("|end\n")):
+    return [one.job for one in listed(output, layout)]
+
+
+def listed(output: str, layout: Layout) -> list[Listed]:
+    found, now = [], time.time()
+    for record in _records(output):
         try:
-            found.append(_job(record, layout))
+            found.append(_listed(record, layout, now))
         except (ValueError, KeyError, ArithmeticError, BadInput):
             # One job is not worth the report on which machines are ended.
             log.warning("cannot understand this line of squeue: %s", record[:200])
     return found
+
+
+def _records(output: str) -> Iterator[str]:
+    """With `--array`, squeue has a line for each task, and here those that share a record are one again."""
+    lines = filter(str.strip, output.split("|end\n"))
+    for number, alike in groupby(lines, lambda line: line.partition("|")[0]):
+        first, *more = alike
+        try:
+            ids = [line.split("|", 2)[1].split("_") for line in (first, *more)] if more else []
+            tasks = sorted(int(task) for _, task in ids)
+        except (ValueError, IndexError):
+            tasks = []
+        if not tasks:
+            yield from (first, *more)
+            continue
+        runs = ([task for _, task in run] for _, run in groupby(enumerate(tasks), lambda p: p[1] - p[0]))
+        spans = ",".join(f"{run[0]}-{run[-1]}" if run[1:] else str(run[0]) for run in runs)
+        yield f"{number}|{ids[0][0]}_[{spans}]|{first.split('|', 2)[2]}"
 
 
 def demand(jobs: Iterable[Job]) -> list[Demand]:
@@ -93,45 +182,51 @@ def demand(jobs: Iterable[Job]) -> list[Demand]:
     return [changed(kind, count=min(count, _MOST), label=labels[kind]) for kind, count in counts.items()]
 
 
-def _job(record: str, layout: Layout) -> Job:
+def _listed(record: str, layout: Layout, now: float) -> Listed:
     fields, _, written = record.partition("|comment=")
-    number, id, word, start, end, given, required, machines, *wishes = fields.strip().split("|", 14)
-    partitions, priority, total, per_node, per_job, reason, constraint = wishes
+    number, id, word, start, end, given, required, machines, *rest = fields.strip().split("|", 16)
+    partitions, priority, total, per_node, per_job, reason, account, begin, constraint = rest
     state, id = _STATES.get(word, JobState.ENDED), re.sub(r"%[0-9]+", "", id)
+    written, mark = marks.split("" if written == "(null)" else written)
     ours = _NOTE.fullmatch(written)
+    wishes = _wishes(partitions, required, constraint, machines, f"{total}|{per_node}|{per_job}")
+    account = "" if account == "(null)" else account
+    terms = Terms(account, wishes, reason, int(priority) == 0, int(_time(begin) or 0), written, mark)
     job = Job(
         id=id,
         state=state,
         tasks=_tasks(id),
         record=number,
         reason=reason if state is JobState.WAITING else word,
-        machines=max(1, int(machines.partition("-")[0])),
+        machines=wishes.machines,
         hosts=names_in(required if state is JobState.WAITING else given),
         started_at=None if state is JobState.WAITING else _time(start),
         ended_at=_time(end) if state is JobState.ENDED else None,
-        note=ours[1] if ours else "" if written in ("", "(null)") else None,
+        note=ours[1] if ours else None if written else "",
     )
     if state is JobState.STARTING:
         hosts = [host for host in job.hosts if host in layout.of_node]
         templates = frozenset(layout.of_node[host] for host in hosts)
-        need = _need(templates, total, per_node, per_job, job.machines) if hosts else None
-        return job._replace(need=need, machines=len(hosts))
-    if state is not JobState.WAITING:
-        return job
+        need = _need(templates, wishes.size, job.machines, account) if hosts else None
+        job = job._replace(need=need, machines=len(hosts))
+    return Listed(_waiting(job, terms, layout, now) if state is JobState.WAITING else job, terms)
+
+
+def _waiting(job: Job, terms: Terms, layout: Layout, now: float) -> Job:
     # An update wipes a job's reason until Slurm next looks at it, and would release one that it holds.
-    is_too_scattered = len(without_steps(id)) >= LONGEST_IDS
-    if reason == "None" or (reason == "BadConstraints" and not job.note) or is_too_scattered:
+    is_too_scattered = len(without_steps(job.id)) >= LONGEST_IDS
+    if job.reason == "None" or (job.reason == "BadConstraints" and not job.note) or is_too_scattered:
         job = job._replace(note=None)
-    is_held = int(priority) == 0 and reason != "BadConstraints"  # Slurm itself may hold what fits no node.
-    templates = _templates(job, partitions, constraint, layout)
-    if not templates or is_held or _NOT_FOR_MACHINES.match(reason):
+    reason = "None" if terms.waits_for_us(now) else job.reason
+    templates = _templates(job, terms.wishes.partitions, terms.wishes.constraint, layout)
+    if not templates or (terms.is_held and not terms.fits_no_node) or _NOT_FOR_MACHINES.match(reason):
         return job
-    job = job._replace(need=_need(templates, total, per_node, per_job, job.machines))
+    job = job._replace(need=_need(templates, terms.wishes.size, job.machines, terms.account))
     if reason in _FITS_NO_NODE:
         return job._replace(is_refused=True)
-    marks = [layout.held[host] for host in job.hosts if host in layout.held]
-    if marks := marks or [layout.shut[name] for name in sorted(templates) if templates <= layout.shut.keys()]:
-        return job._replace(is_blocked=True, reason=f"its nodes have been taken out of service: {marks[0]}")
+    whys = [layout.held[host] for host in job.hosts if host in layout.held]
+    if whys := whys or [layout.shut[name] for name in sorted(templates) if templates <= layout.shut.keys()]:
+        return job._replace(is_blocked=True, reason=f"its nodes have been taken out of service: {whys[0]}")
     return job._replace(is_blocked=not _FOR_MACHINES.match(reason))
 
 
@@ -145,7 +240,17 @@ def _templates(job: Job, partitions: str, constraint: str, layout: Layout) -> fr
 
 
 @lru_cache(4096)
-def _need(templates: frozenset[str], total: str, per_node: str, per_job: str, nodes: int) -> Demand:
+def _wishes(partitions: str, required: str, constraint: str, machines: str, size: str) -> Wishes:
+    least, _, most = machines.partition("-")
+    total, per_node, per_job = size.split("|")
+    cores = "".join(re.findall(r"\bcpu=([0-9]+)", total)[:1])
+    counts = (max(1, int(least)), max(1, int(most or least)), int(cores or 1))
+    return Wishes(partitions, required, constraint, *counts, _gpus(per_node) or _gpus(per_job), size)
+
+
+@lru_cache(4096)
+def _need(templates: frozenset[str], size: str, nodes: int, account: str) -> Demand:
+    total, per_node, per_job = size.split("|")
     amounts = dict(item.split("=", 1) for item in total.split(","))
     memory = amounts.get("mem", "0")
     number = memory.rstrip("KMGTP")
@@ -156,6 +261,7 @@ def _need(templates: frozenset[str], total: str, per_node: str, per_job: str, no
         gpus=min(_MOST, _gpus(per_node) or math.ceil(_gpus(per_job) / nodes)),
         templates=tuple(sorted(templates)),
         net=True,
+        account=account,
     )
 
 

@@ -71,8 +71,8 @@ class SlurmNames:
         self._slurm.update([n.name for n in barred if "INVALID_REG" in n.flags], state="power_down_force")
         self._touch([node.name for node in barred if "INVALID_REG" not in node.flags], "resume")
 
-    def send_back(self, names: Sequence[str], why: str) -> None:
-        self._requeues.send_back(names, why, hurry=True)
+    def send_back(self, names: Sequence[str], why: str, pause: float = 0.0) -> None:
+        self._requeues.send_back(names, why, pause)
 
     def power_up(self, names: Sequence[str]) -> None:
         """For a node that is powering up, Slurm runs ResumeProgram again, and begins ResumeTimeout anew."""

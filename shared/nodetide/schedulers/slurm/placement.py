@@ -2,22 +2,25 @@
 
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache, lru_cache
 from typing import NamedTuple
 
 from nodetide.model.errors import BadInput, Unavailable
+from nodetide.model.money import NO_ACCOUNT
 from nodetide.model.names import Needs, PlacedJob, WaitingJob
 from nodetide.schedulers.slurm.nodes import moment, names_in, templates_in
 
 PLACED = "JobArrayID:|,State:|,BatchFlag:|,Requeue:|,StartTime:|,NodeList:"
-# The constraint comes last, since it may hold a bar.
-WAITING = "SubmitTime:|,Reason:|,Reservation:|,NumNodes:|,Partition:|,ReqNodes:|,ExcNodes:|,Feature:"
+# The constraint comes last, since it may hold a bar. 22.05 shows excluded nodes only in this short form.
+WAITING = "%V|%r|%v|%D|%P|%n|%x|%f"
+EXCLUSIONS = "%A|%v|%x"
+ACCOUNTS = "JobID:|,JobArrayID:|@,Account:@"
 
 FENCE = "nodetide-fence-"  # The names of our own reservations start with this.
 TRIAL = "nodetide-doctor-"  # But for that of `doctor --boot`, whose name goes on with the test's deadline.
 
-_FOR_NODES = re.compile(r"None|Resources|Priority|ReqNodeNotAvail|NodeDown|Nodes.required")
+FOR_NODES = re.compile(r"None|Resources|Priority|ReqNodeNotAvail|NodeDown|Nodes.required")
 
 
 class Reservation(NamedTuple):
@@ -66,23 +69,40 @@ def placed(output: str) -> list[PlacedJob]:
         raise Unavailable(f"cannot understand squeue: {error}") from error
 
 
-def waiting(output: str, reserved: Sequence[Reservation] = ()) -> Iterator[WaitingJob]:
-    """Those that wait only for nodes. One that is not understood gets the names that no other wants."""
+def accounts(output: str) -> dict[str, str]:
+    """By both of a job's ids."""
+    rows = (line.strip().split("|") for line in output.splitlines() if line.count("|") == 2)
+    return {id: NO_ACCOUNT if account in ("", "(null)") else account for *ids, account in rows for id in ids}
+
+
+def exclusions(output: str) -> dict[str, tuple[str, str]]:
+    """By record: its reservation, and the nodes that it excludes."""
+    rows = (line.strip().split("|") for line in output.splitlines() if line.count("|") == 2)
+    return {record: (reservation, excluded) for record, reservation, excluded in rows}
+
+
+def reserved_for(reserved: Sequence[Reservation]) -> Callable[[str], tuple[frozenset[str], frozenset[str]]]:
+    """From a job's reservations to their nodes, on which alone it runs, and those of all others."""
     active = {one.name: one.nodes for one in reserved if one.is_active}
     taken = frozenset[str]().union(*active.values())
 
     @cache  # Jobs then share these sets, which are slow to compare.
     def own_and_others(asked: str) -> tuple[frozenset[str], frozenset[str]]:
-        """A job runs only on the nodes of its reservations, and on those of no other."""
         own = frozenset[str]().union(*(active.get(name, ()) for name in asked.split(",")))
         return own, taken - own
 
+    return own_and_others
+
+
+def waiting(output: str, reserved: Sequence[Reservation] = ()) -> Iterator[WaitingJob]:
+    """Those that wait only for nodes. One that is not understood gets the names that no other wants."""
+    own_and_others = reserved_for(reserved)
     for line in output.splitlines():
         if len(fields := line.strip().split("|", 3)) < 4:
             continue
         submitted, reason, asked, rest = fields
         own, others = own_and_others(asked)
-        is_for_nodes = _FOR_NODES.match(reason) or (own and reason == "Reservation")
+        is_for_nodes = FOR_NODES.match(reason) or (own and reason == "Reservation")
         if is_for_nodes and (needs := _needs(rest)):
             yield WaitingJob(needs._replace(within=own, reserved=others), moment(submitted))
 

@@ -10,6 +10,7 @@ from nodetide.model import ids
 from nodetide.model.application import Group
 from nodetide.model.errors import BadInput
 from nodetide.model.messages import MAX_REFS, MAX_SLURM_NODES, LaunchCommand, Suspend
+from nodetide.model.money import NO_ACCOUNT
 from nodetide.model.node import Owner
 from nodetide.model.sequences import chunks
 
@@ -20,10 +21,14 @@ def resume(
     names: Sequence[str],
     at: float,
     *,
+    account: str = NO_ACCOUNT,
     together: bool = False,
     test_until: float | None = None,
 ) -> list[str]:
-    """Ask for a machine for each name, all or none if `together`. Returns the requests' ids."""
+    """Ask for a machine for each name, all or none if `together`. Returns the requests' ids.
+
+    `account` is empty if it could not be found.
+    """
     if together and len(names) > MAX_SLURM_NODES:
         raise BadInput(
             f"a job needs {len(names)} machines of {template} together; the most is {MAX_SLURM_NODES}"
@@ -34,6 +39,7 @@ def resume(
             request=ids.timed_id("req", at, client.token()),
             groups=(Group(template=template, total=len(chunk)),),
             owner=Owner.SLURM,
+            account=account,
             slurm_nodes=tuple(chunk),
             together=together,
             ttl=None if test_until is None else min(max(test_until - at, 0.001), 1e9),

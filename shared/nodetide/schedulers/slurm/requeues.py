@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 
 _PREFIX = "nodetide-requeue."
 # A time that has passed when the job's last node lets go of it is replaced by Slurm's two minutes.
-_SOON = "now+3"
+_SOON = 3
 
 
 class Requeues:
@@ -43,10 +43,10 @@ class Requeues:
             names = (path.name for path in self._folder.iterdir())
             return {name.removeprefix(_PREFIX) for name in names if name.startswith(_PREFIX)}
 
-    def send_back(self, names: Sequence[str], why: str, *, hurry: bool) -> None:
+    def send_back(self, names: Sequence[str], why: str, pause: float | None) -> None:
         """Fail those that are still powering up, unless a job would end with them.
 
-        With `hurry`, their jobs may start elsewhere at once.
+        Their jobs may start elsewhere after `pause`, or with None after Slurm's own two minutes.
         """
         with contextlib.ExitStack() as fenced:
             try:
@@ -62,8 +62,8 @@ class Requeues:
             self._slurm.fail([name for name in names if name in lost], why)
         if ids:
             self._turn_off(self.turned_on().intersection(ids))
-        if hurry:
-            self._slurm.update_jobs(ids, starttime=_SOON)
+        if pause is not None:
+            self._slurm.update_jobs(ids, starttime=f"now+{_SOON + round(pause)}")
 
     def _turn_off(self, ids: Collection[str]) -> None:
         self._slurm.update_jobs(sorted(ids), requeue="0")

@@ -12,6 +12,7 @@ from nodetide.schedulers.slurm.controller import Controller
 from nodetide.schedulers.slurm.queue import LIVE
 
 CAPTURED = Path(__file__).parent / "captured"
+_ACCOUNTS = "--Format=" + re.escape(placement.ACCOUNTS).replace("@", r"(\w+)")
 
 
 class Captured:
@@ -20,6 +21,7 @@ class Captured:
         self.nodes, self.pending, self.running = map(self.read, ("nodes", "pending", "running"))
         self.commands, self.config = [], ""
         self.placed = self.waiting = self.reservations = ""
+        self.accounts = {"5": "(null)"}  # By job id.
         self.fails = lambda command: False
         self.controller = Controller(self._run)
 
@@ -59,6 +61,10 @@ class Captured:
                 return ""
             case ["squeue", *_, fields] if fields.endswith((placement.PLACED, placement.WAITING)):
                 return self.placed if fields.endswith(placement.PLACED) else self.waiting
+            case ["squeue", *_, fields] if quote := re.fullmatch(_ACCOUNTS, fields):
+                return "".join(
+                    f"{id}|{id}|{quote[1]}{text}{quote[1]}\n" for id, text in self.accounts.items()
+                )
         assert command[0] == "squeue"
         return self.pending if LIVE in command else self.running
 

@@ -12,6 +12,7 @@ from nodetide.model.hostlist import expand
 from nodetide.model.node import Owner
 from nodetide.schedulers.slurm import placement, programs
 from nodetide.schedulers.slurm.nodes import SlurmNode
+from nodetide.schedulers.slurm.programs import Claim
 from nodetide.wiring import Backend
 
 AT = 1_800_000_000.0
@@ -117,18 +118,55 @@ def test_a_busy_controller_is_asked_again(captured, queue):
 def test_jobs_that_share_a_node_share_a_batch():
     nodes = [SlurmNode(name, template=name[0]) for name in expand("a[1-9],b[1-2]")]
     jobs = ["a[1-2]", "a[3-4]", "a[2-3]", "a5", "a6,c1", "a[7-8],b[1-2]"]
-    assert programs.batches(nodes, map(expand, jobs)) == [
-        ("a", expand("a[1-4]"), True),
-        ("a", expand("a[5-6,9]"), False),
-        ("a", expand("a[7-8]"), True),
-        ("b", expand("b[1-2]"), True),
+    assert programs.batches(nodes, [Claim("1", expand(names), "default") for names in jobs]) == [
+        ("a", expand("a[1-4]"), True, "default"),
+        ("a", expand("a[5-6,9]"), False, "default"),
+        ("a", expand("a[7-8]"), True, "default"),
+        ("b", expand("b[1-2]"), True, "default"),
     ]
+
+
+def test_each_account_asks_for_its_own_names_and_a_job_of_several_stays_whole():
+    nodes = [SlurmNode(name, template="a") for name in expand("a[1-9]")]
+    jobs = {"a1": "bio", "a[1-2]": "physics", "a[2-4]": "bio", "a5": "bio", "a6": "physics", "a7": "bio"}
+    claims = [Claim("1", expand(names), account) for names, account in jobs.items()]
+    assert programs.batches(nodes, [*claims, Claim("2", ["a5"], "physics")]) == [
+        ("a", ["a1", "a2"], True, "physics"),
+        ("a", ["a3", "a4"], True, "bio"),
+        ("a", ["a5", "a7"], False, "bio"),
+        ("a", ["a6"], False, "physics"),
+        ("a", ["a8", "a9"], False, "default"),
+    ]
+
+
+def payers(queue):
+    return {message.slurm_nodes[0]: message.account for message in queue.sent}
+
+
+def test_the_job_that_slurm_names_pays_though_it_was_cancelled_and_another_has_its_name(captured, queue):
+    captured.accounts = {"5": "physics", "6": "bio", "7_1": "chem"}
+    captured.placed = "6|CONFIGURING|1|1|N/A|small-9\n7_1|CONFIGURING|1|1|N/A|gpu-1\n"
+    resume(captured, queue, "gpu-1,small-[9-10]")
+    assert payers(queue) == {"gpu-1": "chem", "small-9": "physics"}
+
+
+def test_an_account_cannot_pass_for_another_job_s_line(captured, queue):
+    captured.accounts = {"5": "physics", "6": "x\n5|5|rich"}
+    captured.placed = "6|CONFIGURING|1|1|N/A|gpu-1\n"
+    resume(captured, queue, "gpu-1,small-[9-10]")
+    assert payers(queue) == {"gpu-1": "x?5?5?rich", "small-9": "physics"}
+
+
+def test_names_whose_account_cannot_be_read_are_asked_for_with_none(captured, queue):
+    captured.fails = lambda command: command[0] == "squeue"
+    resume(captured, queue, "gpu-1,small-[9-10]")
+    assert [(m.account, m.together) for m in queue.sent] == [("", False), ("", True)]
 
 
 def test_only_the_nodes_that_a_job_still_needs_are_read(tmp_path):
     jobs = [{"nodes_alloc": "a[1-4]", "nodes_resume": "a[3-4]"}, {"nodes_alloc": "a1", "nodes_resume": None}]
-    (file := tmp_path / "resume").write_text(json.dumps({"jobs": jobs}))
-    assert programs.read_jobs(file) == [["a3", "a4"]]
+    (file := tmp_path / "resume").write_text(json.dumps({"jobs": [{"job_id": 7, **job} for job in jobs]}))
+    assert programs.read_jobs(file) == [Claim("7", ["a3", "a4"])]
 
 
 @pytest.mark.parametrize(

@@ -21,7 +21,7 @@ def demand(captured, templates=TEMPLATES):
 
 
 def pending(wishes):
-    return f"1|1|PENDING|N/A|N/A|||1|{wishes}|N/A|Resources|(null)|comment=(null)|end\n"
+    return f"1|1|PENDING|N/A|N/A|||1|{wishes}|N/A|Resources|(null)|N/A|(null)|comment=(null)|end\n"
 
 
 def test_each_node_has_its_state_and_its_load(captured):

@@ -3,12 +3,13 @@
 from collections import Counter
 from collections.abc import Sequence
 
+from nodetide.model.money import NO_ACCOUNT
 from nodetide.model.node import IN_SERVICE, Node
 from nodetide.model.record import changed
 from nodetide.model.template import TemplateSet
 from nodetide.model.usage import NOTHING, UNLIMITED, Usage
 from nodetide.rules.launch import outlook, pools
-from nodetide.rules.launch.caps import Caps, Limit, typical
+from nodetide.rules.launch.caps import Caps, Limit, typical, units_allowed
 from nodetide.rules.launch.outlook import Outlook
 
 
@@ -47,6 +48,18 @@ class SharedHeadroom:
             other.caps = self.caps.without_breaker(template)
             return min(together, other.room(template))
         return room
+
+    def own_room(self, account: str, template: str) -> int:
+        """In machines: what this account's own budgets and caps leave it, whatever the others leave."""
+        found = self.templates.templates.get(template)
+        allowed = units_allowed(found, self.caps._replace(account=account or NO_ACCOUNT)) if found else ()
+        return min((units for allowance, units in allowed if allowance.is_own), default=UNLIMITED)
+
+    def charge(self, account: str, template: str, machines: int) -> None:
+        """As `take`, and against that account's own limits too."""
+        own = self.caps._replace(account=account or NO_ACCOUNT)
+        shifted = own.shifted({template: self._size(template) * machines}, 1)
+        self.caps, self._known = self.caps._replace(pools=shifted.pools), {}
 
     def limit(self, template: str) -> Limit | None:
         return self._outlook(template, True).limit

@@ -31,9 +31,13 @@ def fail_fast(step: Step, request: Request, attempts: Sequence[Attempt], inputs:
     template = inputs.sources[request.groups[0].template].template
     if request.together and not attempts:
         headroom, price = inputs.caps.reach(template), inputs.caps.price(template)
-        need = Usage(units=1, machines=1, rate=price.running if price else 0) * len(request.slurm_nodes)
+        vcpus = min((choice.vcpus for choice in inputs.sources[template.name].choices), default=0)
+        each = Usage(units=1, machines=1, vcpus=vcpus, rate=price.running if price else 0)
+        need = each * len(request.slurm_nodes)
         if not need.within(headroom):
-            return Halt(f"no room for all of them under {inputs.caps.name_cap(template, need, headroom)}")
+            short = inputs.caps.allowance_short_of(template, need)
+            why = f"no room for all of them under {inputs.caps.name_cap(template, need, headroom)}"
+            return Halt(why, by_account=short is not None and short.is_own)
     if not isinstance(step, Wait) or step.rate_limited:
         return step
     if paused := pause_wait(template, inputs):

@@ -15,21 +15,21 @@ MOST_CAUSES = 4  # In one round. For each, the scheduler lists all its hosts and
 OTHER_CAUSE = "its machine did not come"
 
 
-def uncounted(
-    names: Sequence[Name],
-    states: Mapping[str, PowerState],
-    requests: Mapping[str, Request],
-    nodes: Sequence[Node],
-) -> Counter[str]:
-    """By template: the power-ups for which the caps do not count a machine yet."""
-    served = {node.power.name for node in nodes if node.state in IN_SERVICE}
+def requests_of(states: Mapping[str, PowerState], requests: Mapping[str, Request]) -> dict[str, Request]:
+    """By name."""
+    return {id: requests[state.request] for id, state in states.items() if state.request in requests}
 
-    def is_being_launched(name: Name) -> bool:
-        request = requests.get(states[name.id].request) if name.id in states else None
-        return request is not None and request.attempts > 0 and not request.message and not request.ended_at
 
-    coming = (name for name in names if name.is_coming and name.id not in served)
-    return Counter(name.template for name in coming if not is_being_launched(name))
+def counted(asked: Mapping[str, Request], nodes: Sequence[Node]) -> set[str]:
+    """The names for which the caps count a machine."""
+    launching = (id for id, one in asked.items() if one.attempts > 0 and not (one.message or one.ended_at))
+    return {*launching, *(node.power.name for node in nodes if node.state in IN_SERVICE)}
+
+
+def uncounted(names: Sequence[Name], asked: Mapping[str, Request], nodes: Sequence[Node]) -> Counter[str]:
+    """By template: the other power-ups, but for those that their own accounts cannot have."""
+    known = counted(asked, nodes) | {id for id, request in asked.items() if request.halted_by_account}
+    return Counter(name.template for name in names if name.is_coming and name.id not in known)
 
 
 def by_cause(causes: Mapping[str, str]) -> dict[str, list[str]]:
@@ -74,6 +74,7 @@ def to_ask_again(
     failed: Collection[str],
     jobs: Sequence[PlacedJob],
     states: Mapping[str, PowerState],
+    requests: Mapping[str, Request],
     headroom: SharedHeadroom,
 ) -> Iterator[Name]:
     """The names to power up again, because their jobs cannot go back to the queue.
@@ -93,6 +94,9 @@ def to_ask_again(
     for (template, request), alike in grouped(waiting, lambda n: (n.template, asked(n).request)).items():
         alike = [name for name in alike if name.id in failed or not request]
         has_room = bool(request) and headroom.room(template, len(alike)) >= len(alike)
+        if has_room and request in requests:  # Another account's job may have joined it, and can pay.
+            accounts = {requests[request].account, *(one for name in alike for one in name.host.accounts)}
+            has_room = any(headroom.own_room(account, template) >= len(alike) for account in accounts)
         rest = headroom.templates.policy_of(template).settle_time
         if has_room or any(now - asked(name).at > rest for name in alike):
             yield from alike
