@@ -69,6 +69,7 @@ FAULTS = CALL_FAULTS | {
     "machine restarted by somebody": 0.02,
     "suspend late": 0.3,
     "suspend never runs": 0.2,
+    "account unread": 0.1,
     "operator pauses": 0.15,
     "operator keeps a machine": 0.1,
     "operator returns a machine": 0.1,
