@@ -156,7 +156,8 @@ class Rationing:
         batches = grouped(due, lambda pair: (pair[0].job.record in self._failed, pair[1]))
         first = sorted(batches.items(), key=lambda item: (item[0][0], item[0][1].urgency))[:COMMANDS_A_ROUND]
         first.sort(key=lambda item: len(item[1]))
-        until, tried = time.monotonic() + SECONDS_A_ROUND, []
+        until = time.monotonic() + SECONDS_A_ROUND
+        tried: list[str] = []
         for number, ((_, change), pairs) in enumerate(first):
             if time.monotonic() > until:
                 break
