@@ -15,7 +15,6 @@ from nodetide.model.errors import BadInput
 from nodetide.templates import values
 
 if TYPE_CHECKING:
-    from nodetide.model.budget import Finance
     from nodetide.reporting.costs import By, CostQuery, CostRow, Costs
     from nodetide.reporting.launch_tags import TagReader
 
@@ -61,24 +60,24 @@ def cost(
             raise BadInput(f"{flag} is empty")
     windows.check_outputs(session, paths, as_csv, [".csv"])
     client, templates, window = windows.opened(session, since, until)
-    query, finance = costs.CostQuery(window, kind, tag, template, account, user), templates.cluster.finance
+    query = costs.CostQuery(window, kind, tag, template, account, user)
     with costs.gather(client, query) as found:
         if not len(found):
             check_template(template, templates)
         for path in paths:
             with path.open("w", encoding="utf-8", newline="") as file:
-                cost_data.write_csv(found, query, finance.currency, file)
+                cost_data.write_csv(found, query, file)
             output.note(f"Wrote {path}")
         session.answered = True
         if as_csv:
             if isinstance(sys.stdout, io.TextIOWrapper):
                 sys.stdout.reconfigure(encoding="utf-8", newline="")
-            cost_data.write_csv(found, query, finance.currency, sys.stdout)
+            cost_data.write_csv(found, query, sys.stdout)
         elif session.json:
-            cost_data.write_json(found, query, finance.currency, sys.stdout)
+            cost_data.write_json(found, query, sys.stdout)
         else:
             found.merge_beyond(top)
-            output.show(_table(found, query, finance))
+            output.show(_table(found, query, templates.cluster.finance.time_zone))
         sys.stdout.flush()
         output.warn(_warnings(found, query))
 
@@ -94,7 +93,7 @@ def _read_by(text: str) -> tuple["By", "TagReader | None"]:
     return kind, TagReader(key) if key else None
 
 
-def _table(found: "Costs", query: "CostQuery", finance: "Finance") -> Iterator[output.Line]:
+def _table(found: "Costs", query: "CostQuery", zone: str) -> Iterator[output.Line]:
     from nodetide.reporting import words
     from nodetide.reporting.costs import By
 
@@ -104,15 +103,20 @@ def _table(found: "Costs", query: "CostQuery", finance: "Finance") -> Iterator[o
         return [f"{row.hours:,.2f}", f"{row.cost:,.2f}" + "+" * row.lacks_prices, f"{row.overhead_cost:,.2f}"]
 
     def of_job(row: "CostRow") -> list[str | None]:
-        started = words.when(row.started_at, finance.time_zone) if row.started_at else None
+        started = words.when(row.started_at, zone) if row.started_at else None
         return [row.user, row.account, started] if query.by is By.JOB else []
 
-    period = words.period(query.window, finance.time_zone)
+    period = words.period(query.window, zone)
     if not len(found):
         yield f"{period}: nothing {'of theirs ' * bool(query.account or query.user)}ran"
         return
     total, rows = found.rounded(2)
-    header = [query.title, "hours", f"cost ({finance.currency})", "of it overhead"]
+    header = [
+        query.title,
+        "hours",
+        f"cost ({found.currency})" if found.currency else "cost",
+        "of it overhead",
+    ]
     lines: list[list[object]] = [[row.name, *amounts(row), *of_job(row)] for row in rows]
     lines.append([*(Styled(text, "bold") for text in ("Total", *amounts(total))), *of_job(total)])
     yield Styled(period, "bold")

@@ -19,11 +19,11 @@ from nodetide.workflows.archive import history
 
 def gather(client: Client, window: Window, prices: PriceList, template: str | None = None) -> Figures:
     """The window must not reach into the future, where running machines would go on counting."""
-    current, templates = catalog.load(client.store)
+    _, templates = catalog.load(client.store)
     finance = templates.cluster.finance
     whole = books.reader(client.store, client.backend.archive, client.now())
     live = map(whole, client.nodes(template=template))
-    currency = finance.currency if current.prices_frozen else ""  # Format 1 named none.
+    currency = books.currency(client.store)
     with payers.read(client, window) as paying:
         records = records_of(client, window, template)
         report = tally(records, live, window, client.now(), currency, prices, paying.of, template)

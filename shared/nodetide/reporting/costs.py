@@ -15,13 +15,14 @@ from nodetide.model.history import Historic
 from nodetide.model.money import MILLION, Billed
 from nodetide.model.node import Node
 from nodetide.model.request import Attempt, Request
-from nodetide.model.template import HOUR, MINUTE
+from nodetide.model.template import DAY, HOUR, MINUTE
 from nodetide.reporting import payers, records_of
 from nodetide.reporting.figures import Window
 from nodetide.reporting.launch_tags import TagReader
 from nodetide.reporting.payers import SITE, Payers, scratch
 from nodetide.rules.money import metering
 from nodetide.rules.money.rounding import Rounding
+from nodetide.workflows import books
 from nodetide.workflows.archive import history
 
 NO_JOB = "(no job)"
@@ -87,8 +88,8 @@ _DEAREST_FIRST = "ORDER BY CAST(cost + 0.5 AS INT) DESC, CAST(hours * 1e6 + 0.5 
 
 
 class Costs:
-    def __init__(self, db: sqlite3.Connection, unpriced_stopped_hours: float) -> None:
-        self._db = db
+    def __init__(self, db: sqlite3.Connection, currency: str, unpriced_stopped_hours: float) -> None:
+        self._db, self.currency = db, currency
         self.unpriced_stopped_hours = unpriced_stopped_hours  # Of all the machines, whoever pays for them.
 
     def __len__(self) -> int:
@@ -142,7 +143,7 @@ def gather(client: Client, query: CostQuery) -> Iterator[Costs]:
                     _note(db, item, query)
         _name(db, client, query)
         db.executemany(_insert("rows", 11), _grouped(db, query))
-        yield Costs(db, unpriced)
+        yield Costs(db, books.currency(client.store), unpriced)
 
 
 def _insert(table: str, columns: int) -> str:
@@ -159,8 +160,8 @@ def _unpriced_while_stopped(node: Node, window: Window) -> float:
 
 def _paid(node: Node, paying: Payers, query: CostQuery) -> Iterator[tuple[object, ...]]:
     """The user is None where its request must name one. `machine` is set where an attempt launched it."""
-    tag = query.tag.of_node(node) if query.tag else None
-    machine = node.machine_id if query.tag and node.purpose.attempt else None
+    tag = query.tag.of_node(node) if query.tag else ""
+    machine = node.machine_id if query.tag and node.purpose.attempt else ""
     no_user = None if node.request and not plugins.traits(node.owner).has_agent else NO_USER
     of_node = node.template, tag, node.owner.value, machine, stored.began(node)
     for run, account, hours, cost, overhead_hours, overhead_cost, unpriced in paying.of(node):
@@ -171,14 +172,9 @@ def _paid(node: Node, paying: Payers, query: CostQuery) -> Iterator[tuple[object
                 continue  # It was stopped, and its volumes were free or had no price.
             if run is None:
                 nobody = NO_JOB if account else SITE
-                yield nobody, nobody, name, *of_node, 0, False, None, None, *amounts
+                yield nobody, nobody, name, *of_node, 0, 0, None, None, *amounts
             else:
-                job = (
-                    run.submitted or run.since,
-                    not run.submitted,
-                    run.since,
-                    run.until or math.inf,
-                )
+                job = run.submitted or run.since, int(not run.submitted), run.since, run.until or math.inf
                 yield run.job or NO_JOB, run.user or no_user, name, *of_node, *job, *amounts
 
 
@@ -201,7 +197,7 @@ def _name(db: sqlite3.Connection, client: Client, query: CostQuery) -> None:
 
     def look_up(lacking: str, search: Callable[..., Iterable[Historic]]) -> None:
         if launches := dict(db.execute(lacking)):
-            around = history.Query(since=min(launches.values()) - CLOCKS_DIFFER, until=query.window.until)
+            around = history.Query(since=min(launches.values()) - DAY, until=query.window.until)
             for item in search(client.store, client.backend.archive, around, launches.keys()):
                 _note(db, item, query)
 
@@ -212,7 +208,7 @@ def _name(db: sqlite3.Connection, client: Client, query: CostQuery) -> None:
         db.execute(f"UPDATE paid {found} WHERE user IS NULL AND EXISTS ({_SENDER})")
         db.execute("UPDATE paid SET user = ? WHERE user IS NULL", (NO_USER,))
     if query.tag and query.tag.needs_attempts:
-        lacking = f"machine IS NOT NULL AND NOT EXISTS ({_TAG})"
+        lacking = f"machine != '' AND NOT EXISTS ({_TAG})"
         look_up(f"SELECT machine, min(launched_at) FROM paid WHERE {lacking} GROUP BY 1", history.of_machines)
         db.execute(f"UPDATE paid SET tag = coalesce(nullif(({_TAG}), ''), tag)")
 

@@ -27,9 +27,9 @@ RunsBetween = Callable[[float, float], Iterable[JobRun]]
 
 _ENCODE = msgspec.msgpack.Encoder().encode
 _DECODE = msgspec.msgpack.Decoder(JobRun).decode
-_TABLE = """CREATE TABLE runs (node, scheduler, job, began, since, until, run,
-    PRIMARY KEY (node, began, job, scheduler)) WITHOUT ROWID"""
-_ADD = """INSERT INTO runs VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT (node, began, job, scheduler)
+_TABLE = """CREATE TABLE runs (node, job, began, since, until, run,
+    PRIMARY KEY (node, began, job)) WITHOUT ROWID"""
+_ADD = """INSERT INTO runs VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT (node, began, job)
     DO UPDATE SET since = excluded.since, until = excluded.until, run = excluded.run
     WHERE excluded.until > coalesce(until, -1)"""
 
@@ -86,7 +86,9 @@ class Payers:
 
     def _read_back_to(self, since: float) -> None:
         runs = self._runs_between(since, self._read_from)
-        self._db.executemany(_ADD, ((*run.key, run.since, run.until, _ENCODE(run)) for run in runs))
+        # sqlite3 binds a bytearray much faster than bytes.
+        rows = ((r.node, *r.key[2:], r.since, r.until, bytearray(_ENCODE(r))) for r in runs)
+        self._db.executemany(_ADD, rows)
         self._read_from = since
 
     def _of_requests(self, node: Node) -> Iterator[Share]:

@@ -81,7 +81,7 @@ def _measure(folder, month, options):
     # Not ru_maxrss, which a process inherits from its parent.
     peak = re.search(r"VmHWM:\s*(\d+) kB", Path("/proc/self/status").read_text())
     pattern, count = (
-        (r'"cost": ([^,]+)', month.jobs) if "--json" in options else (r"^account\d+ +\S+ +(\S+)", 20)
+        (r'"cost": ?([^,]+)', month.jobs) if "--json" in options else (r"^account\d+ +\S+ +(\S+)", 20)
     )
     with path.open() as lines:
         amounts = [

@@ -44,7 +44,7 @@ def of(reader: Reader, scheduler: Owner, told: Sequence[JobFacts]) -> JobCost | 
         cost=None if unpriced and not cost else cost,
         overhead_cost=None if unpriced and not cost else sum(share.overhead_cost for share in own),
         unpriced_hours=unpriced,
-        currency=reader.present.templates.cluster.finance.currency,
+        currency=books.currency(store),
     )
 
 
@@ -53,6 +53,8 @@ def sentence(found: JobCost | None) -> str:
         return ""
     if found.cost is None:
         return " Its machines had no price."
-    cost, overhead = (in_words(one or 0, found.currency) for one in (found.cost, found.overhead_cost))
+    cost, overhead = (
+        in_words(one or 0, found.currency).rstrip() for one in (found.cost, found.overhead_cost)
+    )
     lacking = ", besides hours that had no price" if found.unpriced_hours else ""
     return f" It has cost {cost}, of which {overhead} is overhead{lacking}."

@@ -13,6 +13,7 @@ from nodetide.model.template import HOUR
 from nodetide.rules.money import metering
 
 SITE = ""  # In place of an account.
+MOST_KEPT = 2000  # With more runs than this, a machine's are read twice rather than held.
 
 
 class Share(NamedTuple):
@@ -38,7 +39,7 @@ def divide(node: Node, runs: Iterable[JobRun], since: float, until: float) -> li
 
 
 def divide_sorted(node: Node, runs: Iterable[JobRun], since: float, until: float) -> Iterator[Share]:
-    """As `divide`, in flat memory. It reads `runs` more than once: each must come once, by its start."""
+    """As `divide`, in flat memory. It may read `runs` twice: each must come once, by its start."""
     bill = node.bill
     if not any(one.billed for _, _, one in metering.spans(bill, since, until)):
         return
@@ -46,11 +47,14 @@ def divide_sorted(node: Node, runs: Iterable[JobRun], since: float, until: float
     whole.advance(until, 1.0)
     hours, cost, unpriced = whole.hours, metering.cost(bill, since, until), whole.unpriced
     count, used_hours, used_cost, used_unpriced = 0, 0.0, 0.0, 0.0
-    for _, own_hours, own_cost, own_unpriced in _direct(bill, runs, since, until):
+    kept = []
+    for own in _direct(bill, runs, since, until):
         count += 1
-        used_hours += own_hours
-        used_cost += own_cost
-        used_unpriced += own_unpriced
+        used_hours += own[1]
+        used_cost += own[2]
+        used_unpriced += own[3]
+        if count <= MOST_KEPT:
+            kept.append(own)
     if not count:
         before = (run for run in runs if run.since < since)
         last = max(before, key=lambda run: (_end(run, bill), run.since, run.job), default=None)
@@ -58,7 +62,9 @@ def divide_sorted(node: Node, runs: Iterable[JobRun], since: float, until: float
         return
     hours, cost = max(0.0, hours - used_hours), max(0.0, cost - used_cost)
     unpriced = max(0.0, unpriced - used_unpriced)
-    for run, own_hours, own_cost, own_unpriced in _direct(bill, runs, since, until):
+    for run, own_hours, own_cost, own_unpriced in (
+        kept if count <= MOST_KEPT else _direct(bill, runs, since, until)
+    ):
         part = own_hours / used_hours if used_hours else 1 / count
         yield Share(
             run,

@@ -9,7 +9,7 @@ from nodetide.model.money import Bill, Billed, Charge, Price
 from nodetide.model.node import NodeState, Owner
 from nodetide.rules.lifecycle import warm
 from nodetide.rules.money import metering
-from nodetide.rules.money.shares import SITE, divide
+from nodetide.rules.money.shares import MOST_KEPT, SITE, divide
 from tests.unit.rules import records
 
 H = 3600
@@ -110,6 +110,11 @@ def test_hours_with_no_price_are_told_from_free_ones():
 
     assert shares(Price(0)) == [(3, 0, 0), (1, 0, 0)]
     assert shares(None) == [(3, 3, 0), (1, 1, 0)]
+
+
+def test_a_machine_with_too_many_runs_to_hold_is_divided_alike():
+    runs = [run(str(n), n / MOST_KEPT, (n + 1) / MOST_KEPT) for n in range(MOST_KEPT + 500)]
+    assert [one.cost for one in divide(machine(), runs, 0, 100 * H)] == pytest.approx([4] * len(runs))
 
 
 MOMENTS = st.integers(0, 12)
