@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from nodetide.cli import output, shapes
+from nodetide.cli import output, shapes, views
 from nodetide.cli.options import Session, root
 from nodetide.cli.output import Line, Styled
 from nodetide.cli.shapes import Json
@@ -41,11 +41,14 @@ def explain(session: Session, subject: str, scheduler: str | None) -> None:
     from nodetide.operations.explain import explain
     from nodetide.schedulers.htcondor.queue import CondorQueue
     from nodetide.schedulers.slurm.queue import SlurmQueue
+    from nodetide.workflows import books
 
     client = session.client()
     queues: list[JobQueue] = [SlurmQueue(), CondorQueue()]
     story = explain(client, subject.strip(), [one for one in queues if scheduler in (None, one.owner)])
     answer = _shape(story, client.now())
+    if node := answer.pop("machine"):
+        answer["cost"] = shapes.charged(node, books.currency(client.store), client.now())
     session.answer(answer, _view(answer))
     output.warn(story.warnings)
 
@@ -89,6 +92,8 @@ def _job(facts: "JobFacts") -> Json:
 
 def _view(story: Json) -> Iterator[Line]:
     yield Styled(story["summary"], "bold")
+    if story["kind"] == "machine":
+        yield views.bill(story["cost"])
     if story["events"]:
         yield ""
         yield from output.table((), ((Styled(one["at"], "dim"), one["text"]) for one in story["events"]))

@@ -5,6 +5,7 @@ from functools import partial
 
 from nodetide.cli.output import Line, Styled, table
 from nodetide.cli.shapes import Json
+from nodetide.model.money import SOURCES, PriceSource
 from nodetide.model.push import Difference
 
 NO_TEMPLATES = 'No templates; run "nodetide templates push FILE".'
@@ -106,6 +107,13 @@ def _cost(item: Json) -> str:
     if item.get("cost") is None:
         return "no price" if "cost" in item else ""
     return f"{item['cost']:,.2f}{'+' * bool(item['unpriced_hours'])} {item['currency'] or ''}".strip()
+
+
+def bill(item: Json) -> str:
+    if item["price"] is None:
+        return "No price is known for it."
+    source = SOURCES[PriceSource[item["price_source"].upper()]]
+    return f"It has cost {_cost(item)}, and its price is {_hourly(item)}, from {source}."
 
 
 def _short_image(item: Json) -> str:

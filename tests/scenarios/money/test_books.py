@@ -4,6 +4,7 @@ from itertools import pairwise
 
 import pytest
 
+from nodetide.cli.options import Session
 from nodetide.model.errors import Unavailable
 from nodetide.model.machine import GONE, HALTED, MachineState, Market
 from nodetide.model.money import MILLION
@@ -25,6 +26,7 @@ from nodetide.workflows.writing import update
 from tests.scenarios.capacity.site import template
 from tests.scenarios.money.support import finance, priced
 from tests.simulation.kernel import EPOCH
+from tests.unit.cli.support import nodetide
 
 RUNNING, STOPPED = 3600.0, 360.0  # For an hour, so a running second costs one.
 WARM = WarmPool(max_count=2, max_age=365 * DAY)
@@ -263,3 +265,21 @@ def test_a_change_of_currency_must_be_confirmed_once_anything_has_run(site):
     assert gather(site.admin, Window(EPOCH, site.now), PriceList()).currency == "CHF"
     push("EUR", yes=True)
     assert gather(site.admin, Window(EPOCH, site.now), PriceList()).currency == "EUR"
+
+
+def test_nodes_history_and_explain_show_the_price_and_the_cost_so_far(site, monkeypatch):
+    machine = started(site)
+    monkeypatch.setattr(Session, "client", lambda _: site.admin)
+    bill = {
+        "price": RUNNING,
+        "stopped_price": STOPPED,
+        "cost": pytest.approx(booked(site)),
+        "currency": "USD",
+    }
+    [listed] = nodetide("nodes", "--json").json
+    [entry] = (one for one in nodetide("history", "--json").json if one["kind"] == "node")
+    for shown in (listed, entry, nodetide("explain", machine.id, "--json").json["cost"]):
+        assert {name: shown[name] for name in bill} == bill
+    for command in (["nodes"], ["history"], ["explain", machine.id]):
+        said = nodetide(*command).out
+        assert "3,600/h" in said and f"{booked(site):.2f} USD" in said

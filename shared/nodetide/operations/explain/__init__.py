@@ -72,7 +72,7 @@ def _of_machine(reader: records.Reader, subject: str, queues: Sequence[JobQueue]
     if not named.nodes:
         return hosts.of_name(reader, subject, hosts.listed(reader, queues).get(subject.lower()), None)
     *others, node = _by_claim(subject, named.nodes)
-    story = machines.of_machine(node, named, reader.launches_of(node), reader.present)
+    story = machines.of_machine(reader.whole(node), named, reader.launches_of(node), reader.present)
     story = story._replace(see_also=(*story.see_also, *machines.namesakes(subject, others)))
     if _has_let_go(node, subject):
         name = hosts.of_name(reader, subject, hosts.listed(reader, queues).get(subject.lower()), node)

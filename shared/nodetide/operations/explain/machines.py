@@ -33,6 +33,7 @@ def of_machine(node: Node, records: Records, launches: Sequence[Request], presen
         warnings=[*waits.hindrances([node], present), *_advice(node, present)],
         see_also=[Pointer(id, "its request") for id in requests if id],
         console=most_telling([node]),
+        machine=node,
     )
 
 

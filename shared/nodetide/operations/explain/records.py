@@ -16,7 +16,7 @@ from nodetide.model.template import DAY
 from nodetide.operations.explain.story import Present, Records
 from nodetide.rules.launch.outlook import Outlook
 from nodetide.rules.money import allowances
-from nodetide.workflows import catalog, spending, writing
+from nodetide.workflows import books, catalog, spending, writing
 from nodetide.workflows.archive.history import Query, latest, of_machines, read
 
 
@@ -70,6 +70,11 @@ class Reader:
 
     def of_machine(self, subject: str) -> Records:
         return _sorted(self._read(Query(machine=subject)))
+
+    def whole(self, node: Node) -> Node:
+        """With its bill, and what has been moved out of its record."""
+        archive = None if self.warnings else self.client.backend.archive
+        return books.reader(self.client.store, archive, boots=True)(node)
 
     def launches_of(self, node: Node) -> list[Request]:
         """The requests that it has served. One that had the same key at another time is left out."""

@@ -58,6 +58,7 @@ class Story(NamedTuple):
     jobs: Sequence[JobFacts] = ()
     console: Node | None = None  # The machine whose console output belongs to the story.
     cost: JobCost | None = None
+    machine: Node | None = None  # The one that the story is of, with its bill.
 
 
 class Records(NamedTuple):
