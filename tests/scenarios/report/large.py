@@ -16,7 +16,7 @@ from nodetide.model.ending import EndReason
 from nodetide.reporting import gather
 from nodetide.reporting.figures import Window
 from nodetide.reporting.page import as_html
-from nodetide.reporting.prices import Price, PriceList, Scope
+from nodetide.reporting.prices import ListedPrice, PriceList, Scope
 from tests.benchmarks.archive.records import FolderArchive
 from tests.scenarios.report.support import at, node
 from tests.simulation.memory import MemoryStore
@@ -56,7 +56,7 @@ def measure(page, folder):
     client = SimpleNamespace(
         store=store, backend=SimpleNamespace(archive=archive), nodes=lambda **_: [], now=lambda: at(HOURS)
     )
-    prices = {Scope(f"queue-{n}"): Price(0.1 + n / 50, f"prices.csv, line {n + 2}") for n in range(30)}
+    prices = {Scope(f"queue-{n}"): ListedPrice(0.1 + n / 50, f"prices.csv, line {n + 2}") for n in range(30)}
     began = time.process_time()
     found = gather(client, Window(at(0), at(HOURS)), PriceList(prices, "USD"))
     size = page.write_bytes(as_html(found, "large"))
