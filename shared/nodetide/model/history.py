@@ -31,6 +31,13 @@ def began(item: Historic) -> float:
     return item.transitions[0].at if isinstance(item, Node) else item.created_at
 
 
+def reaches_back_to(item: Historic) -> float:
+    """A machine that was found after a lost table is charged from its launch, which may be long before."""
+    if not isinstance(item, Node) or not item.bill.charges:
+        return began(item)
+    return min(began(item), item.launched_at if item.bill.moved_until else item.bill.charges[0].at)
+
+
 def identity(item: Historic) -> tuple[str, str, float]:
     """The same for every copy of a record. The id is not enough, since a keyed one can be used again."""
     return item.kind, item.id, began(item)
@@ -42,7 +49,7 @@ def partition(ended_at: float) -> str:
 
 def object_key(items: Sequence[Historic], now: float, token: str) -> str:
     """For records that ended on one day. It says what time they span, so that a listing can rule it out."""
-    first, last = min(map(began, items)), max(item.ended_at or 0 for item in items)
+    first, last = min(map(reaches_back_to, items)), max(item.ended_at or 0 for item in items)
     return f"{partition(last)}{now:.0f}-{token[:12]}-from{math.floor(first)}-to{math.ceil(last)}{SUFFIX}"
 
 

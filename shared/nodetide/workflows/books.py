@@ -73,7 +73,9 @@ def move_old_parts(ctx: Context, nodes: Iterable[Node]) -> None:
             key = f"{_folder(node)}{ctx.now():.0f}-{ctx.token()[:12]}.json.gz"
             ctx.archive.put(key, gzip.compress(msgspec.json.encode(found[1]), mtime=0))
             with contextlib.suppress(Conflict):
-                commit(ctx.store, [(node, found[0])], Pool(id=""), None, ctx.now())  # No pool counts this.
+                commit(
+                    ctx.store, [(node, found[0])], read(ctx.store, Pool(id=node.template)), None, ctx.now()
+                )
 
 
 def old_prices(store: Store, archive: Archive | None) -> OldPrices:

@@ -183,6 +183,7 @@ class Stack:
             waiting_jobs=list,
             **dict.fromkeys(("shield", "open", "power_up", "keep_up", "restore"), lambda _: None),
             has_shielded=lambda: False,
+            rationing=SimpleNamespace(withhold=lambda _: ()),
         )
         run_once(Client(owner=self.owner, backend=backend, now=self.now), scheduler, POLL)
         letters, self.queues["events"].letters = self.queues["events"].letters, []

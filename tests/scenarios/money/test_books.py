@@ -232,6 +232,30 @@ def test_a_restore_keeps_the_prices_of_the_past(site):
     assert (booked(site, since=then), held(site)) == (pytest.approx(600), RUNNING)
 
 
+def test_a_restore_does_not_charge_for_a_machine_that_was_shutting_down(site):
+    machine = started(site)
+    site.cloud._then = lambda *_: None  # It stays in each state that it enters.
+    site.admin.return_machines([machine.id])
+    site.until(lambda: site.store.list(Node)[0].machine_state == "shutting-down")
+    backup, machine.shown_at = site.store.copy(), float("inf")
+    site.run(30 * MINUTE)
+    site.store.tables.clear()
+    restore(site.admin, backup)
+    site.run(10 * MINUTE)
+    assert (booked(site), held(site)) == (pytest.approx(owed(site), abs=5), 0)
+
+
+def test_hours_from_long_before_a_lost_table_are_in_the_report_of_their_own_day(site):
+    site.offer(dear())
+    site.get("t", 1)
+    site.store.tables.clear()
+    site.kernel.time += 2 * DAY
+    site.offer(dear())
+    site.until(lambda: site.store.list(Node))
+    site.run(2 * MINUTE)
+    assert booked(site, until=EPOCH + HOUR) == pytest.approx(HOUR, abs=5)
+
+
 def test_a_machine_that_restarts_often_keeps_every_boot_in_a_bounded_record(site, monkeypatch):
     for name, value in {"MOST_CHARGES": 6, "LEAST_TRANSITIONS": 6, "WORTH_MOVING": 4}.items():
         monkeypatch.setattr(old_parts, name, value)

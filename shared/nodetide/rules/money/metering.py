@@ -13,6 +13,7 @@ from nodetide.model.node import Node, NodeState
 from nodetide.model.record import changed
 from nodetide.model.template import HOUR
 
+SKEW = 5.0  # Between the cloud's clock and ours.
 SPOT_NOISE = 0.01  # A smaller move is not worth writing every node of a fleet. Such moves add up.
 
 
@@ -85,14 +86,11 @@ def _resumed(before: Node, now: float) -> float:
 
 def refused(node: Node, now: float) -> Node:
     """For a node whose launch or restart the cloud has refused after all."""
-    return followed(node, now) if node.boot.up_at else _voided(node, now)
-
-
-def _voided(node: Node, now: float) -> Node:
-    runs = [one.at for one in node.bill.charges if one.billed is Billed.RUNNING]
-    began = round(node.restarted_at or 0)
-    at = next((at for at in runs if at >= began), round(now))
-    return _rebilled(node, _billed(node), at) if node.bill.charges else node
+    if node.boot.up_at or not node.bill.charges:  # It did run, as a spot machine may before its eviction.
+        return followed(node, now)
+    began = (node.restarted_at or 0) - SKEW
+    starts = (one.at for one in node.bill.charges if one.billed is Billed.RUNNING and one.at >= began)
+    return _rebilled(node, _billed(node), next(starts, round(now)))
 
 
 def followed(node: Node, now: float) -> Node:
@@ -114,7 +112,7 @@ def _billed(node: Node) -> Billed:
         return Billed.STOPPED
     if facts.state in GONE or facts.queued or (facts.refusal and facts.state is not MachineState.RUNNING):
         return Billed.NOT
-    return node.bill.last_billed if facts.state is MachineState.UNKNOWN else Billed.RUNNING
+    return node.bill.charges[-1].billed if facts.state is MachineState.UNKNOWN else Billed.RUNNING
 
 
 def _unchanged_since(node: Node) -> float:

@@ -149,7 +149,7 @@ def _overlaps(began: float, ended: float | None, query: Query) -> bool:
 
 def _matches(item: Historic, query: Query) -> bool:
     return (
-        _overlaps(history.began(item), item.ended_at, query)
+        _overlaps(history.reaches_back_to(item), item.ended_at, query)
         and (query.template is None or query.template in history.templates_of(item))
         and (query.request is None or query.request in history.requests_of(item))
     )

@@ -49,7 +49,8 @@ def run(ctx: Context) -> int:
     store = mover.ctx.store
     try:
         recent = _sweep(mover, templates, now)
-        books.keep_old_prices(store, ctx.archive)
+        if not templates.holds:  # Or some of the prices would be missing for good.
+            books.keep_old_prices(store, ctx.archive)
         _drop(mover.ctx, (s for s in store.scan(Tombstone) if now >= (s.expires_at or math.inf)))
         _drop(mover.ctx, (a for a in store.scan(Approval) if now - a.sent_at > retention.APPROVAL_LIFE))
         job_mover.run(mover.ctx)
