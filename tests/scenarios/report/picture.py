@@ -15,16 +15,18 @@ from pathlib import Path
 
 from nodetide.client import Client
 from nodetide.model.agent import Demand
+from nodetide.model.budget import Period
 from nodetide.model.machine import MachineState, Market, Tag
 from nodetide.model.node import Owner
 from nodetide.model.record import changed
-from nodetide.model.template import DAY, HOUR, MINUTE, TemplateSet
+from nodetide.model.template import DAY, HOUR, MINUTE, ClusterPolicy, TemplateSet
 from nodetide.reporting import gather
 from nodetide.reporting.figures import Window
 from nodetide.reporting.page import as_html
 from nodetide.reporting.prices import PriceList
 from nodetide.schedulers.agent import run_once
 from tests.scenarios.capacity.site import template
+from tests.scenarios.money.support import budget, finance
 from tests.simulation.jobs.schedulers import Job, SelfJoining
 from tests.simulation.world import World
 
@@ -46,8 +48,11 @@ class Pool(SelfJoining):
         return host.cores == job.cores and super().takes(host, job)
 
     def demand(self, templates):
-        sizes = Counter(job.cores for job in self.waiting)
-        return [Demand(count=n, cores=cores, templates=(QUEUES[cores],)) for cores, n in sizes.items()]
+        kinds = Counter((job.cores, job.account) for job in self.waiting)
+        return [
+            Demand(count=n, cores=cores, templates=(QUEUES[cores],), account=account)
+            for (cores, account), n in kinds.items()
+        ]
 
 
 def offer(world):
@@ -65,7 +70,12 @@ def offer(world):
         )
         for item in templates
     }
-    world.push(TemplateSet(templates=priced))
+    budgets = finance(
+        budget(2500, "cluster"),
+        budget(1100, "physics-grant", account="physics", alert_at=(80.0,)),
+        budget(300, "gpus", template="gpu-render", period=Period.WEEK),
+    )
+    world.push(TemplateSet(templates=priced, cluster=ClusterPolicy(finance=budgets)))
 
 
 def an_hour_begins(world, pool, day, hour):
@@ -73,7 +83,8 @@ def an_hour_begins(world, pool, day, hour):
     load = (0.3 if day in (1, 2) else 1) * (1 if 8 <= hour < 18 else 0.15)
     for cores, most in ((2, 11), (4, 4)):
         count = round(most * load * rng.uniform(0.3, 1.2))
-        pool.waiting += [Job(cores, rng.uniform(0.7, 4) * HOUR) for _ in range(count)]
+        accounts = rng.choices(("physics", "genomics", "climate"), (5, 3, 1), k=count)
+        pool.waiting += [Job(cores, rng.uniform(0.7, 4) * HOUR, account=name) for name in accounts]
     if hour == 21 and day not in (1, 2):
         world.admin.request("risk-grid", rng.randint(8, 12), ttl="6h", account="risk")
     if hour == 10 and day in (0, 4, 5):
@@ -107,7 +118,7 @@ def week():
         return gather(world.admin, Window(since, world.kernel.time), PriceList(currency="USD"))
 
 
-def screenshot(page, picture, width=1120, height=1180):
+def screenshot(page, picture, width=1120, height=1330):
     flags = "headless disable-gpu disable-quic no-first-run disable-background-networking disable-sync"
     flags += " disable-component-update hide-scrollbars disable-lcd-text" + " no-sandbox" * (
         os.geteuid() == 0
