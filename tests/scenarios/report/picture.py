@@ -118,7 +118,7 @@ def week():
         return gather(world.admin, Window(since, world.kernel.time), PriceList(currency="USD"))
 
 
-def screenshot(page, picture, width=1120, height=1330):
+def screenshot(page, picture, width=1120, height=1190):
     flags = "headless disable-gpu disable-quic no-first-run disable-background-networking disable-sync"
     flags += " disable-component-update hide-scrollbars disable-lcd-text" + " no-sandbox" * (
         os.geteuid() == 0
