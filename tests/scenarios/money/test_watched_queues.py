@@ -4,10 +4,12 @@ from collections import Counter
 
 import pytest
 
+from nodetide.model.budget import Period
 from nodetide.model.machine import Market, Tag
 from nodetide.model.request import Request
 from nodetide.model.template import MINUTE, ClusterPolicy, Policy, Template, TemplateSet, WarmPool
-from tests.scenarios.agents.site import Site
+from nodetide.schedulers.agent import run_once
+from tests.scenarios.agents.site import INTERVAL, Site
 from tests.scenarios.money.support import budget, finance
 from tests.simulation.jobs.schedulers import CORES_A_UNIT, Approving, Job, SelfJoining
 
@@ -88,6 +90,17 @@ def test_a_spent_accounts_jobs_keep_no_machine_and_are_no_stall_and_go_on_with_m
     pool.fund(grant(10))
     pool.wait(8)
     assert pool.batch.finished == 5
+
+
+def test_a_spent_accounts_jobs_do_not_start_while_its_budget_is_counted_anew(pool):
+    pool.fund(grant(0))
+    pool.queue("zoology", 1, minutes=30, cores=1)
+    pool.queue("physics", 1, minutes=30, cores=1)
+    pool.wait(5)
+    pool.fund(grant(0, period=Period.WEEK))
+    run_once(pool.client, pool.batch, INTERVAL)
+    pool.wait(2)
+    assert pool.running() == {"zoology": 1}
 
 
 def test_a_spent_accounts_jobs_run_on_a_template_that_the_budget_does_not_count(pool):
