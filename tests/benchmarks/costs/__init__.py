@@ -25,11 +25,16 @@ def rows(sizes=(SMALL, LARGE)):
             _work(folder, str(size))
             for command in COMMANDS:
                 results[command].append(_work(folder, str(size), *command.split()))
-    for command, (small, large) in results.items():
-        figure = (
-            f"{small['seconds']:.1f} s of CPU and {small['peak_mb']:.0f} MB at 100,000 jobs; "
-            f"{large['seconds']:.0f} s and {large['peak_mb']:.0f} MB at a million"
-        )
-        is_flat = large["peak_mb"] <= small["peak_mb"] * FLAT
-        met = small["adds_up"] and large["adds_up"] and is_flat and large["seconds"] < MOST_SECONDS
-        yield Row(f"`cost {command}` for a month", "A million jobs in a minute, in flat memory", figure, met)
+    pairs = list(results.values())
+    times = [f"{small['seconds']:.1f} and {large['seconds']:.0f} s" for small, large in pairs]
+    peaks = [max(one["peak_mb"] for one in same_size) for same_size in zip(*pairs, strict=True)]
+    figure = f"By account {times[0]}, by job {times[1]}; {peaks[0]:.0f} and {peaks[1]:.0f} MB"
+    yield Row(
+        "`cost` for 100,000 and a million jobs", "A minute, in flat memory", figure, all(map(_met, pairs))
+    )
+
+
+def _met(pair):
+    small, large = pair
+    is_flat = large["peak_mb"] <= small["peak_mb"] * FLAT
+    return small["adds_up"] and large["adds_up"] and is_flat and large["seconds"] < MOST_SECONDS
