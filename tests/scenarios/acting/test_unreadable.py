@@ -22,6 +22,7 @@ NEWER = b'{"format":99,"id":"x"}'
 GARBLED = b'{"id": '
 # Those that the scenario does not make, or that have one fixed id.
 IDS = {"agent": "slurm", "replay": "terminations", "roll-call": "current", "tombstone": "ec2/i-0"}
+IDS |= {"prices": "t"}
 OUT_OF_THE_WAY = ("checkup", "report-part", "refused_deletion", "agent", "replay", "roll-call", "last-push")
 
 

@@ -66,6 +66,19 @@ def test_a_pass_fetches_what_no_push_did_and_a_budget_counts_it_with_the_discoun
     assert not doctor(site)
 
 
+@pytest.mark.parametrize("machines", [0, 1])
+def test_a_stack_that_was_upgraded_with_no_push_gets_its_prices(site, machines):
+    site.offer(template())
+    site.run(3 * MINUTE)
+    if machines:
+        site.get("t", machines)
+    Service(site)
+    site.until(lambda: price(site), within=2 * MINUTE if machines else HOUR + MINUTE, step=30)
+    site.run(MINUTE)
+    charges = [charge.rate for node in site.admin.store.list(Node) for charge in node.bill.charges]
+    assert charges == [1_100_000] * machines
+
+
 def test_the_templates_price_wins_whole_and_only_its_stopped_machines_go_by_a_fetched_one(site, service):
     info = changed(template("i", types={"small": 2}), extras={"priceInfo": "price:0.25"})
     site.offer(

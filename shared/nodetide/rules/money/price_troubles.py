@@ -8,7 +8,7 @@ from nodetide.model.price_sheet import PricePart
 from nodetide.model.sequences import grouped
 from nodetide.model.template import Template, TemplateSet
 from nodetide.model.words import about, some
-from nodetide.rules.money.prices import GIVE_A_PRICE, Prices, budgets_of, markets
+from nodetide.rules.money.prices import GIVE_A_PRICE, IF_IT_LASTS, Prices, budgets_of, markets
 
 
 class PriceTrouble(NamedTuple):
@@ -32,12 +32,11 @@ def of(template: Template, prices: Prices, now: float) -> Iterator[PriceTrouble]
     budgets = budgets_of(template, prices.finance, now)
     if template.max_units == 0 or not (budgets or template.name in prices.sheets):
         return
-    tables = {part: prices.table(template, part) for part in PricePart}
-    why = "; ".join(table.problem for table in tables.values() if table.problem)
-    because, fix = (f": {why}", f"fix that, or {GIVE_A_PRICE}") if why else ("", GIVE_A_PRICE)
+    tables, why = [prices.table(template, part) for part in PricePart], prices.problem(template)
+    because, fix = (f": {why}", IF_IT_LASTS) if why else ("", GIVE_A_PRICE)
     refusing = next((one.name for one in budgets if one.refuses), "")
     # Where only volumes have failed, and never had a price, the template's own prices may be all it needs.
-    failing = [t.failing_since for t in tables.values() if t.failing_since and any(t.amounts.values())]
+    failing = [t.failing_since for t in tables if t.failing_since and any(t.amounts.values())]
     if (likely := prices.likely(template)) is None:
         then = f'budget "{refusing}" lets it launch nothing' if refusing else "its hours have no cost"
         yield PriceTrouble(f"its price is not known, so {then}{because}", fix, bool(budgets))

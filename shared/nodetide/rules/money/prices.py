@@ -13,6 +13,7 @@ from nodetide.model.template import Template, WarmPool
 from nodetide.rules.money import price_info
 
 GIVE_A_PRICE = 'give the template a "price"'
+IF_IT_LASTS = f"if that lasts, {GIVE_A_PRICE}"
 
 
 def written(template: Template, machine_type: str, market: Market) -> tuple[int, PriceSource] | None:
@@ -100,9 +101,13 @@ class Prices(NamedTuple):
 
     def why_unknown(self, template: Template) -> str:
         """For a template whose machines have no price, with the way out."""
-        parts = (*map(PricePart, markets(template)), PricePart.VOLUMES)
-        problem = next(filter(None, (self.table(template, part).problem for part in parts)), "")
-        return f"{problem}; fix that, or {GIVE_A_PRICE}" if problem else f"none is fetched; {GIVE_A_PRICE}"
+        problem = self.problem(template)
+        return f"{problem}; {IF_IT_LASTS}" if problem else f"none is fetched; {GIVE_A_PRICE}"
+
+    def problem(self, template: Template) -> str:
+        """Of the last try to fetch its prices. One cause usually fails all parts, so this is the first's."""
+        parts = (*map(PricePart, markets(template)), *PricePart)
+        return next(filter(None, (self.table(template, part).problem for part in parts)), "")
 
     def table(self, template: Template, part: PricePart) -> PriceTable:
         """It is empty unless it is in the stack's currency."""

@@ -98,7 +98,7 @@ def answered(
     lacking = [name for name in asked if not given.get(name.lower())]
     if asked and not lacking:
         return PriceTable(amounts=amounts, tried_at=round(now))
-    why = quote.why_not[:LONGEST_PROBLEM] or "the provider lists none"
+    why = quote.why_not[:LONGEST_PROBLEM].rstrip(".") or "the provider lists none"
     return PriceTable(
         amounts=amounts,
         tried_at=round(now),
