@@ -62,7 +62,7 @@ class Progress(Value, frozen=True, kw_only=True):
 
     newest: tuple[float, float] = (0.0, 0.0)  # Orders looks: the last pass before one, and its own time.
     seen_at: float = 0.0  # The newest look, at which the runs with no end were running.
-    through: float = 0.0  # The newest look that was whole, and had no problem.
+    through: float = 0.0  # The newest look that was whole. While there is a problem, a day before.
     floor: float = 0.0  # The last end among the runs that have left for the archive.
     skew: int = 0  # As JobRun.skew.
     problem: str = ""

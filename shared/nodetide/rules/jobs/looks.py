@@ -18,6 +18,7 @@ LAG = 10 * MINUTE  # By which a scheduler's records may follow a job's end, so e
 HEARTBEAT = 5 * MINUTE  # With no news, an agent still says this often that it has looked.
 QUIET_AFTER = HOUR / 2  # When no machine has run for this long, there is nothing more to learn.
 LONGEST_WAIT = 7 * DAY  # For an agent that is down.
+GIVEN_UP_AFTER = DAY  # For so long, ends that may be missing are asked for again.
 MOST_PARTS = 30  # What is left goes with the next look.
 
 
@@ -141,8 +142,9 @@ def batch(journal: Journal, message: JobNews, now: float) -> JobBatch | None:
     if look.is_newest:
         newest = (message.after, look.at)
         progress = changed(progress, newest=newest, seen_at=at, skew=look.skew, problem=message.problem)
-    if len(had) + 1 == message.parts and not message.problem:
-        progress = changed(progress, through=max(progress.through, at))
+    if len(had) + 1 == message.parts:
+        through = at - GIVEN_UP_AFTER if message.problem else at
+        progress = changed(progress, through=max(progress.through, through))
     if message.parts == 1 and not stays.added and progress == journal.progress:
         return None
     return changed(journal.next_batch(stays.added, progress, now), look=message.look, part=message.part)

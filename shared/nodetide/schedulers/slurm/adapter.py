@@ -7,9 +7,10 @@ from collections.abc import Sequence
 from nodetide.model.agent import Demand, HostReport, HostState, Review
 from nodetide.model.errors import BadInput
 from nodetide.model.node import Node, Owner
+from nodetide.model.record import changed
 from nodetide.model.template import Template, TemplateSet
 from nodetide.rules.ending.retirements import REASONS
-from nodetide.schedulers.slurm import drift, jobs, reboots
+from nodetide.schedulers.slurm import drift, jobs, reboots, runs
 from nodetide.schedulers.slurm.controller import Controller, reason
 from nodetide.schedulers.slurm.names import SlurmNames
 from nodetide.schedulers.slurm.nodes import MARK, SlurmNode
@@ -32,13 +33,17 @@ class Slurm(SlurmNames):
         self._logged: tuple[str, ...] = ()
         self.queue = SlurmQueue(self._slurm, self._last_seen)
         self.rationing = Rationing(self._slurm, self.queue, self._last_seen)
+        self.runs = runs.SlurmJobLog(self._slurm, self._last_seen)
 
     def hosts(self) -> Sequence[HostReport]:
         self._seen = self._slurm.nodes()
         self._closed = {name for name, node in self._seen.items() if self._is_closed_by_us(node)}
         # A node whose job is suspended shows as idle, and ending its machine would lose that job.
-        with_jobs = self._slurm.nodes_with_jobs()
-        return [node.report(node.name in with_jobs) for node in self._seen.values()]
+        accounts = runs.accounts(self._slurm.holding_jobs(), self._seen)
+        return [
+            changed(node.report(name in accounts), accounts=accounts.get(name, ()))
+            for name, node in self._seen.items()
+        ]
 
     def demand(self, templates: Sequence[Template]) -> Sequence[Demand]:
         self.queue.read(templates)

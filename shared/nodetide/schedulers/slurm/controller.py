@@ -15,7 +15,8 @@ from nodetide.model import hostlist
 from nodetide.model.errors import BadInput, Unavailable
 from nodetide.model.names import PlacedJob, WaitingJob
 from nodetide.model.sequences import chunks
-from nodetide.schedulers.slurm import jobs, nodes, placement
+from nodetide.schedulers.slurm import allocations, jobs, nodes, placement
+from nodetide.schedulers.slurm.allocations import Allocation
 from nodetide.schedulers.slurm.nodes import MARK, NO_ADDRESS, SlurmNode
 from nodetide.schedulers.slurm.placement import FENCE, Reservation
 
@@ -89,12 +90,36 @@ class Controller:
     def set_admin_comment(self, ids: Sequence[str], text: str) -> None:
         self._run(["scontrol", "update", f"jobid={','.join(ids)}", f"admincomment={text}"])
 
-    def nodes_with_jobs(self) -> set[str]:
-        listed = self._squeue("--states=RUNNING,SUSPENDED,STOPPED,COMPLETING,CONFIGURING", "--format=%N")
-        try:
-            return {name for line in set(listed.split()) for name in hostlist.expand(line)}
-        except BadInput as error:
-            raise Unavailable(f"cannot understand squeue: {error}") from error
+    def holding_jobs(self) -> list[Allocation]:
+        """Those that have nodes. Whole, or Unavailable."""
+        states = "--states=RUNNING,SUSPENDED,STOPPED,COMPLETING,CONFIGURING"
+        return list(allocations.holding(self._squeue(states, f"--Format={allocations.HOLDING}")))
+
+    def begun_jobs(self) -> str:
+        states = f"--states=RUNNING,SUSPENDED,STOPPED,COMPLETING,{allocations.ENDED}"
+        return self._squeue(states, f"--Format={allocations.BEGUN}", **jobs.VARIABLES)
+
+    def ended_jobs(self, oldest: int, newest: int) -> str:
+        """From the accounting database: the runs that ended between so many seconds ago."""
+        which = [
+            "--allusers",
+            "--allocations",
+            "--duplicates",
+            f"--state={allocations.ENDED},REQUEUED,RESIZING",
+        ]
+        when = [f"--starttime=now-{oldest}seconds", f"--endtime=now-{max(0, newest)}seconds"]
+        shape = ["--noheader", "--parsable2", f"--format={allocations.ACCOUNTED}"]
+        return self._run(["sacct", *which, *when, *shape], **jobs.VARIABLES)
+
+    def details(self, job: str) -> str:
+        return self._run(["scontrol", "--all", "--details", "show", "job", job])
+
+    def clock(self) -> float:
+        """slurmctld's, which a standby's host may not share."""
+        with contextlib.suppress(Unavailable):
+            if found := re.search(r"^sdiag output at .*\(([0-9]+)\)", self._run(["sdiag"]), re.MULTILINE):
+                return float(found[1])
+        return time.time()
 
     def named_by_jobs(self) -> tuple[set[str], set[str], set[str]]:
         """The nodes that jobs have, those that jobs or reservations name, and the jobs' partitions."""

@@ -10,9 +10,10 @@ from nodetide.model.job_run import JobBatch, JobRun
 from nodetide.model.node import Node, Owner
 from nodetide.model.record import changed
 from nodetide.model.sequences import chunks
-from nodetide.model.template import DAY, HOUR
+from nodetide.model.template import HOUR
 from nodetide.rules.jobs import stays
 from nodetide.rules.jobs.journal import Journal, in_batches, number_of
+from nodetide.rules.jobs.looks import GIVEN_UP_AFTER
 from nodetide.workflows import job_records
 from nodetide.workflows.context import Context
 from nodetide.workflows.writing import drop, retrying
@@ -31,7 +32,7 @@ def _old(journal: Journal, now: float) -> list[JobBatch]:
     """Nothing passes an unreadable batch: if that were repaired, its runs would have lost their ends."""
     blocked = min(map(number_of, journal.unreadable), default=journal.last + 1)
     # While ends may be missing, the agent keeps asking for all since the last look that was whole.
-    waited_for = max(journal.progress.through, now - DAY) if journal.progress.problem else now
+    waited_for = max(journal.progress.through, now - GIVEN_UP_AFTER) if journal.progress.problem else now
 
     def is_old(batch: JobBatch) -> bool:
         return batch.stored_at <= min(now - KEPT, waited_for) and number_of(batch.id) < blocked
