@@ -46,7 +46,7 @@ def used(slurm, job):
 
 def test_every_kind_of_job_is_recorded_with_its_share_and_its_time(tmp_path):
     with Cluster(tmp_path, TEMPLATES) as slurm:
-        account = "phys|ics x\nbig-1|cpu=1"
+        account, shown = "phys|ics x\nbig-1", "phys?ics x?big-1"
         uneven = submit(
             slurm, "-pbig", "--nodes=2", "--ntasks=10", "--mem-per-cpu=100", f"--account={account}"
         )
@@ -76,7 +76,7 @@ def test_every_kind_of_job_is_recorded_with_its_share_and_its_time(tmp_path):
         assert first.until <= second.since and first.submitted > second.submitted == 0
 
         runs = until_runs(slurm, uneven, 2)
-        assert [(run.share, run.account) for run in runs] == [(1, account), (0.25, account)]
+        assert [(run.share, run.account) for run in runs] == [(1, shown), (0.25, shown)]
         slurm.run("scancel", uneven, paused, requeued, gpus)
         assert seconds(until_runs(slurm, paused, 2, ended=True)) == pytest.approx(used(slurm, paused), abs=2)
         assert seconds(until_runs(slurm, uneven, 2, ended=True)) == 2 * used(slurm, uneven)

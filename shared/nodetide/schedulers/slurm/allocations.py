@@ -2,7 +2,6 @@
 
 import logging
 import re
-import secrets
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import lru_cache
@@ -13,13 +12,11 @@ from nodetide.schedulers.slurm.nodes import SlurmNode, names_in
 
 log = logging.getLogger(__name__)
 
-# Without slurmdbd an account is any text, so it comes last, before a mark that no user can know.
-END = f"|end{secrets.token_hex(6)}"
 _SIZE = "NodeList:|,tres-alloc:|,tres-per-node:|,tres-per-job:|,tres-per-task:|,NumTasks:|"
-HOLDING = f"{_SIZE},Account:{END}"
+HOLDING = f"{_SIZE}@,Account:@|"
 BEGUN = (
     f"{_SIZE},JobID:|,JobArrayID:|,State:|,SubmitTime:|,StartTime:|,EndTime:|,TimeUsed:|,RestartCnt:|,"
-    f"UserName:|,Account:{END}"
+    "UserName:|@,Account:@|"
 )
 ACCOUNTED = "NodeList,AllocTRES,JobID,Submit,Start,End,ElapsedRaw,User,Account"
 RUNNING = ("RUNNING", "STOPPED", "SIGNALING", "RESIZING")
@@ -92,22 +89,16 @@ def _total(tres: str, per_node: str, per_job: str, per_task: str, tasks: str, no
 
 
 def account(text: str) -> str:
-    return "" if text == "(null)" else text
-
-
-def _records(output: str) -> list[str]:
-    *records, rest = output.split(f"{END}\n")
-    if rest.strip():
-        raise Unavailable(f"cannot understand squeue: {rest.strip()[:200]!r}")
-    return records
+    """Without slurmdbd it is any text. This fits in a line of fields, and is the same from each source."""
+    return "" if text == "(null)" else "".join(c if c.isprintable() and c != "|" else "?" for c in text[:255])
 
 
 def holding(output: str) -> Iterator[Allocation]:
     """From `HOLDING`. Whole, or Unavailable, since a node that it leaves out may be ended."""
-    for record in _records(output):
+    for record in output.splitlines():
         try:
-            listed, tres, per_node, per_job, per_task, tasks, name = record.split("|", 6)
-            hosts = names_in(listed.strip())
+            listed, tres, per_node, per_job, per_task, tasks, name, _ = record.split("|")
+            hosts = names_in(listed)
         except MISSHAPEN as error:
             raise Unavailable(f"cannot understand squeue: {error}") from error
         try:
@@ -115,7 +106,7 @@ def holding(output: str) -> Iterator[Allocation]:
         except MISSHAPEN:
             total = Amounts()
         if hosts:
-            yield Allocation(hosts, total, account(name))
+            yield Allocation(hosts, total, name)
 
 
 def understood(records: Iterable[str], parse: Callable[[str], T | None]) -> Iterator[T]:
@@ -132,9 +123,9 @@ def begun(output: str, asked_at: float, now: float) -> Iterator[Allocation]:
     """From `BEGUN`. `asked_at` is by this host's clock, by which squeue counts, and `now` by slurmctld's."""
 
     def parse(record: str) -> Allocation | None:
-        listed, tres, per_node, per_job, per_task, tasks, number, job, state, *rest = record.split("|", 15)
-        submit, start, end, used, restarts, user, name = rest
-        if not (hosts := names_in(listed.strip())) or not start.isdecimal() or state == "CONFIGURING":
+        listed, tres, per_node, per_job, per_task, tasks, number, job, state, *rest = record.split("|")
+        submit, start, end, used, restarts, user, name, _ = rest
+        if not (hosts := names_in(listed)) or not start.isdecimal() or state == "CONFIGURING":
             return None
         since = float(start)
         until = None if state in RUNNING else int(now) if state == "SUSPENDED" else float(end)
@@ -143,7 +134,7 @@ def begun(output: str, asked_at: float, now: float) -> Iterator[Allocation]:
         return Allocation(
             hosts=hosts,
             total=_total(tres, per_node, per_job, per_task, tasks, len(hosts)),
-            account=account(name),
+            account=name,
             user=user,
             job=job,
             record=number,
@@ -153,7 +144,7 @@ def begun(output: str, asked_at: float, now: float) -> Iterator[Allocation]:
             paused=0 if used == "INVALID" else max(0, (until or int(asked_at)) - since - _seconds(used)),
         )
 
-    return understood(_records(output), parse)
+    return understood(output.splitlines(), parse)
 
 
 def _seconds(text: str) -> int:

@@ -93,11 +93,11 @@ class Controller:
     def holding_jobs(self) -> list[Allocation]:
         """Those that have nodes. Whole, or Unavailable."""
         states = "--states=RUNNING,SUSPENDED,STOPPED,COMPLETING,CONFIGURING"
-        return list(allocations.holding(self._squeue(states, f"--Format={allocations.HOLDING}")))
+        return list(allocations.holding(self._with_account(allocations.HOLDING, states)))
 
     def begun_jobs(self) -> str:
         states = f"--states=RUNNING,SUSPENDED,STOPPED,COMPLETING,{allocations.ENDED}"
-        return self._squeue(states, f"--Format={allocations.BEGUN}", **jobs.VARIABLES)
+        return self._with_account(allocations.BEGUN, states, **jobs.VARIABLES)
 
     def ended_jobs(self, oldest: int, newest: int) -> str:
         """From the accounting database: the runs that ended between so many seconds ago."""
@@ -172,7 +172,7 @@ class Controller:
         quote = f"x{secrets.token_hex(6)}"
         listed = self._squeue(*arguments, f"--Format={fields.replace('@', quote)}", **variables)
         parts = listed.split(quote)
-        parts[1::2] = map(_plain_account, parts[1::2])
+        parts[1::2] = map(allocations.account, parts[1::2])
         return "".join(parts)
 
     def _squeue(self, *arguments: str, **variables: str) -> str:
@@ -234,10 +234,6 @@ class Controller:
 
 
 @lru_cache(1024)
-def _plain_account(text: str) -> str:
-    return "".join(c if c.isprintable() and c != "|" else "?" for c in text[:255])
-
-
 def reason(why: str) -> str:
     """One line, which every user can read. scontrol would drop a quote at its end."""
     why = _ACCOUNT.sub("(hidden)", why)

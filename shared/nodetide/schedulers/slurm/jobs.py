@@ -16,6 +16,7 @@ from nodetide.model.errors import BadInput
 from nodetide.model.job import Job, JobState
 from nodetide.model.record import changed
 from nodetide.schedulers.slurm import marks
+from nodetide.schedulers.slurm.allocations import amounts, gpus
 from nodetide.schedulers.slurm.marks import POSTPONED, Mark
 from nodetide.schedulers.slurm.nodes import MARK, SlurmNode, names_in, templates_in
 
@@ -43,7 +44,6 @@ _STATES = {
     **dict.fromkeys(("RUNNING", "SUSPENDED", "STOPPED", "SIGNALING", "RESIZING"), JobState.RUNNING),
     "CONFIGURING": JobState.STARTING,
 }
-_MEGABYTES = {"K": 2**-10, "": 1, "M": 1, "G": 2**10, "T": 2**20, "P": 2**30}
 _MOST = 10**9
 
 
@@ -190,7 +190,6 @@ def _listed(record: str, layout: Layout, now: float) -> Listed:
     written, mark = marks.split("" if written == "(null)" else written)
     ours = _NOTE.fullmatch(written)
     wishes = _wishes(partitions, required, constraint, machines, f"{total}|{per_node}|{per_job}")
-    account = "" if account == "(null)" else account
     terms = Terms(account, wishes, reason, int(priority) == 0, int(_time(begin) or 0), written, mark)
     job = Job(
         id=id,
@@ -245,31 +244,21 @@ def _wishes(partitions: str, required: str, constraint: str, machines: str, size
     total, per_node, per_job = size.split("|")
     cores = "".join(re.findall(r"\bcpu=([0-9]+)", total)[:1])
     counts = (max(1, int(least)), max(1, int(most or least)), int(cores or 1))
-    return Wishes(partitions, required, constraint, *counts, _gpus(per_node) or _gpus(per_job), size)
+    return Wishes(partitions, required, constraint, *counts, gpus(per_node) or gpus(per_job), size)
 
 
 @lru_cache(4096)
 def _need(templates: frozenset[str], size: str, nodes: int, account: str) -> Demand:
     total, per_node, per_job = size.split("|")
-    amounts = dict(item.split("=", 1) for item in total.split(","))
-    memory = amounts.get("mem", "0")
-    number = memory.rstrip("KMGTP")
+    asked = amounts(total)
     return Demand(
         count=0,
-        cores=min(_MOST, math.ceil(int(amounts["cpu"]) / nodes)),
-        memory_mb=min(_MOST, math.ceil(float(number) * _MEGABYTES[memory[len(number) :]] / nodes)),
-        gpus=min(_MOST, _gpus(per_node) or math.ceil(_gpus(per_job) / nodes)),
+        cores=min(_MOST, math.ceil(asked.cpus / nodes)),
+        memory_mb=min(_MOST, math.ceil(asked.memory_mb / nodes)),
+        gpus=min(_MOST, gpus(per_node) or math.ceil(gpus(per_job) / nodes)),
         templates=tuple(sorted(templates)),
         net=True,
         account=account,
-    )
-
-
-def _gpus(tres: str) -> int:
-    """From such as `gres:gpu:2` (22.05), `gres/gpu:a100:2`, `gres/gpu=2` or `gres/gpu`."""
-    items = (re.split("[:/=]", item) for item in tres.split(","))
-    return sum(
-        int(parts[-1]) if parts[-1].isdecimal() else 1 for parts in items if parts[:2] == ["gres", "gpu"]
     )
 
 

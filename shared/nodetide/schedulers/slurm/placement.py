@@ -72,7 +72,7 @@ def placed(output: str) -> list[PlacedJob]:
 def accounts(output: str) -> dict[str, str]:
     """By both of a job's ids."""
     rows = (line.strip().split("|") for line in output.splitlines() if line.count("|") == 2)
-    return {id: NO_ACCOUNT if account in ("", "(null)") else account for *ids, account in rows for id in ids}
+    return {id: account or NO_ACCOUNT for *ids, account in rows for id in ids}
 
 
 def exclusions(output: str) -> dict[str, tuple[str, str]]:

@@ -7,7 +7,7 @@ import re
 from pathlib import Path
 
 from nodetide.model.errors import Unavailable
-from nodetide.schedulers.slurm import allocations, placement
+from nodetide.schedulers.slurm import placement
 from nodetide.schedulers.slurm.controller import Controller
 from nodetide.schedulers.slurm.queue import LIVE
 
@@ -59,9 +59,8 @@ class Captured:
                 return ""
             case ["scontrol", "update" | "create" | "delete", *_]:
                 return ""
-            case ["squeue", *_, fields] if fields.endswith(allocations.HOLDING):
-                size = f"cpu=1,node=1|N/A|N/A|N/A|1|(null){allocations.END}"
-                return "".join(f"{hosts}|{size}\n" for hosts in self.running.split())
+            case ["squeue", *_, fields] if fields.startswith("--Format=NodeList"):
+                return "".join(f"{hosts}|cpu=1,node=1|N/A|N/A|N/A|1||\n" for hosts in self.running.split())
             case ["squeue", *_, fields] if fields.endswith((placement.PLACED, placement.WAITING)):
                 return self.placed if fields.endswith(placement.PLACED) else self.waiting
             case ["squeue", *_, fields] if quote := re.fullmatch(_ACCOUNTS, fields):

@@ -5,7 +5,6 @@ import pytest
 from nodetide.model.agent import HostState
 from nodetide.model.errors import Unavailable
 from nodetide.model.template import Template
-from nodetide.schedulers.slurm import allocations
 from nodetide.schedulers.slurm.adapter import Slurm
 from tests.unit.schedulers.slurm.support import program
 
@@ -113,7 +112,7 @@ def test_a_command_that_fails_gives_no_answer(captured, command, read):
 
 def test_a_shell_s_habits_hide_no_job(captured, tmp_path, monkeypatch):
     program(tmp_path, "scontrol", f"/bin/cat '{captured.directory}/nodes.txt'")
-    program(tmp_path, "squeue", f"[ -n \"$SQUEUE_USERS\" ] || echo 'small-5|cpu=1||||1|{allocations.END}'")
+    program(tmp_path, "squeue", "[ -n \"$SQUEUE_USERS\" ] || echo 'small-5|cpu=1||||1||'")
     monkeypatch.setenv("PATH", str(tmp_path))
     monkeypatch.setenv("SQUEUE_USERS", "ops")
     assert {host.id: host.busy_cores for host in Slurm().hosts()}["small-5"] == 1
