@@ -15,6 +15,7 @@ from nodetide.model.errors import BadInput
 from nodetide.templates import values
 
 if TYPE_CHECKING:
+    from nodetide.client import Client
     from nodetide.reporting.costs import By, CostQuery, CostRow, Costs
     from nodetide.reporting.launch_tags import TagReader
 
@@ -26,7 +27,7 @@ _KINDS = "job, user, account, template or tag:KEY"
 @windows.window_options
 @click.option("--account", metavar="NAME", help="Only this account, with its subgroups.")
 @click.option("--user", metavar="NAME", help="Only this user.")
-@click.option("--top", metavar="N", type=click.IntRange(1, 10**9), default=50, help="Rows in the table [50].")
+@click.option("--top", metavar="N", type=click.IntRange(1), default=50, help="Rows in the table [50].")
 @click.option("-o", "--output", "paths", metavar="FILE", type=PATH, multiple=True, help="A .csv of all rows.")
 @click.option("--csv", "as_csv", is_flag=True, help="Print all rows as CSV.")
 def cost(
@@ -79,7 +80,7 @@ def cost(
             found.merge_beyond(top)
             output.show(_table(found, query, templates.cluster.finance.time_zone))
         sys.stdout.flush()
-        output.warn(_warnings(found, query))
+        output.warn(_warnings(client, found, query))
 
 
 def _read_by(text: str) -> tuple["By", "TagReader | None"]:
@@ -123,9 +124,15 @@ def _table(found: "Costs", query: "CostQuery", zone: str) -> Iterator[output.Lin
     yield from output.table(header + ["user", "account", "started"] * (query.by is By.JOB), lines)
 
 
-def _warnings(found: "Costs", query: "CostQuery") -> Iterator[str]:
+def _warnings(client: "Client", found: "Costs", query: "CostQuery") -> Iterator[str]:
+    from nodetide import plugins
     from nodetide.reporting import words
+    from nodetide.workflows import job_records
 
+    for owner, journal in job_records.journals(client.store).items():
+        if (progress := journal.progress).problem and progress.through < query.window.until:
+            title = plugins.traits(owner).title
+            yield f"some of {title}'s jobs may be missing, so that others pay for them: {progress.problem}"
     if hours := found.unpriced_hours:
         yield f'costs leave out {words.hours(hours)} with no price; "nodetide report" names the templates'
     if hours := found.unpriced_stopped_hours:

@@ -9,11 +9,12 @@ import pytest
 
 from nodetide.cli.options import Session
 from nodetide.model import history
-from nodetide.model.job_run import JobRun
+from nodetide.model.job_run import JobBatch, JobRun, Progress
 from nodetide.model.money import Bill, Billed, Charge, Price
 from nodetide.model.node import Owner
 from nodetide.model.record import changed
 from nodetide.model.template import DAY, HOUR, WarmPool
+from nodetide.rules.jobs.journal import batch_id
 from tests.scenarios.money.support import budget, finance, priced
 from tests.scenarios.report import support
 from tests.support import job_runs
@@ -130,6 +131,13 @@ def test_a_run_that_is_stored_twice_counts_once(past):
     past.run("1", "ann", "physics", "a", 0, 1)
     past.run("2", "bob", "biology", "a", 1, 4)
     assert paid("job", *past.window()) == {"1": 1, "2": 3}
+
+
+def test_it_says_when_the_agent_could_not_read_every_job(site, past):
+    progress = Progress(seen_at=site.now, through=past.at(50), problem="sacct failed")
+    site.store.write([JobBatch(id=batch_id(Owner.SLURM, 1), stored_at=site.now, progress=progress)])
+    assert "Slurm's jobs may be missing" in (said := nodetide("cost").err) and "sacct failed" in said
+    assert not nodetide("cost", *past.window(0, 40)).err
 
 
 def test_an_idle_window_goes_to_the_last_job_however_long_ago_that_ran(past):
