@@ -9,9 +9,10 @@ from nodetide.model.node import Node
 from nodetide.model.price_sheet import PricePart, PriceSheet, Quote
 from nodetide.model.record import changed
 from nodetide.model.template import DAY, HOUR, MINUTE, WarmPool
+from nodetide.operations import restoring
 from nodetide.operations.doctor import prices as findings
 from nodetide.workflows import catalog, pricing
-from tests.scenarios.capacity.site import template
+from tests.scenarios.capacity.site import Site, template
 from tests.scenarios.money.support import budget, finance, priced
 
 FETCHED = PriceSource.FETCHED
@@ -67,12 +68,14 @@ def test_a_pass_fetches_what_no_push_did_and_a_budget_counts_it_with_the_discoun
 
 
 @pytest.mark.parametrize("machines", [0, 1])
-def test_a_stack_that_was_upgraded_with_no_push_gets_its_prices(site, machines):
+def test_a_stack_that_was_upgraded_with_no_push_gets_its_prices(site, service, machines):
+    service.failure = Quote()
     site.offer(template())
     site.run(3 * MINUTE)
     if machines:
         site.get("t", machines)
-    Service(site)
+    service.failure = None
+    site.admin.store.write(delete=site.admin.store.list(PriceSheet))
     site.until(lambda: price(site), within=2 * MINUTE if machines else HOUR + MINUTE, step=30)
     site.run(MINUTE)
     charges = [charge.rate for node in site.admin.store.list(Node) for charge in node.bill.charges]
@@ -173,6 +176,14 @@ def test_a_machine_of_a_type_that_is_no_longer_named_keeps_a_fresh_price_and_its
     site.offer(template("new"))
     site.run(MINUTE + 10)
     assert in_force(site)[1].sheets.keys() == {"new"}
+
+
+def test_a_restore_brings_back_the_last_good_prices(site, service):
+    site.offer(template())
+    site.until(lambda: price(site))
+    with Site() as new:
+        restoring.restore(new.admin, site.admin.store)
+        assert price(new) == price(site)
 
 
 def test_prices_in_one_currency_are_not_used_in_another(site, service):
