@@ -44,6 +44,7 @@ def test_the_command_line_rents_and_returns_an_ec2_machine_with_no_package_of_aw
     cli(stack, "request", "plain", 1, "--wait")
     [node] = stack.client.nodes()
     assert node.machine_id.startswith("i-")
+    assert cli(stack, "templates", "list")[0]["price"]["source"] == "fetched"
     machines = cli(stack, "metrics")["nodetide_machines"]["samples"]
     assert [(one["labels"]["state"], one["value"]) for one in machines if one["value"]] == [("claimed", 1)]
     cli(stack, "return", node.machine_id, "--wait")
