@@ -105,14 +105,15 @@ class Client:
         It refuses to remove a template that is in use, or to let one cost more than its file seems to say,
         unless `yes` is true or names that template. A file's templates first go through `vet`.
         """
-        from nodetide.workflows import pushing
+        from nodetide.workflows import pushing, settling
 
         proposal = pushing.proposal_of(self.store, templates)
         if isinstance(templates, Path | str):
             proposal = self.vet(proposal)
         if dry_run:
             return pushing.review(self.store, proposal).changes
-        return pushing.push(self.store, proposal, self.token(), self.action(proposal.verb), yes)
+        sources = settling.Sources(self.store, self.backend.archive, self.now)
+        return pushing.push(sources, proposal, self.token(), self.action(proposal.verb), yes)
 
     def vet(self, proposal: "ProposedPush", timeout: float | None = None) -> "ProposedPush":
         """Have the stack try templates against their clouds, and add their sizes and what it warns of."""

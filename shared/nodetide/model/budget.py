@@ -76,12 +76,15 @@ class Finance(Value, frozen=True, kw_only=True):
 class Standing(Value, frozen=True, kw_only=True):
     """One budget's period, as of its Spend's time."""
 
-    basis: str  # What was counted. It is of no use to a budget that has another.
     since: float
     until: float | None
     spent: int = 0
     rate: int = 0  # What it was being charged for an hour.
     unpriced: int = 0  # Its machines that are being charged a price that is not known.
+    unpriced_hours: float = 0.0  # Of the period so far. `spent` lacks what they cost.
+    unread: int = 0  # The parts of `spent` and of `rate` that stand for unreadable nodes.
+    unread_rate: int = 0
+    is_estimate: bool = False  # It is an earlier count, with what machines have cost their payers since.
 
 
 class Alert(NamedTuple):
@@ -99,4 +102,16 @@ class Spend(Record, frozen=True, kw_only=True):
 
     id: str = "current"
     at: float = 0.0
-    budgets: dict[str, Standing] = {}
+    budgets: dict[str, Standing] = {}  # By basis, which rules/money/standings.py gives.
+    pushed_at: float = 0.0  # When a push last counted.
+    unread: tuple[str, ...] = ()  # The nodes that were unreadable,
+    unread_alive: int = 0  # and how many of their machines the cloud had.
+    trouble: str = ""  # Why some budget is estimated, or is yet to be counted.
+
+
+class LedgerPart(Record, frozen=True, kw_only=True):
+    """A piece of the packed form of model/ledger.py's Ledger. Its id is its number."""
+
+    kind: ClassVar[str] = "ledger"
+
+    data: bytes = b""

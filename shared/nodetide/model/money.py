@@ -70,6 +70,7 @@ class Bill(Value, frozen=True, kw_only=True):
     moved_until: int | float = 0  # The charges from before then are there,
     moved_cost: int = 0  # and this is their sum.
     payer: str = ""  # The account whose caps it counts against, if that is no longer its request's.
+    payer_since: int = 0
 
     @property
     def rate(self) -> int:

@@ -21,7 +21,7 @@ from nodetide.model.words import plural
 from nodetide.ports import Store
 from nodetide.rules.ending import pauses
 from nodetide.rules.lifecycle import restoring
-from nodetide.workflows import books, catalog, pushing, set_aside
+from nodetide.workflows import books, catalog, counting, pushing, set_aside, settling
 from nodetide.workflows.archive.history import Query, archived
 from nodetide.workflows.nodes import NODES_A_WRITE, commit
 from nodetide.workflows.set_aside import TolerantStore
@@ -61,6 +61,8 @@ def restore(client: Client, backup: Store) -> Restored:
         added += retrying(partial(_add, client, some))
     # Last, so that nothing is launched until the caps count all that may be running.
     has_templates = bool(catalog.read(client.store).catalog_version)
+    sources = settling.Sources(client.store, client.backend.archive, client.now)
+    counting.ahead_of_push(sources, catalog.load(client.store)[1] if has_templates else templates, anew=True)
     if not has_templates and not templates.holds:
         flags = pushing.last_push(backup, stored).flags
         again = changed(pushing.unvetted(templates), connections=stored.connections)

@@ -1,5 +1,6 @@
 """Replacing the templates. A push takes effect whole, however many templates it has."""
 
+import logging
 import secrets
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
@@ -8,7 +9,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from nodetide.model.action import Action, Verb
-from nodetide.model.errors import BadInput, Conflict, NewerFormat, Unreadable
+from nodetide.model.errors import BadInput, Conflict, NewerFormat, NodetideError, Unreadable
 from nodetide.model.node import IN_SERVICE, Node
 from nodetide.model.pool import Pool, Watch
 from nodetide.model.price_sheet import PriceSheet
@@ -21,10 +22,13 @@ from nodetide.model.words import plural
 from nodetide.ports import Store
 from nodetide.rules.lifecycle import replacement
 from nodetide.rules.lifecycle.call_in import no_endpoint
+from nodetide.rules.money import renames
 from nodetide.templates import changes, destinations, flags, makeup
 from nodetide.templates.changes import Change
-from nodetide.workflows import books, catalog, pricing
+from nodetide.workflows import books, catalog, counting, pricing, settling
 from nodetide.workflows.set_aside import STAND_IN, TolerantStore
+
+log = logging.getLogger(__name__)
 
 LONGEST_SUMMARY = 4000
 # With the catalog and the last push, these fit a write of 4 MB. So do the 25 that are archived at a time.
@@ -115,7 +119,7 @@ def review(store: Store, proposal: ProposedPush) -> PushReview:
     nodes = [node for node in store.scan(Node) if node.ended_at is None]
     revisions = {node.purpose.revision for node in nodes}
     heirs = {n: makeup.inherited(one, old.last_known(n), revisions) for n, one in templates.templates.items()}
-    templates = changed(templates, templates=heirs)
+    templates = renames.followed(old, changed(templates, templates=heirs))
     pools = {pool.id: pool for pool in store.list(Pool)}
     unfinished = [request for request in store.scan(Request) if request.ended_at is None]
     uses = {name: use for name in (*before.names, *old.former) if (use := _use(name, pools, unfinished))}
@@ -163,7 +167,7 @@ def _counted(counts: Mapping[str, int]) -> str:
 
 
 def push(
-    store: TolerantStore,
+    sources: settling.Sources,
     proposal: ProposedPush,
     token: str,
     action: Action,
@@ -173,6 +177,7 @@ def push(
 
     `yes` confirms all that a review wants confirmed, or those parts that it names.
     """
+    store = sources.store
     templates = (found := review(store, proposal)).new
     if yes is not True and found.to_confirm.difference(yes or ()):
         raise Unconfirmed(found)
@@ -187,6 +192,12 @@ def push(
         )
         for one in garbled
     ]
+    try:
+        counting.ahead_of_push(sources, templates)
+    except NodetideError as error:
+        log.warning(
+            "the stack will count the budgets itself, and new ones admit nothing until then: %s", error
+        )
     version = f"{catalog.number_of(before.catalog_version) + 1}-{token[:12]}"
     record = _record(store, found, version, proposal.flags)
     if not before.prices_frozen:  # A stack with no templates may have old nodes in its archive.
@@ -203,6 +214,8 @@ def push(
     for blank in blanks:  # So that they can be deleted with the rest.
         store.write([blank])
     _delete_older(store, record)
+    if found.old.cluster.finance.budgets and not templates.cluster.finance.budgets:
+        settling.forget(store)
     return found.changes
 
 

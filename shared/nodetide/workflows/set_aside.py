@@ -6,7 +6,7 @@ from typing import Any, cast
 from nodetide.model import history
 from nodetide.model.agent import Agent, PowerState, ReportPart
 from nodetide.model.approval import Approval
-from nodetide.model.budget import Spend
+from nodetide.model.budget import LedgerPart, Spend
 from nodetide.model.checkup import Checkup
 from nodetide.model.errors import Unreadable
 from nodetide.model.host_list import HostListState
@@ -37,7 +37,7 @@ _STAND_INS: dict[type[Record], Callable[[str], Record]] = {
     Approval: lambda id: Approval(id=id, sent_at=0),  # Its id alone is the proof.
 }
 _OTHERS = (Catalog, StoredTemplate, LastPush, Tombstone, PowerState, ReportPart, Checkup, RefusedDeletion)
-_ALL: list[type[Record]] = [*history.KINDS.values(), *_STAND_INS, *_OTHERS, JobBatch, PriceSheet]
+_ALL: list[type[Record]] = [*history.KINDS.values(), *_STAND_INS, *_OTHERS, LedgerPart, JobBatch, PriceSheet]
 KINDS = {kind.kind: kind for kind in _ALL}
 
 

@@ -51,7 +51,6 @@ def test_the_default_account_can_have_a_cap(site):
 
 def test_a_budget_for_one_template_leaves_the_others_alone(site):
     site.offer(priced("gpu", 10), template("cpu"), finance=finance(budget(15, template="gpu")))
-    site.run(61)
     assert site.available() == {"gpu": 1, "cpu": site.available()["cpu"]} and site.available()["cpu"] > 100
     assert site.get("gpu", 2).message.startswith("got 1 of 2")
     assert site.get("cpu", 20).state == "complete"

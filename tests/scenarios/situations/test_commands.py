@@ -15,6 +15,7 @@ from nodetide.model.request import Request
 from nodetide.model.template import ClusterPolicy, FailedNodes, StoredTemplate, Template, TemplateSet
 from nodetide.operations import rollback
 from nodetide.workflows import catalog, pushing
+from nodetide.workflows.settling import Sources
 from tests.scenarios.situations.support import SETTLE_TIME, Died, Mortal, Site
 from tests.scenarios.stack.samples import batch, template
 
@@ -167,7 +168,7 @@ def test_a_push_that_dies_after_any_write_leaves_all_the_old_templates_or_all_th
         site.push(many_templates(cap=1))
     with pytest.raises(Died):
         pushing.push(
-            Mortal(site.store, "write", writes - 1),
+            Sources(Mortal(site.store, "write", writes - 1), site.archive),
             pushing.ProposedPush(many_templates(cap=2)),
             site.token(),
             site.admin.action(Verb.PUSH),

@@ -25,7 +25,7 @@ from nodetide.model.template import DAY, HOUR, TemplateSet
 from nodetide.ports import MAX_WRITE
 from nodetide.rules.jobs import looks
 from nodetide.rules.lifecycle import retention
-from nodetide.workflows import books, catalog, job_records
+from nodetide.workflows import books, catalog, counting, job_records
 from nodetide.workflows.archive import archive_index, job_mover
 from nodetide.workflows.context import Context, OutOfTime
 from nodetide.workflows.nodes import MOST_SINGLY
@@ -109,9 +109,9 @@ def _sweep(mover: _Mover, templates: TemplateSet, now: float) -> list[Attempt]:
     ctx, store = mover.ctx, mover.ctx.store
     held: set[str] = set()  # Requests of which something stays.
     recent: list[Attempt] = []
-    journals = job_records.journals(store)
+    journals, is_settled = job_records.journals(store), counting.ahead_of_archive(ctx, templates)
     for nodes in _batches(ctx, store.scan(Node)):
-        old = [node for node in nodes if retention.is_old(node, templates, now)]
+        old = [node for node in nodes if retention.is_old(node, templates, now) and is_settled(node)]
         old = [node for node in old if not looks.is_awaited(node, journals.get(node.owner), now)]
         requests = store.get_many(Request, (node.request for node in old if node.request))
         own = store.get_many(Attempt, (node.purpose.attempt for node in old if node.purpose.attempt))

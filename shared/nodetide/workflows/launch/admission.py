@@ -22,7 +22,7 @@ from nodetide.rules.launch.launches import GIVING_WAY, Call, LaunchInputs, Offer
 from nodetide.rules.launch.quotes import priced
 from nodetide.rules.lifecycle import images, tags, warm
 from nodetide.rules.money import allowances
-from nodetide.workflows import pricing, spending
+from nodetide.workflows import counting, pricing
 from nodetide.workflows.context import TIME_TO_LAUNCH, Context
 from nodetide.workflows.launch import call_secrets, calls, registration
 from nodetide.workflows.nodes import NodeWriter, commit
@@ -89,7 +89,7 @@ def read_inputs(
 ) -> LaunchInputs:
     finance = templates.cluster.finance
     prices = pricing.read(ctx.store, templates, None if finance.budgets else sources)
-    spend = spending.fresh(ctx, templates)
+    spend = counting.fresh(ctx, templates)
     # The cluster is read first: whoever takes room after this read makes our write to it fail.
     cluster = read(ctx.store, Cluster())
     providers = {item.template.provider for item in sources.values()}

@@ -20,7 +20,11 @@ def last_counted(ctx: Context, templates: TemplateSet) -> tuple[Purse, ...]:
 def surely_spent(templates: TemplateSet, spend: Spend, now: float) -> list[Budget]:
     """Both as counted and as carried on to now, when their period may have turned."""
     finance = templates.cluster.finance
-    counted = budgets.spent(allowances.purses(finance, spend, spend.at))
+    purses = allowances.purses(finance, spend, spend.at)
+    # An estimate is right in all, but may give one account what another's jobs have used.
+    counted = budgets.spent(
+        p for p in purses if not (p.budget.account and p.standing and p.standing.is_estimate)
+    )
     return [budget for budget in budgets.spent(allowances.purses(finance, spend, now)) if budget in counted]
 
 

@@ -3,14 +3,16 @@
 import dataclasses
 import logging
 from collections.abc import Iterator, Sequence, Set
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from operator import attrgetter
 
 from nodetide import plugins
 from nodetide.model.agent import Agent
+from nodetide.model.budget import Spend
 from nodetide.model.checkup import RECHECK
-from nodetide.model.errors import Unreadable
+from nodetide.model.errors import NodetideError, Unreadable
 from nodetide.model.health import Health
+from nodetide.model.machine import GONE
 from nodetide.model.messages import Check, QueueBarrier
 from nodetide.model.node import IN_SERVICE, Node, Owner
 from nodetide.model.pool import Cluster, Pool, Watch
@@ -26,7 +28,7 @@ from nodetide.rules.launch.pools import held_by
 from nodetide.rules.lifecycle import images, replacement, turns
 from nodetide.rules.money import allowances, statuses
 from nodetide.rules.review import PassInputs
-from nodetide.workflows import catalog, power_states, price_fetching, reading, spending
+from nodetide.workflows import catalog, counting, power_states, price_fetching, reading
 from nodetide.workflows.context import Context, NoTimeToCall, OutOfTime
 from nodetide.workflows.launch import progress, registration
 from nodetide.workflows.nodes import NodeWriter
@@ -52,6 +54,7 @@ log = logging.getLogger(__name__)
 def run_pass(ctx: Context) -> Health:
     work = _Pass(ctx)
     try:
+        work.count_first()
         for providers, nodes, requests in work.rounds():
             work.observe(providers)
             work.record_new_machines(providers)
@@ -66,6 +69,7 @@ def run_pass(ctx: Context) -> Health:
     except OutOfTime:
         work.failures += 1  # The alarm rings only if no pass gets to the end.
         log.info("out of time; the next pass goes on from here")
+        work.count_in_haste()
     return work.finish()
 
 
@@ -249,10 +253,33 @@ class _Pass:
         """After the machines have been observed, so that no job ends for a machine that is long gone."""
         ctx, templates = self.ctx, self.templates
         with self.guarded("count what has been spent of the budgets"):
-            spend = spending.count(ctx, templates, [*self.nodes.values(), *self.registered])
-            self.purses = allowances.purses(templates.cluster.finance, spend, ctx.now())
-            spent = budgets.surely_spent(templates, spend, ctx.now())
+            spent = budgets.surely_spent(templates, self._count(), ctx.now())
             self.nodes |= {n.id: n for n in budgets.enforce(ctx, templates, spent, self.nodes.values())}
+
+    def count_first(self) -> None:
+        """A budget that is yet to be counted admits nothing, so it does not wait for the clouds."""
+        if any(purse.standing is None for purse in self.purses):
+            with self.guarded("count a new budget"):
+                self._count()
+
+    def count_in_haste(self) -> None:
+        with suppress(NodetideError):
+            self._count()
+
+    def _count(self) -> Spend:
+        nodes = [*self.nodes.values(), *self.registered]
+        spend = counting.in_pass(self.ctx, self.templates, nodes, self._may_be_alive)
+        self.purses = allowances.purses(self.templates.cluster.finance, spend, self.ctx.now())
+        if spend.trouble:
+            self.failures += 1
+            log.warning("could not count every budget: %s", spend.trouble)
+        return spend
+
+    def _may_be_alive(self, node_id: str) -> bool:
+        seen = self.observations.get(node_id.partition("/")[0])
+        if seen and node_id in seen.machines:
+            return seen.machines[node_id].state not in GONE
+        return not (seen and seen.complete)
 
     def recheck_templates(self) -> None:
         """Only create_request has the rights to look up what a template names."""

@@ -23,9 +23,7 @@ JOINED = Binding(host="h", name="h", since=NOW)
 
 
 def purse(of, spent=5):
-    return Purse(
-        of, None if spent is None else Standing(basis="", since=0, until=None, spent=spent * 10**6), 3600
-    )
+    return Purse(of, None if spent is None else Standing(since=0, until=None, spent=spent * 10**6), 3600)
 
 
 def test_only_a_counted_budget_that_refuses_is_spent_and_one_that_ends_jobs_comes_first():
