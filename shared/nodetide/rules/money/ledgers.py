@@ -101,7 +101,7 @@ def unsettled(
 ) -> dict[str, Owed]:
     """By basis: the cost of the lives that its entry lacks, or of those of them that ended before `until`."""
     divide = tallies.by_jobs(used.nodes) if used else tallies.by_payer
-    found = {}
+    found: dict[str, Owed] = {}
     for (through, skipped), alike in grouped(
         entries, lambda e: (e[1].through, (*e[1].skipped.items(),))
     ).items():
