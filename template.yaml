@@ -703,6 +703,25 @@ Resources:
                 Effect: Allow
                 Action: [ec2:DescribeInstances, ec2:DescribeInstanceStatus, ec2:DescribeCapacityReservations]
                 Resource: "*"
+              - &list-archive
+                Sid: ListArchive
+                Effect: Allow
+                Action: s3:ListBucket
+                Resource: !GetAtt ArchiveBucket.Arn
+              - Sid: ReadArchive # To count a budget that its push could not.
+                Effect: Allow
+                Action: s3:GetObject
+                Resource: !Sub ${ArchiveBucket.Arn}/*
+              - !If
+                - HasKey
+                - Sid: ArchiveKey
+                  Effect: Allow
+                  Action: kms:Decrypt
+                  Resource: !Ref KmsKeyArn
+                  Condition:
+                    StringEquals:
+                      kms:ViaService: !Sub s3.${AWS::Region}.amazonaws.com
+                - !Ref AWS::NoValue
               - Sid: ReadOnlyOurConsoles
                 Effect: Allow
                 Action: ec2:GetConsoleOutput
@@ -807,10 +826,7 @@ Resources:
                 Effect: Allow
                 Action: [s3:GetObject, s3:PutObject]
                 Resource: !Sub ${ArchiveBucket.Arn}/*
-              - Sid: ListArchive
-                Effect: Allow
-                Action: s3:ListBucket
-                Resource: !GetAtt ArchiveBucket.Arn
+              - *list-archive
               - Sid: Look
                 Effect: Allow
                 Action: ec2:DescribeLaunchTemplates

@@ -62,9 +62,11 @@ def replaceable(store: TolerantStore, blank: R) -> R:
 def read(store: TolerantStore) -> StoredLedger:
     for _ in range(2):  # A listing may have met a write halfway.
         unread: list[Unreadable] = []
-        parts = [*store.strict.list(LedgerPart, skip=unread.append)]
+        parts = [*store.strict.scan(LedgerPart, skip=unread.append)]
         parts += [replaceable(store, LedgerPart(id=error.id)) for error in unread]
-        if (ledger := unpack(b"".join(part.data for part in parts))) or not parts:
+        if (
+            ledger := unpack(b"".join(part.data for part in sorted(parts, key=lambda part: part.id)))
+        ) or not parts:
             break
     return StoredLedger(ledger, parts)
 

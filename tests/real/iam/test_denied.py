@@ -141,7 +141,7 @@ def test_the_schedulers_host_takes_no_message_from_a_queue(account, who_may):
 def test_the_archive_is_written_by_one_function_and_deleted_by_nobody(account, who_may):
     entry = {"Bucket": account.blueprint.name("ArchiveBucket"), "Key": "history/a"}
     assert who_may("s3", "PutObject", **entry) == {"archive_history"}
-    assert who_may("s3", "GetObject", **entry) == {"archive_history", ADMINISTRATOR}
+    assert who_may("s3", "GetObject", **entry) == {"archive_history", "reconcile_status", ADMINISTRATOR}
     assert who_may("s3", "DeleteObject", **entry) == NOBODY
 
 

@@ -102,7 +102,7 @@ def test_spot_is_fetched_every_few_minutes_only_while_such_machines_run_and_list
     service.amounts[PricePart.SPOT], service.calls = 400_000, []
     site.until(lambda: price(site, market=Market.SPOT).running == 500_000, within=6 * MINUTE + 10)
     assert {part for _, part in service.calls} == {"spot"}
-    site.run(MINUTE)
+    site.run(MINUTE + 5)  # Passes are up to a second late.
     [node] = site.admin.store.list(Node)
     assert [charge.rate for charge in node.bill.charges] == [400_000, 500_000]
     age(site, DAY)
