@@ -111,7 +111,7 @@ class Client:
         if isinstance(templates, Path | str):
             proposal = self.vet(proposal)
         if dry_run:
-            return pushing.review(self.store, proposal).changes
+            return pushing.review(self.store, proposal, self.now()).changes
         sources = settling.Sources(self.store, self.backend.archive, self.now)
         return pushing.push(sources, proposal, self.token(), self.action(proposal.verb), yes)
 

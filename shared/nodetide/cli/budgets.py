@@ -51,6 +51,7 @@ def shape(status: BudgetStatus) -> Json:
         "currency": status.currency,
         "cost_per_hour": money(status.rate),
         "unpriced_machines": standing.unpriced if standing else None,
+        "unpriced_hours": round(standing.unpriced_hours, 6) if standing else None,
         "period": budget.period.value,
         "since": iso(standing.since if standing else budget.since),
         "until": iso(standing.until if standing else budget.until),
@@ -79,5 +80,5 @@ def rows(items: Sequence[Json]) -> tuple[Sequence[str], list[Sequence[object]]]:
 
 
 def _warnings(items: Sequence[Json]) -> Iterator[str]:
-    for item in (item for item in items if item["unpriced_machines"]):
-        yield f'budget "{item["name"]}" leaves out machines that have no price; "nodetide doctor" says why'
+    for item in (item for item in items if item["unpriced_machines"] or item["unpriced_hours"]):
+        yield f'budget "{item["name"]}" leaves out hours that have no price; "nodetide doctor" says more'

@@ -22,7 +22,8 @@ from nodetide.rules.health import Troubles, troubles
 from nodetide.rules.launch import cooldowns, outlook, status
 from nodetide.rules.launch.caps import Caps, template_status
 from nodetide.rules.lifecycle import observations, replacement
-from nodetide.workflows import catalog
+from nodetide.rules.money import statuses
+from nodetide.workflows import catalog, spending
 from nodetide.workflows.writing import read
 
 RECENT = HOUR
@@ -70,6 +71,7 @@ class Overview(NamedTuple):
     watch: Watch
     rollouts: Mapping[str, replacement.Replacement]  # By template, if any of its machines is to be replaced.
     budgets: Sequence[BudgetStatus]
+    budget_trouble: str  # Why a budget is uncounted or estimated.
     unreadable: int  # Records, of which the rest takes no account.
 
 
@@ -78,7 +80,7 @@ def overview(client: Client) -> Overview:
     current, templates = catalog.load(store)
     watch, cluster = read(store, Watch()), read(store, Cluster())
     caps = Caps(templates.cluster, {pool.id: pool for pool in store.list(Pool)}, cluster.pauses)
-    caps = catalog.with_money(caps, store, templates, now)
+    caps, spend = catalog.with_money(caps, store, templates, now), spending.stored(store, templates)
     requests = sorted(store.list(Request), key=lambda request: request.created_at)
     unfinished = [request for request in requests if request.ended_at is None]
     attempts = {request.id: store.list(Attempt, f"{request.id}/") for request in unfinished}
@@ -125,7 +127,8 @@ def overview(client: Client) -> Overview:
         providers=sorted({*current.watched(now), *watch.lags, *(node.provider for node in live)}),
         watch=watch,
         rollouts=replacement.of_all(live, templates, caps.pools, cluster.pauses, now),
-        budgets=catalog.budgets(store, templates, caps, now),
+        budgets=statuses.of_all(templates, caps, spend, now),
+        budget_trouble=spend.trouble,
         unreadable=len({*store.met, *watch.unreadable}),
     )
 

@@ -61,7 +61,7 @@ def between(
     unfinished: Sequence[Request] = (),
     replacing: Mapping[str, Sequence[str]] = {},
 ) -> list[Change]:
-    """`replacing` has, by template, what the push does about outdated machines."""
+    """`replacing` has, by template, what the push does about outdated machines, and under "" for budgets."""
     found = []
     for name in {**old.templates, **new.templates}:
         before, after = old.templates.get(name), new.templates.get(name)
@@ -91,6 +91,7 @@ def between(
                 for name in unknown
                 for e in _tightened(old.policy_of(name), new.policy_of(name))
             ),
+            *replacing.get("", ()),
             *_undone("", old, new, unfinished),
         )
         found.append(Change("cluster", "", "changed", shared, effects))

@@ -22,10 +22,10 @@ from nodetide.model.words import plural
 from nodetide.ports import Store
 from nodetide.rules.lifecycle import replacement
 from nodetide.rules.lifecycle.call_in import no_endpoint
-from nodetide.rules.money import renames
+from nodetide.rules.money import edits, renames
 from nodetide.templates import changes, destinations, flags, makeup
 from nodetide.templates.changes import Change
-from nodetide.workflows import books, catalog, counting, pricing, settling
+from nodetide.workflows import books, catalog, counting, pricing, settling, spending
 from nodetide.workflows.set_aside import STAND_IN, TolerantStore
 
 log = logging.getLogger(__name__)
@@ -56,10 +56,11 @@ class PushReview(NamedTuple):
     costlier: dict[str, str]  # Why each template could cost more than its file seems to say.
     new: TemplateSet  # As they would be stored.
     relabels: str = ""  # How it would change the currency of what has been spent.
+    ends_jobs: Sequence[str] = ()  # How each new or changed budget would do so at once.
 
     @property
     def to_confirm(self) -> set[str]:
-        return {*self.in_use, *self.costlier, *filter(None, [self.relabels])}
+        return {*self.in_use, *self.costlier, *self.ends_jobs, *filter(None, [self.relabels])}
 
 
 class Unconfirmed(BadInput):
@@ -69,7 +70,7 @@ class Unconfirmed(BadInput):
         used = ", ".join(f'"{name}" ({what})' for name, what in review.in_use.items())
         removes = [f"this removes {plural(len(review.in_use), 'template')} in use: {used}"] if used else []
         costs = [f'template "{name}" can cost more: {why}' for name, why in review.costlier.items()]
-        self.summary = "; ".join(filter(None, (*removes, *costs, review.relabels)))
+        self.summary = "; ".join(filter(None, (*removes, *costs, *review.ends_jobs, review.relabels)))
         self.review = review
         super().__init__(f"{self.summary}; nothing was pushed; to go on, give --yes, or yes=True in Python")
 
@@ -109,7 +110,7 @@ def unvetted(stored: TemplateSet) -> TemplateSet:
     )
 
 
-def review(store: Store, proposal: ProposedPush) -> PushReview:
+def review(store: Store, proposal: ProposedPush, now: float) -> PushReview:
     """What a push would change. Raises BadInput if it would be refused."""
     (before, old), templates = catalog.load(store), proposal.templates
     if proposal.based_on not in (None, before.catalog_version):
@@ -136,8 +137,11 @@ def review(store: Store, proposal: ProposedPush) -> PushReview:
         for name, one in new.templates.items()
         if name in serving and name in pools
     }
-    found = changes.between(old, new, pools, unfinished, replacing)
-    return PushReview(before, old, found, former, in_use, costlier, templates, _relabels(before, new, pools))
+    finances = old.cluster.finance, new.cluster.finance
+    of_budgets = list(edits.effects(*finances, spending.stored(store, new), nodes, now))
+    found = changes.between(old, new, pools, unfinished, replacing | {"": tuple(e.words for e in of_budgets)})
+    relabels, ends_jobs = _relabels(before, new, pools), [one.words for one in of_budgets if one.ends_jobs]
+    return PushReview(before, old, found, former, in_use, costlier, templates, relabels, ends_jobs)
 
 
 def _relabels(before: Catalog, new: TemplateSet, pools: Collection[str]) -> str:
@@ -178,7 +182,15 @@ def push(
     `yes` confirms all that a review wants confirmed, or those parts that it names.
     """
     store = sources.store
-    templates = (found := review(store, proposal)).new
+    templates = (found := review(store, proposal, sources.now())).new
+    if templates.cluster.finance.budgets:
+        try:
+            counting.ahead_of_push(sources, templates)
+        except NodetideError as error:
+            log.warning(
+                "the stack will count the budgets itself, and new ones admit nothing until then: %s", error
+            )
+        templates = (found := review(store, proposal, sources.now())).new  # Now it knows which are spent.
     if yes is not True and found.to_confirm.difference(yes or ()):
         raise Unconfirmed(found)
     before = found.before
@@ -192,12 +204,6 @@ def push(
         )
         for one in garbled
     ]
-    try:
-        counting.ahead_of_push(sources, templates)
-    except NodetideError as error:
-        log.warning(
-            "the stack will count the budgets itself, and new ones admit nothing until then: %s", error
-        )
     version = f"{catalog.number_of(before.catalog_version) + 1}-{token[:12]}"
     record = _record(store, found, version, proposal.flags)
     if not before.prices_frozen:  # A stack with no templates may have old nodes in its archive.

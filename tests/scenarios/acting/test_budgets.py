@@ -3,6 +3,7 @@
 import pytest
 
 from nodetide.model.budget import Period, WhenSpent
+from nodetide.model.errors import BadInput
 from nodetide.model.health import Health
 from nodetide.model.machine import MachineState, Market
 from nodetide.model.record import changed
@@ -161,3 +162,28 @@ def test_a_drain_is_called_off_when_the_limit_is_raised(kind, request):
     set_budgets(site, budget(1000, **SHORT))
     site.wait(2)
     assert (site.node(machine).state, site.host_of(machine).state) == ("claimed", "up")
+
+
+def test_a_push_asks_before_a_budget_that_is_already_spent_ends_jobs(site):
+    def pushed(limit, when_spent, **options):
+        _, stored = catalog.load(site.store)
+        money = finance(budget(limit, when_spent=when_spent))
+        found = site.admin.push_templates(
+            changed(stored, cluster=changed(stored.cluster, finance=money)), **options
+        )
+        return [effect for change in found for effect in change.effects]
+
+    site.offer(priced(price=60))
+    site.get("t", 1)
+    site.run(10 * MINUTE)
+    assert "may be spent already" in pushed(5, WhenSpent.TERMINATE, dry_run=True)[0]
+    with pytest.raises(
+        BadInput, match='"site" is already spent, so it ends up to 1 machine, with their jobs'
+    ):
+        pushed(5, WhenSpent.TERMINATE)
+    assert "launches nothing, and drains" in pushed(5, WhenSpent.DRAIN)[0]
+    assert pushed(500, WhenSpent.TERMINATE) == []
+    site.run(5 * MINUTE)
+    assert site.alive()
+    pushed(5, WhenSpent.TERMINATE, yes=True)
+    site.until(lambda: not site.alive(), within=3 * MINUTE)

@@ -21,9 +21,19 @@ def of_stack(seen: Overview) -> Iterator[Finding]:
     for status in seen.budgets:
         check = f"budget {status.budget.name}"
         yield Finding(check, *_of_budget(status, seen))
+        if status.standing and status.standing.unpriced_hours and not status.standing.unpriced:
+            what = (
+                f"it leaves out {status.standing.unpriced_hours:,.1f} machine hours that had no known price"
+            )
+            yield Finding(check, State.WARNING, what, "lower its limit by what you think that they cost")
         if status.standing and status.standing.unpriced:
             what = f"it leaves out {plural(status.standing.unpriced, 'machine')} with no known price"
             yield Finding(check, State.FAILED, what, 'give their template a "price", and push it')
+    if seen.budget_trouble:
+        fix = "the stack keeps trying; if this lasts, see the log of reconcile_status"
+        yield Finding(
+            "budgets", State.WARNING, f"a count is missing or estimated: {seen.budget_trouble}", fix
+        )
     if nodes := seen.troubles.over_budget:
         names = some(node.machine_id for node in nodes)
         what = f"{plural(len(nodes), 'machine')} past a spent budget, which nodetide does not drain ({names})"
