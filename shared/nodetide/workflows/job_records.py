@@ -1,23 +1,27 @@
-"""Reading the runs of jobs, from the table and the archive."""
+"""Reading the runs of jobs, from the table, the archive and a backup."""
 
 import math
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 
 from nodetide.model import history, job_archive
 from nodetide.model.errors import Unreadable
 from nodetide.model.job_run import JobBatch, JobRun
 from nodetide.model.node import Owner
+from nodetide.model.record import changed
 from nodetide.model.sequences import grouped
 from nodetide.ports import Archive, Store
-from nodetide.rules.jobs.journal import Journal
+from nodetide.rules.jobs.journal import Journal, in_batches
+from nodetide.rules.jobs.stays import ended
 from nodetide.workflows.archive import archive_index
+from nodetide.workflows.writing import retrying
 
 MOST_READS = 3
 
 
 def journals(store: Store, only: Owner | None = None) -> dict[Owner, Journal]:
-    """Of each scheduler that has had a job on our machines. Each holds at least the last hour."""
+    """Of each scheduler that has had a job on our machines. Each holds at least the last two hours."""
     for _ in range(MOST_READS):
         unread: list[Unreadable] = []
         if only:
@@ -61,6 +65,23 @@ def stream(
         keys = (key for key in listed if (span := history.span(key))[0] <= end and span[1] >= start)
         for key, data in archive_index.fetched(archive, keys):
             yield from within(_unpacked(key, data))
+
+
+def restore(store: Store, archive: Archive, backup: Store, now: float) -> None:
+    """Add the runs that only a backup has. One that was running ends there, and an agent can add the rest."""
+    for saved in journals(backup).values():
+        missing = {run.key: ended(run, run.until or saved.progress.seen_at) for run in saved.runs}
+        for run in stream(store, archive, min((run.until or 0 for run in missing.values()), default=now)):
+            missing.pop(run.key, None)
+        for chunk in filter(None, in_batches(missing.values())):
+            retrying(partial(_add, store, saved, chunk, now))
+
+
+def _add(store: Store, saved: Journal, runs: Sequence[JobRun], now: float) -> None:
+    """The agent then asks again for all since the backup, whose nodes it may have lacked until now."""
+    current = journal(store, saved.scheduler)
+    progress = changed((current if current.batches else saved).progress, through=saved.progress.through)
+    store.write([current.next_batch(runs, progress, now)])
 
 
 def _unpacked(key: str, data: bytes) -> list[JobRun]:

@@ -1,18 +1,35 @@
 """Three schedulers that poll at their default rates. Each can `grow` by some machines, and `shrink`."""
 
 import itertools
+import zlib
 
 from nodetide.model.agent import Demand, HostReport, HostState
+from nodetide.model.job_run import HostRun, Runs
 from nodetide.model.machine import MachineState
 from nodetide.model.names import Name
 from nodetide.model.node import Owner
 from nodetide.model.record import changed
+from nodetide.model.template import HOUR
 from nodetide.schedulers.agent import run_once
 from nodetide.schedulers.hostfactory.calls import CALLS
 from nodetide.schedulers.slurm import power
 from tests.benchmarks.bill.site import TEMPLATE
 
 AGENT_INTERVAL = 20  # The default of `nodetide agent --interval`.
+JOB = 0.73 * HOUR  # So that a thousand machines run a million jobs in a month.
+
+
+def jobs_on(working, since, now):
+    """Each working host, by when it began, runs one job after another."""
+    runs = []
+    for host, began in working.items():
+        own = zlib.crc32(host.encode())
+        first = began - own % JOB  # They do not all end at once.
+        for number in range(int((max(since, began) - first) // JOB), int((now - first) // JOB) + 1):
+            start, end = int(max(began, first + number * JOB)), int(first + (number + 1) * JOB)
+            who = (str(own % 10**7 + number), f"user{own % 50}", f"group{own % 10}")
+            runs.append(HostRun(*who, host, start, end if end <= now else None, 1.0, 0, start - own % 900))
+    return Runs(runs)
 
 
 class HostFactory:
@@ -76,7 +93,7 @@ class HtCondor:
     def poll(self):
         for machine in self._running():
             if self._waiting and machine.id not in self.working and machine.id not in self._spent:
-                self.working[machine.id] = None
+                self.working[machine.id] = self.site.kernel.time
                 self._waiting -= 1
         run_once(self.site.client(owner=self.owner), self, self.interval)
 
@@ -91,12 +108,19 @@ class HtCondor:
                 state=HostState.CORDONED if machine.name in self._closed else HostState.UP,
                 cores=2,
                 busy_cores=2 * (machine.id in self.working),
+                accounts=("group0",) * (machine.id in self.working),
             )
             for machine in self._running()
         ]
 
     def demand(self, templates):
         return [Demand(count=self._waiting, cores=2, net=True)] if self._waiting else []
+
+    def runs(self, hosts, since):
+        machines = self.site.cloud.machines
+        return jobs_on(
+            {machines[id].name: at for id, at in self.working.items()}, since, self.site.kernel.time
+        )
 
     def drain(self, host, why):
         self._closed.add(host.name)
@@ -122,6 +146,7 @@ class Slurm:
         self.site = site
         self.working = {}  # Its keys are node names, the oldest first.
         self._hosts = {}
+        self.rationing = self
 
     def grow(self, count):
         on = {host.id for host in self._hosts.values() if host.state is not HostState.OFF}
@@ -150,8 +175,13 @@ class Slurm:
         return []
 
     def join(self, host, node, template):
-        self._hosts[host.id] = changed(host, state=HostState.UP, address=node.address, busy_cores=2)
-        self.working[host.id] = None
+        self._hosts[host.id] = changed(
+            host, state=HostState.UP, address=node.address, busy_cores=2, accounts=("group0",)
+        )
+        self.working[host.id] = self.site.kernel.time
+
+    def runs(self, hosts, since):
+        return jobs_on(self.working, since, self.site.kernel.time)
 
     def names(self):
         """Those that are off are left out, so none is closed when the cap is reached."""
@@ -167,6 +197,9 @@ class Slurm:
         """No name is ever marked down, and there is no minNumber."""
 
     shield = open = power_up = keep_up = restore
+
+    def withhold(self, rations):
+        return ()
 
     def has_shielded(self):
         return False
