@@ -61,9 +61,8 @@ def _look(
         after=watch.last_pass or 0.0,
         seen_at=looks.last_seen(journal.progress, agent, watch.tick),
     )
-    since = max(since, places.began) if places.names else since
     try:
-        found = job_log(places.names, since - journal.progress.skew)
+        found = job_log(places.names, max(since, places.began) - journal.progress.skew)
     except _FAILURES as error:
         log.warning("could not read the jobs: %s", error)
         blank = changed(blank, problem=one_line(str(error)) or type(error).__name__)

@@ -74,6 +74,12 @@ class Journal:
         """By job and node."""
         return grouped(self.runs, lambda run: (run.job, run.node))
 
+    @cached_property
+    def last_ends(self) -> dict[str, float]:
+        """By node. A scheduler may take a while to notice that a job's machine has gone."""
+        ends = sorted((run.until or self.progress.seen_at, run.node) for run in self.runs)
+        return {node: until for until, node in ends}
+
     @property
     def running(self) -> list[JobRun]:
         return [run for run in self.runs if run.until is None]

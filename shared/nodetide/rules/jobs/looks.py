@@ -38,7 +38,9 @@ def is_awaited(node: Node, journal: Journal | None, now: float) -> bool:
     """Whether its agent has yet to look at its last jobs, for which the node must stay in the table."""
     if journal is None or node.ready_at is None:
         return False
-    return max(wanted_since(journal), now - LONGEST_WAIT) <= last_ran_at(node)
+    return max(wanted_since(journal), now - LONGEST_WAIT) <= max(
+        last_ran_at(node), journal.last_ends.get(node.id, 0)
+    )
 
 
 def last_seen(progress: Progress, agent: Agent, tick: float) -> float:

@@ -1,12 +1,12 @@
 """Which of our machines a scheduler's host was when a job started there. Names pass from one to the next."""
 
 import math
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from nodetide.model.agent import HostReport
 from nodetide.model.node import IN_SERVICE, Node, NodeState
+from nodetide.model.sequences import grouped
 from nodetide.model.template import MINUTE
 from nodetide.rules.lifecycle.boots import name_from
 from nodetide.rules.lifecycle.directory import same_name, short_name
@@ -14,74 +14,78 @@ from nodetide.rules.lifecycle.directory import same_name, short_name
 TOLERANCE = MINUTE  # For the difference between the scheduler's clock and ours that is not known.
 
 
+class Uptime(NamedTuple):
+    """One boot of a machine."""
+
+    since: float
+    ready_at: float = math.inf
+    marked_at: float = math.inf
+    until: float = math.inf
+
+
 class Tenure(NamedTuple):
     """A time in which a machine may have answered to a name."""
 
     name: str
     node: str
-    since: float
-    until: float
+    up: Uptime
     is_sure: bool  # An agent has seen it do so.
 
-    def distance(self, at: float) -> float:
-        return max(0.0, self.since - at, at - self.until)
+    def doubt(self, at: float) -> tuple[float, bool, bool, float]:
+        """That a job started on it then. The first is how many seconds that is outside it."""
+        up = self.up
+        is_in_service = up.ready_at - TOLERANCE <= at <= up.marked_at
+        return max(0.0, up.since - at, at - up.until), not is_in_service, not self.is_sure, -up.since
 
 
 def last_ran_at(node: Node) -> float:
-    return _boots(node)[-1][1]
+    return _uptimes(node)[-1].until
 
 
 class Whereabouts:
     def __init__(self, nodes: Iterable[Node], current: Mapping[str, HostReport], since: float) -> None:
-        """Of the machines that have run since then. `current` is the host that each is now, by node."""
-        self._by_stem: dict[str, list[Tenure]] = defaultdict(list)
-        self.names: set[str] = set()
-        self.began = math.inf  # No job on them is older.
-        for node in nodes:
-            for tenure in _tenures(node, current.get(node.id), since):
-                self._by_stem[short_name(tenure.name)].append(tenure)
-                self.names.add(tenure.name)
-                self.began = min(self.began, tenure.since - TOLERANCE)
+        """`current` is the host that each machine is now, by node."""
+        tenures = [tenure for node in nodes for tenure in _tenures(node, current.get(node.id))]
+        self._by_stem = grouped(tenures, lambda tenure: short_name(tenure.name))
+        recent = [tenure for tenure in tenures if tenure.up.until >= since]
+        self.names = {tenure.name for tenure in recent}  # Of the machines that have run since then.
+        self.began = min((one.up.since - TOLERANCE for one in recent), default=since)  # Their first job.
 
     def nodes(self, host: str, at: float) -> list[str]:
         """Those that it may have been then, the likeliest first."""
-        near = [
-            tenure
-            for tenure in self._by_stem.get(short_name(host), ())
-            if tenure.distance(at) <= TOLERANCE and same_name(tenure.name, host)
+        named = (one for one in self._by_stem.get(short_name(host), ()) if same_name(one.name, host))
+        return [
+            node
+            for doubt, node in sorted((one.doubt(at), one.node) for one in named)
+            if doubt[0] <= TOLERANCE
         ]
-        near.sort(key=lambda tenure: (tenure.distance(at), not tenure.is_sure, -tenure.since))
-        return [tenure.node for tenure in near]
 
 
-def _boots(node: Node) -> list[tuple[float, float]]:
-    boots, was = [(min(node.launched_at, node.transitions[0].at), math.inf)], node.transitions[0].state
+def _uptimes(node: Node) -> list[Uptime]:
+    found, was = [Uptime(min(node.launched_at, node.transitions[0].at))], node.transitions[0].state
     for step in node.transitions:
-        since, until = boots[-1]
-        if step.state is NodeState.BOOTING and was is NodeState.STOPPED:
-            boots.append((step.at, math.inf))
-        elif step.state in (NodeState.STOPPED, NodeState.TERMINATED):
-            boots[-1] = (since, min(until, step.at))
+        up = found[-1]
+        if step.state is NodeState.BOOTING:
+            found[-1:] = [up, Uptime(step.at)] if was is NodeState.STOPPED else [Uptime(up.since)]
         elif step.state in IN_SERVICE:
-            boots[-1] = (since, math.inf)
+            found[-1] = Uptime(up.since, min(up.ready_at, step.at))
+        else:
+            until = up.until if step.state is NodeState.TERMINATING else min(up.until, step.at)
+            found[-1] = up._replace(marked_at=min(up.marked_at, step.at), until=until)
         was = step.state
-    return boots
+    return found
 
 
-def _tenures(node: Node, host: HostReport | None, since: float) -> Iterator[Tenure]:
-    boots = _boots(node)
-    if boots[-1][1] < since:
-        return
+def _tenures(node: Node, host: HostReport | None) -> Iterator[Tenure]:
+    uptimes = _uptimes(node)
     for binding in filter(None, (*node.host.old_bindings, node.host.binding)):
-        began, ended = max((boot for boot in boots if boot[0] <= binding.since), default=boots[0])
-        if ended >= since:
-            until = min(ended, binding.until or math.inf)
-            yield from (
-                Tenure(name, node.id, began, until, True) for name in {binding.host, binding.known_as}
-            )
+        up = max((one for one in uptimes if one.since <= binding.since), default=uptimes[0])
+        up = up._replace(until=min(up.until, binding.until or math.inf))
+        yield from (Tenure(name, node.id, up, True) for name in {binding.host, binding.known_as})
+    last = uptimes[-1]
     if host:
-        yield from (Tenure(name, node.id, *boots[-1], True) for name in {host.id, host.name})
+        yield from (Tenure(name, node.id, last, True) for name in {host.id, host.name})
     # While no agent looks, a machine can come, run jobs and go.
     own = [node.power.name] if node.power.name else [node.name, name_from(node.address)]
-    if node.ready_at is not None or boots[-1][1] == math.inf:
-        yield from (Tenure(name, node.id, *boots[-1], False) for name in filter(None, own))
+    if node.ready_at is not None or last.until == math.inf:
+        yield from (Tenure(name, node.id, last, False) for name in filter(None, own))
