@@ -52,7 +52,7 @@ def _look(
     journal = job_records.journal(client.store, Owner(agent.id))
     since = looks.wanted_since(journal)
     places = Whereabouts(nodes, current, since)
-    if not (places.names or journal.running):
+    if not places.names and all(end < since for end in journal.last_ends.values()):
         return []
     blank = JobNews(
         sent_at=client.now(),
