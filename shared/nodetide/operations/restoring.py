@@ -21,7 +21,7 @@ from nodetide.model.words import plural
 from nodetide.ports import Store
 from nodetide.rules.ending import pauses
 from nodetide.rules.lifecycle import restoring
-from nodetide.workflows import books, catalog, counting, pushing, set_aside, settling
+from nodetide.workflows import books, catalog, counting, job_records, pushing, set_aside, settling
 from nodetide.workflows.archive.history import Query, archived
 from nodetide.workflows.nodes import NODES_A_WRITE, commit
 from nodetide.workflows.set_aside import TolerantStore
@@ -59,6 +59,7 @@ def restore(client: Client, backup: Store) -> Restored:
             added += retrying(partial(_add_nodes, client, chunk, templates, saved_at))
     for some in chunks(_without_namesakes(client, [i for i in wanted if not isinstance(i, Node)]), A_WRITE):
         added += retrying(partial(_add, client, some))
+    job_records.restore(client.store, client.backend.archive, backup, client.now())
     # Last, so that nothing is launched until the caps count all that may be running.
     has_templates = bool(catalog.read(client.store).catalog_version)
     sources = settling.Sources(client.store, client.backend.archive, client.now)

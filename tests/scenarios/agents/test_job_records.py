@@ -64,7 +64,7 @@ def test_a_long_job_outlives_the_batches_that_leave_and_is_archived_once(site):
     site.wait(70)
     hours_pass(site, 2.2)
     assert (len(archived(site)), [batch.runs for batch in site.store.list(JobBatch)]) == (2, [()])
-    check(site, site.batch)
+    assert check(site, site.batch)
     first, last = archived(site)
     assert list(job_records.stream(site.store, site.archive, first.until + 1)) == [last]
 
@@ -81,7 +81,7 @@ def test_jobs_that_ended_while_the_agent_was_down_are_found_on_the_machines_that
     slurm.wait(2)
     assert len({stay.host for stay in slurm.batch.job_log.stays}) == 1
     assert len({run.node for run in runs(slurm)}) == 2
-    check(slurm, slurm.batch)
+    assert check(slurm, slurm.batch)
 
 
 def test_a_run_whose_end_no_record_shows_ends_when_it_was_last_seen(site):
@@ -110,7 +110,7 @@ def test_a_scheduler_s_wrong_clock_and_lagging_records_move_no_job(slurm, skew):
     slurm.batch.job_log.skew, slurm.batch.job_log.lag = skew, 4 * MINUTE
     slurm.working(1, minutes=3)
     slurm.wait(9)
-    check(slurm, slurm.batch)
+    assert check(slurm, slurm.batch)
     assert runs(slurm)[0].since == pytest.approx(slurm.batch.job_log.stays[0].since, abs=30)
     assert ("behind" if skew < 0 else "ahead") in findings(slurm)[-1].found
 
@@ -128,7 +128,7 @@ def test_a_log_that_cannot_be_read_stops_no_round_and_shows_in_doctor_until_it_i
     assert finding.state == "warning" and "squeue" in finding.found
     site.batch.runs = log
     site.wait(2)
-    check(site, site.batch)
+    assert check(site, site.batch)
     assert [finding.state for finding in findings(site)] == ["ok"]
 
 
@@ -139,7 +139,7 @@ def test_what_an_unreadable_batch_held_is_asked_for_again(site):
     for batch in [batch for batch in site.store.list(JobBatch) if batch.runs]:
         site.store.garble(JobBatch, batch.id)
     site.wait(20)
-    check(site, site.batch)
+    assert check(site, site.batch)
 
 
 @pytest.mark.parametrize("keeps", [0, DAY])
@@ -153,4 +153,4 @@ def test_a_restore_brings_back_the_runs_of_a_lost_table_and_doubles_none(site, k
     for _ in range(2):
         restore(site.admin, backup)
     site.wait(15)
-    check(site, site.batch)
+    assert check(site, site.batch)

@@ -29,8 +29,10 @@ def look_once_more(world, batch):
 
 
 def check(world, batch):
+    """Returns how many runs it has compared."""
     if not batch.runs:
-        return
+        return 0
+    checked = 0
     nodes = {item.id: item for item in world.admin.history() if isinstance(item, Node)}
     log, stored, true = batch.job_log, defaultdict(list), defaultdict(list)
     for run in recorded(world.store, world.archive):
@@ -44,7 +46,10 @@ def check(world, batch):
     for (job, node), stays in true.items():
         if all(_can_be_found(stay, nodes.get(node)) for stay in stays):
             _compare(f"job {job} on {node}", stays, stored[job, node])
-            world.oracle.tally["job runs checked"] += len(stays)
+            checked += len(stays)
+    if hasattr(world, "oracle"):
+        world.oracle.tally["job runs checked"] += checked
+    return checked
 
 
 def _can_be_found(stay, node):

@@ -85,6 +85,8 @@ def ended(stay: JobRun, at: float) -> JobRun:
 
 def _news(known: Sequence[JobRun], run: JobRun, look: Look, floor: float) -> list[JobRun]:
     """The entries that a run adds to the stays of its job on its node."""
+    if run.paused and any(stay.since >= run.since and stay.paused > run.paused for stay in known):
+        return []  # It is known to have been resumed since.
     parts = [stay for stay in known if _is_part(stay, run)]
     if run.until is None and not look.is_newest:  # A later look has said what runs.
         return [] if parts else _first_stay(ended(run, look.at), look, floor)

@@ -1,4 +1,4 @@
-"""However a scheduler shows a job, and however the messages come, its stays add up to the time that it ran."""
+"""However a job is shown, and however the messages come, its stays add up to the time that it ran."""
 
 from itertools import pairwise
 

@@ -22,7 +22,8 @@ DBD = "AccountingStorageType = accounting_storage/slurmdbd"
 def queued(
     hosts="big-1", tres="cpu=2,mem=100M", gpus="N/A|N/A|N/A|1", state="COMPLETED", times=(90, 60, "0:30")
 ):
-    return f"{hosts}|{tres}|{gpus}|9|8_1|{state}|{NOW - 99}|{NOW - times[0]}|{NOW - times[1]}|{times[2]}|0|bo|chem|\n"
+    when = f"{NOW - 99}|{NOW - times[0]}|{NOW - times[1]}|{times[2]}"
+    return f"{hosts}|{tres}|{gpus}|9|8_1|{state}|{when}|0|bo|chem|\n"
 
 
 def read(squeue="", *, config="", details="", sacct="", since=NOW - 600, asked=None):
