@@ -17,14 +17,18 @@ from nodetide.local.provision import provision
 from nodetide.local.sandbox import REGION
 from nodetide.model import messages
 from nodetide.model.agent import Demand, HostReport, HostState
+from nodetide.model.budget import LedgerPart, Period, Spend
 from nodetide.model.node import Node, NodeState, Owner
+from nodetide.model.record import changed
 from nodetide.model.template import DAY, HOUR
 from nodetide.providers.ec2 import provider
 from nodetide.schedulers import agent
 from nodetide.schedulers.hostfactory.calls import CALLS
 from nodetide.schedulers.slurm import power
+from nodetide.workflows import catalog
 from tests.real.iam.account import ADMINISTRATOR, HOST, MOVER, RESTORER
 from tests.scenarios.acting.test_adopt import launch
+from tests.scenarios.money.support import budget, finance
 from tests.scenarios.stack.test_deletion_guard import CloudFormation
 from tests.unit.cli.support import nodetide
 
@@ -79,6 +83,7 @@ class Work:
         self.look()
         self.deletion_guard()
         self.end_everything()
+        self.budgets()
         self.restore()
 
     def push(self):
@@ -243,6 +248,17 @@ class Work:
         self.stack.tick("archive_history")
         assert self.command("history")
         self.command("report")
+
+    def budgets(self):
+        """The push counts from the archive, and so does a pass that finds the ledger lost."""
+        client, (pushed, templates) = self.client(ADMINISTRATOR), catalog.load(self.store)
+        money = finance(budget(1000, period=Period.TOTAL, since=DAY))
+        cluster = changed(templates.cluster, finance=money)
+        client.push_templates(changed(templates, cluster=cluster, connections=pushed.connections))
+        self.store.write(delete=self.store.list(LedgerPart))
+        self.stack.tick("reconcile_status")
+        [standing] = self.store.get(Spend, "current").budgets.values()
+        assert standing.spent and not standing.is_estimate
 
     def restore(self):
         provision(Blueprint("backup", REGION, self.cloud.account), self.cloud.client)

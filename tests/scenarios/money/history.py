@@ -5,6 +5,7 @@ import random
 from datetime import UTC, datetime
 
 from nodetide.client import Client
+from nodetide.model.errors import Unavailable
 from nodetide.model.job_run import JobRun
 from nodetide.model.money import MILLION, Bill, Billed, Charge, Price
 from nodetide.model.node import Node, NodeState, Owner, Transition
@@ -21,6 +22,10 @@ from tests.support import job_runs
 from tests.unit.rules import records
 
 MARCH = datetime(2027, 3, 1, tzinfo=UTC).timestamp()  # A Monday.
+
+
+def refuse(*_, **__):
+    raise Unavailable("access denied")
 
 
 class _Cloud:

@@ -3,14 +3,13 @@
 import pytest
 
 from nodetide.model.budget import LedgerPart, Period, Spend
-from nodetide.model.errors import Unavailable
 from nodetide.model.money import MILLION, Billed
 from nodetide.model.node import Node, NodeState, Owner
 from nodetide.model.template import DAY
 from nodetide.operations import rollback
 from nodetide.operations.restoring import restore
 from nodetide.workflows import counting, settling
-from tests.scenarios.money.history import MARCH, History
+from tests.scenarios.money.history import MARCH, History, refuse
 from tests.scenarios.money.support import budget
 
 SITE = budget(1000)
@@ -29,10 +28,6 @@ def archived(past, *budgets, **options):
     past.wait(3)
     past.archive_history()
     assert not past.store.list(Node)
-
-
-def refuse(*_, **__):
-    raise Unavailable("access denied")
 
 
 def test_a_node_is_counted_once_at_every_step_of_its_way_to_the_archive(past):

@@ -1,16 +1,21 @@
 """Whatever has happened, a budget has spent what the rule of `cost` books to it over its period."""
 
+import contextlib
 import random
+from functools import partial
 
 import pytest
 
 from nodetide.model import periods
-from nodetide.model.budget import LedgerPart, Period
+from nodetide.model.budget import LedgerPart, Period, Spend
+from nodetide.model.errors import Unavailable
 from nodetide.model.money import Billed
 from nodetide.model.node import Owner
 from nodetide.model.template import DAY, HOUR
+from nodetide.reporting import costs
+from nodetide.reporting.figures import Window
 from nodetide.rules.money import shares
-from tests.scenarios.money.history import MARCH, History
+from tests.scenarios.money.history import MARCH, History, refuse
 from tests.scenarios.money.support import budget
 
 ACCOUNTS = ("default", "physics", "Physics.higgs", "biology")
@@ -55,22 +60,66 @@ def step(past, rng):
         past.start(rng.choice(shared), rng.choice(ACCOUNTS), rng.choice([0.1, 0.5, 1.0]))
     elif dice < 0.8 and running:
         past.finish(rng.choice(running))
-    elif dice < 0.97:
-        past.archive_history()
-    else:
+    elif dice > 0.97:
         past.store.tables[LedgerPart].clear()
 
 
-@pytest.mark.parametrize("seed", range(12))
+class Meddler:
+    """Before any call to the table or the archive, another process may run whole, or the call may fail."""
+
+    def __init__(self, past, rng):
+        self.past, self.rng, self.is_on = past, rng, False
+        for port, names in ((past.store, ("list", "scan", "write")), (past.archive, ("get", "keys", "put"))):
+            for name in names:
+                setattr(port, name, partial(self._call, getattr(port, name)))
+
+    def _call(self, method, *arguments, **options):
+        if self.is_on and self.rng.random() < 0.03:
+            self.is_on = False
+            self.rng.choice([self.past.count, self.past.archive_history, refuse])()
+            self.is_on = True
+        return method(*arguments, **options)
+
+    def during(self, work):
+        self.is_on = True
+        with contextlib.suppress(Unavailable):
+            work()
+        self.is_on = False
+
+
+def assert_agrees(past, exactly=True):
+    money = past.templates.cluster.finance
+    for one, standing in zip(money.budgets.values(), past.standings().values(), strict=True):
+        if exactly or (standing and not standing.is_estimate):
+            assert standing.spent == pytest.approx(booked(past, one, money.time_zone), abs=2), one
+
+
+def push(past, rng):
+    past.push(*some_budgets(rng), time_zone=rng.choice(ZONES), retention=rng.choice([60, 2 * HOUR, DAY]))
+
+
+@pytest.mark.parametrize("seed", range(8))
 def test_each_budget_has_spent_what_is_booked_to_it(seed):
     rng, past = random.Random(seed), History(MARCH + 24 * DAY)
+    meddler = Meddler(past, rng)
     for number in range(120):
         if number == 0 or rng.random() < 0.06:
-            zone, retention = rng.choice(ZONES), rng.choice([60, 2 * HOUR, DAY])
-            past.push(*(budgets := some_budgets(rng)), time_zone=zone, retention=retention)
-        else:
-            past.wait(rng.choice([0.01, 0.3, 1, 9]))
-            step(past, rng)
-            past.count()
-        for one, standing in zip(budgets, past.standings().values(), strict=True):
-            assert standing.spent == pytest.approx(booked(past, one, zone), abs=2), (number, one)
+            meddler.during(partial(push, past, rng)) if number % 2 else push(past, rng)
+            assert_agrees(past, exactly=not number % 2)
+        past.wait(rng.choice([0.01, 0.3, 1, 9]))
+        step(past, rng)
+        if rng.random() < 0.2:
+            meddler.during(past.archive_history)
+        past.store.tables[Spend].clear() if number % 7 == 0 else past.count()
+        meddler.during(past.count)
+        assert_agrees(past, exactly=False)
+        past.count()
+        assert_agrees(past)
+    past.push(*(budget(1, name, account=name) for name in ("default", "biology")))
+    past.count()
+    window = Window(periods.around(budget(1), "UTC", past.now).since, past.now)
+    with costs.gather(past.admin, costs.CostQuery(window, costs.By.ACCOUNT)) as found:
+        rows = {row.name: row.cost for row in found.rounded(6)[1]}
+    assert past.spent() == pytest.approx(
+        {name: rows.get(name, 0) for name in ("default", "biology")}, abs=0.01
+    )
