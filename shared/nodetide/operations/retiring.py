@@ -24,20 +24,22 @@ from nodetide.workflows.writing import read, retrying
 CANNOT_DRAIN = 'it was requested directly, so nobody can drain it; end it with "nodetide return"'
 
 
-class Standing(NamedTuple):
+class RetirementStatus(NamedTuple):
     outdated: str  # Why, if it is.
     retiring: bool  # It drains to be replaced, or waits for its turn to.
 
 
-def standings(client: Client, nodes: Iterable[Node]) -> dict[str, Standing]:
+def standings(client: Client, nodes: Iterable[Node]) -> dict[str, RetirementStatus]:
     """By node id."""
     templates, pools = catalog.load(client.store)[1].templates, {p.id: p for p in client.store.list(Pool)}
 
-    def standing(node: Node) -> Standing:
+    def standing(node: Node) -> RetirementStatus:
         template, pool = templates.get(node.template), pools.get(node.template) or Pool(id=node.template)
         if node.state in MARKED:
-            return Standing("", False)
-        return Standing(outdated.why(node, template, pool), bool(retirements.wanted(node, template, pool)))
+            return RetirementStatus("", False)
+        return RetirementStatus(
+            outdated.why(node, template, pool), bool(retirements.wanted(node, template, pool))
+        )
 
     return {node.id: standing(node) for node in nodes}
 

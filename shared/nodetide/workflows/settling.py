@@ -55,6 +55,7 @@ def replaceable(store: TolerantStore, blank: R) -> R:
         return store.strict.get(type(blank), blank.id) or blank
     except Unreadable as error:
         if not error.version:
+            store.met[error.kind, error.id] = error
             raise
         return changed(blank, version=error.version)
 

@@ -255,7 +255,7 @@ class Work:
         money = finance(budget(1000, period=Period.TOTAL, since=DAY))
         cluster = changed(templates.cluster, finance=money)
         client.push_templates(changed(templates, cluster=cluster, connections=pushed.connections))
-        self.store.write(delete=self.store.list(LedgerPart))
+        client.store.write(delete=self.store.list(LedgerPart))
         self.stack.tick("reconcile_status")
         [standing] = self.store.get(Spend, "current").budgets.values()
         assert standing.spent and not standing.is_estimate

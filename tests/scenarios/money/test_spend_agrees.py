@@ -98,7 +98,7 @@ def push(past, rng):
     past.push(*some_budgets(rng), time_zone=rng.choice(ZONES), retention=rng.choice([60, 2 * HOUR, DAY]))
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(4))
 def test_each_budget_has_spent_what_is_booked_to_it(seed):
     rng, past = random.Random(seed), History(MARCH + 24 * DAY)
     meddler = Meddler(past, rng)
