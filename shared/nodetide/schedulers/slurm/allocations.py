@@ -182,7 +182,7 @@ def joined(past: Iterable[Allocation]) -> Iterator[Allocation]:
 
 def on_each_node(details: str, whole: Allocation) -> dict[str, Amounts] | None:
     """From `scontrol --details show job`. None unless it adds up, since a job's name can look like it."""
-    found = {}
+    found: dict[str, Amounts] = {}
     try:
         for listed, cpus, memory, gres in _DETAIL.findall(details):
             spans = (span.split("-") for span in cpus.split(","))
