@@ -131,7 +131,7 @@ def _budgets(report: Figures) -> Markup:
             "" if amount is None else words.money(amount / MILLION, status.currency)
             for amount in (budget.limit, spent, status.reserved, status.forecast)
         ]
-        if standing and standing.unpriced:
+        if standing and (standing.unpriced or standing.unpriced_hours):
             amounts[1] += "+"
         is_over = (status.forecast or 0) > budget.limit
         return [

@@ -7,9 +7,11 @@ import msgspec
 import pytest
 
 from nodetide.model.errors import BadInput
+from nodetide.rules.lifecycle.tags import for_the_books
 from nodetide.templates.reader import load_templates
 from tests.contract.cyclecloud.cluster import LARGE, SMALL
 from tests.contract.cyclecloud.grid import results
+from tests.unit.rules import records
 
 SECRET = "hunter2-dummy"
 CONFIG = {
@@ -113,6 +115,11 @@ def test_a_variable_stays_text_in_the_cluster_s_profile_and_is_no_expression(sit
 @pytest.mark.parametrize(("label", "size"), [("f8sv2", SMALL), (LARGE, LARGE)])
 def test_only_a_whole_name_in_the_attribute_machinetype_is_the_size(grid, load, label, size):
     assert launched(grid, load(attributes=f'"machinetype": ["String", "{label}"]'))["MachineType"] == size
+
+
+def test_a_nodes_tags_are_kept_for_the_books(load):
+    [template] = load('"nodeArray": "execute", "instanceTags": "team=cad"').templates.templates.values()
+    assert for_the_books(records.request(), template) == {"team": "cad"}
 
 
 def test_what_the_plug_in_sets_on_a_node_is_set(grid, load):
