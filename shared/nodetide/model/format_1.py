@@ -57,6 +57,7 @@ def _node(old: Json) -> Json:
     has_agent = old["owner"] in _WITH_AGENTS
     if has_agent:
         new["host"] |= {"dropped": old.get("released", False), "activity": _activity(old)}
+        new["purpose"]["predates_accounts"] = True
     else:
         new["claim"] |= {"returned": old.get("released", False), "stray": old.get("stray", False)}
         new["claim"]["maybe_told"] = old["state"] == "ready"

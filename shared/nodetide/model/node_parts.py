@@ -24,6 +24,7 @@ class Purpose(Value, frozen=True, kw_only=True):
     acceptance: bool = False  # It is for `doctor --boot`, and ends by `expires_at`.
     by_administrator: bool = False  # So no message from a scheduler's host can return it.
     ignores_max_lifetime: bool = False  # It was launched when only an agent enforced that limit.
+    predates_accounts: bool = False  # An agent launched it when none knew which account a job had.
 
 
 class MachineFacts(Value, frozen=True, kw_only=True):

@@ -74,6 +74,7 @@ def restarted(node: Node, attempt: Attempt, request: Request, price: Price | Non
             earlier_requests=earlier,
             launched_for="" if first == request.account else first,
             ignores_max_lifetime=ignores,
+            predates_accounts=node.purpose.predates_accounts,
         ),
         machine=node.machine.restarted(),
         boot=Boot(restarted_at=now),

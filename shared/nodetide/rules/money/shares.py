@@ -80,7 +80,8 @@ def divide_sorted(node: Node, runs: Iterable[JobRun], since: float, until: float
 def launch_account(node: Node) -> str:
     """Who pays for a machine that has run no job."""
     account = node.purpose.launched_for or node.account
-    return SITE if account == NO_ACCOUNT and plugins.traits(node.owner).has_agent else account
+    would_name_one = plugins.traits(node.owner).has_agent and not node.purpose.predates_accounts
+    return SITE if account == NO_ACCOUNT and would_name_one else account
 
 
 def _direct(

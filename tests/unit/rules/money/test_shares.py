@@ -92,14 +92,17 @@ def test_a_machine_that_ran_nothing_goes_to_its_launch(owner, account, payer):
     assert paid(machine(owner=owner, account=account)) == {payer: (0, 10_000)}
 
 
-def test_a_restart_for_another_account_does_not_move_earlier_hours():
-    node = machine((0, ON, PRICE), (1, OFF, PRICE), account="bio")
+@pytest.mark.parametrize(
+    ("launch", "payer"), [({"account": "bio"}, "bio"), ({}, SITE), ({"predates_accounts": True}, "default")]
+)
+def test_a_restart_for_another_account_does_not_move_earlier_hours(launch, payer):
+    node = machine((0, ON, PRICE), (1, OFF, PRICE), **launch)
     for account in ("art", "chem"):
         request = records.request(owner=Owner.SLURM, account=account)
         stopped = records.altered(node, state=NodeState.STOPPED)
         attempt = records.attempt(nodes=(node.id,), account=account)
         node = warm.restarted(stopped, attempt, request, PRICE, records.NOW)
-        assert paid(node, until=1) == {"bio": (0, 1000)}
+        assert paid(node, until=1) == {payer: (0, 1000)}
 
 
 def test_hours_with_no_price_are_told_from_free_ones():
