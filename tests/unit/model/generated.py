@@ -45,6 +45,8 @@ def _values(info):
             return st.integers(_first(least, -(2**63)), _first(most, 2**63 - 1))
         case inspect.FloatType(ge=least, gt=above, le=most):
             return st.floats(_first(least, above, -1e12), _first(most, 1e12), exclude_min=above is not None)
+        case inspect.BytesType():
+            return st.binary(max_size=8)
         case inspect.BoolType():
             return st.booleans()
         case inspect.NoneType():
