@@ -12,7 +12,7 @@ from nodetide.model.template import DAY, HOUR, MINUTE, WarmPool
 from nodetide.operations import restoring
 from nodetide.operations.doctor import prices as findings
 from nodetide.workflows import catalog, pricing
-from tests.scenarios.capacity.site import Site, template
+from tests.scenarios.capacity.site import Site, group, template
 from tests.scenarios.money.support import budget, finance, priced
 
 FETCHED = PriceSource.FETCHED
@@ -225,3 +225,12 @@ def test_under_a_budget_no_machine_is_kept_stopped_at_an_unknown_price(site, mon
     site.give_back(site.launched())
     site.until(lambda: site.states() == {state: 1})
     assert ["stoppedPrice" in fix for *_, fix in doctor(site)] == [True] * (state == "terminated")
+
+
+def test_an_application_s_machine_that_no_pass_ever_sees_is_charged_its_fetched_price(site, service):
+    site.offer(template())
+    site.until(lambda: price(site))
+    site.submit(group("worker", 1))
+    site.run(5)
+    [node] = site.admin.store.list(Node)
+    assert node.bill.charges[0].price == price(site)

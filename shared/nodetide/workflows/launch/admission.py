@@ -88,7 +88,8 @@ def read_inputs(
     ctx: Context, templates: TemplateSet, sources: Mapping[str, Offering], account: str
 ) -> LaunchInputs:
     finance = templates.cluster.finance
-    prices = pricing.read(ctx.store, templates, None if finance.budgets else sources)
+    names = {item.template.name for item in sources.values()}  # An application's sources are by group.
+    prices = pricing.read(ctx.store, templates, None if finance.budgets else names)
     spend = counting.fresh(ctx, templates)
     # The cluster is read first: whoever takes room after this read makes our write to it fail.
     cluster = read(ctx.store, Cluster())
@@ -113,8 +114,8 @@ def read_inputs(
     stopped: list[Node] = []
     in_the_way = caps.pools if capped else [item.template.name for item in sources.values()]
     unknown = {*cluster.uncounted, *(name for name, pool in caps.pools.items() if pool.version == STAND_IN)}
-    if names := sorted(unknown if capped else unknown.intersection(in_the_way)):
-        raise Unavailable(f"the pool record {names[0]!r} is unreadable, or has yet to be counted again")
+    if unread := sorted(unknown if capped else unknown.intersection(in_the_way)):
+        raise Unavailable(f"the pool record {unread[0]!r} is unreadable, or has yet to be counted again")
     if any(caps.pool(name).warm.machines for name in in_the_way):
         stopped = [node for node in ctx.store.list(Node) if pools.is_warm(node)]
     return priced(LaunchInputs(sources, caps, cluster, ctx.now(), stopped), prices)
