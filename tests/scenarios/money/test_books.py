@@ -307,3 +307,10 @@ def test_nodes_history_and_explain_show_the_price_and_the_cost_so_far(site, monk
     for command in (["nodes"], ["history"], ["explain", machine.id]):
         said = nodetide(*command).out
         assert "3,600/h" in said and f"{booked(site):.2f} USD" in said
+
+
+def test_a_job_that_is_recorded_late_pays_nothing_for_its_wait_in_a_sites_queue(site):
+    launch, site.faults.rates = site.provider.launch, {"long site queue": 1}
+    site.provider.launch = lambda parameters: (launch(parameters), site.kernel.sleep(10))[0]
+    waits_in_a_sites_queue(site)
+    assert booked(site) == 0

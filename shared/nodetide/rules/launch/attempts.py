@@ -175,6 +175,7 @@ def registered(
             market=machine.market or attempt.market,
             image=machine.image or _image_of(machine, attempt),
             cores=choice.cores,
+            queued=machine.queued,
             state=MachineState.RUNNING if machine.state is MachineState.RUNNING else MachineState.PENDING,
         ),
         boot=Boot(awaits_call=call_in.is_awaited(attempt, machine.id)),
