@@ -61,7 +61,7 @@ def test_a_fallback_is_paid_for_at_its_own_price(site):
     site.offer(cheap, priced("dear", 4, types=("medium",)), finance=finance(budget(9)))
     site.refuse("capacity", "sold out", lambda order: order.choices[0].machine_type == "small")
     site.admin.request("cheap", 5)
-    site.run(300)
+    site.run(120)
     assert tally(site.launched(), "machine_type") == {"medium": 2}
 
 
@@ -96,7 +96,7 @@ def test_a_restart_from_the_warm_pool_needs_the_money_too(site):
     site.offer(warm)
     site.get("t", 3, account="physics")
     site.give_back(site.alive())
-    site.run(120)
+    site.run(300)
     site.offer(warm, finance=finance(budget(2.9, account="physics")))
     assert site.get("t", 3, account="physics").message.startswith("got 2 of 3")
     assert site.states() == {"running": 2, "stopped": 1}
@@ -110,3 +110,10 @@ def test_an_application_beyond_its_money_ends_and_holds_up_no_other_account(site
     site.start(group("x", 2, template="a"), group("y", 1, template="b"), account="physics")
     site.start(group("x", 5, template="a"), account="biology")
     assert len(site.alive()) == 8
+
+
+def test_a_member_that_waits_for_its_account_s_cap_says_so(site):
+    site.offer(priced(), finance=finance(accounts={"physics": {"max_machines": 2}}))
+    id = site.submit(group("x", 3, essential=1), account="physics")
+    site.run(300)
+    assert site.admin.status(id).message == 'x2 waits for room under maxMachines (2) of account "physics"'

@@ -148,9 +148,10 @@ def elastic_step(
     usable = [choice for choice in nearby if choice.usage.within(reach)]
     hopeful = _by_market(member, template, not_ruled_out(usable, template, recent), now >= fallback_at)
     if not (options := hopeful or _by_market(member, template, usable, now >= fallback_at)):
-        return Wait(
-            rate_limits.look_again(request.created_at, now), f"{member.name} waits for room under the caps"
-        )
+        short = (inputs.caps.allowance_short_of(template, one.usage) for one in nearby if one not in usable)
+        cap = next((allowance.what for allowance in short if allowance), "the caps")
+        why = f"{member.name} waits for room under {cap}"
+        return Wait(rate_limits.look_again(request.created_at, now), why)
     until = launches.backed_off(own, LONGEST_ELASTIC_BACKOFF)
     if own and not own[-1].gave and now < until:
         # A shortage moves on at once, but not back to a choice whose cool-down has ended since.
