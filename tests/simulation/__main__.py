@@ -12,11 +12,13 @@ from nodetide.model.ending import EndReason
 from tests.simulation.faults import FAULTS
 from tests.simulation.seeds import CLOUDS, simulate
 
+MONEY = "money: "
+
 
 def print_table(title, counts):
     print(f"\n{title}")
     for name, count in counts.items():
-        print(f"  {name:<38}{count:>12,}")
+        print(f"  {name:<48}{count:>12,}")
 
 
 def replay(seed, cloud, lines=None):
@@ -45,7 +47,9 @@ def run(first, count, cloud):
             if outcome.violation:
                 failures[outcome.seed] = outcome.violation
                 print(f"seed {outcome.seed}: {outcome.violation}", flush=True)
+    money = {name: work.pop(name) for name in sorted(work) if name.startswith(MONEY)}
     print_table("Work", work)
+    print_table("Money", {name.removeprefix(MONEY): count for name, count in money.items()})
     print_table("Faults that struck", faults)
     print_table("Why machines ended", reasons)
     if failures:

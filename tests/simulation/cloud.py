@@ -76,6 +76,8 @@ class Real:
     queued: bool = False
     ends_at: float | None = None
     running_since: float = NEVER
+    started_at: float | None = None  # After a stop, or a wait in a queue.
+    halted_at: float | None = None
     called_in_at: float | None = None
     script: str | None = None  # What it was launched with.
     has_joined: bool = False  # A scheduler with jobs has had a host for it.
@@ -107,6 +109,7 @@ class SimCloud:
     terminate_rate = Rate(batch=1000, burst=1000, per_second=20)
     traits = Traits(reads_consoles=True)
     refuses_restarts = True  # After it has accepted them.
+    tells_times = True  # Of a stop or an end, as EC2 does.
     takes_minimum = True  # As EC2 does, for one type or one zone.
 
     def __init__(self, kernel, faults):
@@ -265,6 +268,7 @@ class SimCloud:
         def start():
             if machine.alive:
                 machine.queued, machine.ends_at = False, self.kernel.time + machine.wall_time
+                machine.started_at = self.kernel.time
                 self._boot(machine)
                 self.kernel.after(machine.wall_time, lambda: self.harm(machine, State.SHUTTING_DOWN))
 
@@ -310,6 +314,11 @@ class SimCloud:
 
     def enter(self, machine, state):
         came_up = state is State.RUNNING and machine.state is not state
+        was_off = machine.state in (State.STOPPING, State.STOPPED, *GONE)
+        if state in (State.STOPPING, *GONE) and (machine.state not in GONE or not machine.halted_at):
+            machine.halted_at = self.kernel.time
+        elif state is not State.STOPPED and state not in GONE and was_off:
+            machine.started_at, machine.halted_at = self.kernel.time, None
         machine.state = state
         machine.queued &= state is State.PENDING
         machine.shutdown = None if state in (State.PENDING, State.RUNNING) else machine.shutdown
@@ -327,6 +336,8 @@ class SimCloud:
             market=machine.choice.market,
             vcpus=machine.choice.vcpus,
             launched_at=machine.launched_at,
+            started_at=machine.started_at if self.tells_times or machine.wall_time else None,
+            halted_at=machine.halted_at if self.tells_times else None,
             reclaimed=machine.reclaimed,
             shutdown=machine.shutdown,
             refusal=machine.refusal,
@@ -452,6 +463,10 @@ class SimCloud:
         if self.kernel.time < until and (named is None or any(m.choice.zone == zone for m in named)):
             raise Unavailable(f"zone {zone} is out")
         return named
+
+    @property
+    def blind_until(self):
+        return self._blind[1]
 
     def go_blind(self):
         """Once, for just under settleTime, no read shows the older machines, and none fails."""

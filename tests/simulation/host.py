@@ -13,7 +13,7 @@ from nodetide.workflows import call_in, reconcile, terminate
 from nodetide.workflows.archive import mover
 from nodetide.workflows.context import Context
 from nodetide.workflows.launch import create
-from tests.simulation.kernel import Violation
+from tests.simulation.kernel import NEVER, Violation
 from tests.simulation.memory import Letter, MemoryQueue
 
 TICK = 60.0
@@ -102,6 +102,8 @@ class Host:
         self.has_call_in = False
         self.gathering = 0.0
         self.sound_pass_began = 0.0  # The last that met no fault.
+        self.sound_passes = []  # When each began and ended that met no fault, nor any unreadable record.
+        self.on_sound_pass = lambda began: None
         self.adapt = lambda ctx: ctx  # Tests replace this to take a safeguard away.
         self.ticking = {"pass", "sweep", "archive"}
         world.cloud.on_event = self._event
@@ -153,6 +155,13 @@ class Host:
         self.health = reconcile.run_pass(ctx)
         if not self.health.failures and struck == self.world.faults.struck.total():
             self.sound_pass_began = max(began, self.sound_pass_began)
+            if not self.world.set_aside:
+                self.sound_passes.append((began, ctx.now()))
+                self.on_sound_pass(began)
+
+    def next_sound_pass(self, after):
+        """When the first ended that began after this."""
+        return next((ended for began, ended in self.sound_passes if began > after), NEVER)
 
     def _event(self, machine, reclaim_at=None):
         if not self.world.faults.strikes("event lost"):

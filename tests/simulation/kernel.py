@@ -18,23 +18,28 @@ class Violation(BaseException):
 
 
 class Kernel:
-    def __init__(self, tracing=False):
-        self.time = EPOCH
+    def __init__(self, tracing=False, start=EPOCH):
+        self.time = self.start = start
         self.trace = [] if tracing else None
         self.name = "world"  # Of the running process, as is `deadline`.
         self.deadline = NEVER
         self._agenda = []
         self._order = itertools.count()
-        self._limit = EPOCH
+        self._limit = start
         self._hub = None
 
     def now(self):
         return self.time
 
+    @property
+    def began(self):
+        """When the running process did. It has read nothing before then."""
+        return getattr(getcurrent(), "began", self.time)
+
     def note(self, *parts):
         if self.trace is not None:
             text = " ".join(map(str, parts))
-            self.trace.append(f"{self.time - EPOCH:9.2f}  {self.name:<20} {text}")
+            self.trace.append(f"{self.time - self.start:9.2f}  {self.name:<20} {text}")
 
     def after(self, seconds, action):
         """Run a plain function later. It must not sleep."""
@@ -42,7 +47,7 @@ class Kernel:
 
     def spawn(self, name, body, timeout=NEVER):
         def run():
-            self.name, self.deadline = name, self.time + timeout
+            self.name, self.deadline, getcurrent().began = name, self.time + timeout, self.time
             try:
                 body()
             except Killed:

@@ -14,6 +14,7 @@ class NamedCloud(SimCloud):
         replay_recreates=True,
     )
     refuses_restarts = False
+    tells_times = False
     takes_minimum = False
 
     def last_shortages(self, choices):

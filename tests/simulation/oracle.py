@@ -32,6 +32,7 @@ class Ask:
     by_agent: bool = False
     is_application: bool = False
     expires_at: float = NEVER
+    account: str = "default"
     id: str = ""
     cancelled: bool = False
     abandoned: bool = False
@@ -291,9 +292,13 @@ class Oracle:
             self._returners(machine)
             or self.refs[machine.id] in self.past_a_limit
             or self._is_over(ask, machine)
+            or self._has_no_money(machine)
         ):
             return True
         return ask.is_application and (self.has_failed(ask) or self._yields(ask, machine))
+
+    def _has_no_money(self, machine):
+        return bool(self.world.money) and self.world.money.overshoot.may_end_jobs(machine)
 
     def _is_over(self, ask, machine):
         if ask.by_scheduler:
@@ -310,6 +315,7 @@ class Oracle:
         return any(
             m.harmed
             or self._is_too_old(m)
+            or self._has_no_money(m)
             or m.id in self._returns
             or (m in handed and m.id not in self.working)
             for m in (*handed, *latest.values())
@@ -328,6 +334,8 @@ class Oracle:
     def _may_have_failed(self, machine):
         """It is broken, or it was never handed out and has had its time to boot."""
         waited = self.world.kernel.time - machine.launched_at > self._policy(machine).boot_timeout
+        if self._has_no_money(machine):
+            return True
         return machine.harmed or (waited and machine not in self.asks[machine.tags[Tag.REQUEST]].got.values())
 
     def _of(self, ask):
@@ -415,8 +423,12 @@ class Oracle:
             return "P5: an unreadable record rings no alarm"
         return None
 
+    def has_limits(self, ask):
+        """Of money, or of its account."""
+        return bool(self.world.money) and self.world.money.admissions.may_bind(ask)
+
     def check_everything_was_served(self):
-        for ask in (ask for ask in self.asks.values() if not ask.by_agent):
+        for ask in (ask for ask in self.asks.values() if not (ask.by_agent or self.has_limits(ask))):
             got = len(ask.got) if ask.is_application else sum(m.choice.weight for m in ask.got.values())
             require(got >= ask.total, "service", f"{ask.id} got {got} of {ask.total}, with no fault")
 

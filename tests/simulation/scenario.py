@@ -1,5 +1,7 @@
 """What one seed does: a time of work and faults, a calm in which all must settle, and a clearing-out."""
 
+import random
+
 from nodetide.model import messages
 from nodetide.model.messages import LaunchCommand
 from nodetide.model.node import Node, Owner
@@ -13,7 +15,9 @@ from tests.simulation.host import ARCHIVE_EVERY, TICK
 from tests.simulation.jobs import job_records
 from tests.simulation.jobs.agents import INTERVAL
 from tests.simulation.jobs.cluster import KINDS, JobCluster
-from tests.simulation.kernel import Violation
+from tests.simulation.kernel import EPOCH, Violation
+from tests.simulation.money import calendars
+from tests.simulation.money.judge import Money, has_money
 from tests.simulation.operator import Operator
 from tests.simulation.oracle import SITE_RECORDS, Oracle, require
 from tests.simulation.rollouts import Rollouts
@@ -42,7 +46,8 @@ def has_agent(seed):
 
 class Scenario(World):
     def __init__(self, seed, rates=None, tracing=False, cloud=SimCloud):
-        super().__init__(seed, rates, tracing, has_dns=seed % 3 == 0, cloud=cloud)
+        zone, start = calendars.draw_start(random.Random(-seed)) if has_money(seed) else (None, EPOCH)
+        super().__init__(seed, rates, tracing, has_dns=seed % 3 == 0, cloud=cloud, start=start)
         self.calm = not self.faults.rates  # With no faults, every request must get all that it asked for.
         self.busy = True
         self.load = self.rng.choice(
@@ -61,6 +66,7 @@ class Scenario(World):
             self.dns.zone |= SITE_RECORDS
         self.oracle = Oracle(self)
         self.rollouts = Rollouts(self)
+        self.money = Money(self, zone) if zone else None
         self.oracle.tally.update(f"seeds with {name}" for name in sorted(self.features))
         self.users, self.clusters, self.scheduler = {}, {}, None
         self._cast(has_agent(seed))
@@ -70,6 +76,8 @@ class Scenario(World):
             self.elsewhere = Elsewhere(self.cloud, SECOND_PROVIDER)
             self.other_providers[SECOND_PROVIDER] = Faulty(self.elsewhere, SECOND_PROVIDER, self.faults)
         self.users |= {"operator": Operator(self), "weather": Weather(self)}
+        if self.money:
+            self.users |= {"treasurer": self.money.treasurer, "auditor": self.money}
         for queue in self.queues.values():
             queue.on_send = self._queued
 
@@ -106,6 +114,8 @@ class Scenario(World):
         self.kernel.run(BUSY_FOR)
         self._end_the_faults()
         self._repair_the_table()
+        if self.money:
+            self.money.outlast_the_budgets()
         self._until_gone(self.oracle.unsettled)
         if self.calm:
             self.oracle.check_everything_was_served()
@@ -191,5 +201,7 @@ class Scenario(World):
         self.kernel.run(TICK)
         require(len(self.cloud.machines) == launched, "P2", "a launch redelivered after archival launched")
         self.oracle.check_history(self.admin.history())
+        if self.money:
+            self.money.close_the_books()
         for cluster in self.clusters.values():
             job_records.check(self, cluster.batch)

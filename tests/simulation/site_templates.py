@@ -27,6 +27,10 @@ SECOND_PROVIDER = "west"
 LARGEST_USER_DATA = 16 * 1024
 
 
+def _with_finance(file, finance):
+    return changed(file, cluster=changed(file.cluster, finance=finance))
+
+
 class SiteTemplates:
     """Each user of the stack has a share of the templates, so that no cap lets one starve another."""
 
@@ -77,6 +81,8 @@ class SiteTemplates:
             ]
         attributes = {"ncpus": ("Numeric", str(CORES_A_UNIT))}
         drawn = [changed(one, spec=one.spec | {"ami": f"ami-{one.name}"}) for one in drawn]
+        if self.world.money:
+            drawn = [self.world.money.treasurer.priced(one) for one in drawn]
         self._drawn |= {one.name: changed(one, revision="1", attributes=attributes) for one in drawn}
         self.shares.append({one.name: one.name for one in drawn})
         return self.shares[-1]
@@ -126,6 +132,8 @@ class SiteTemplates:
             admission=self.rng.choice(list(Admission)),
             ageing=200,
         )
+        if self.world.money:
+            cluster = changed(cluster, finance=self.world.money.treasurer.finance(self._drawn))
         # Every template overrides these, so a machine that falls under them is ended wrongly.
         harsh = changed(self.policy, max_lifetime=60, drain_timeout=30, scheduler_lost_timeout=60)
         top = harsh if "table lost" not in self.world.faults.rates else self.policy
@@ -145,6 +153,12 @@ class SiteTemplates:
     def _note_push(self):
         for template in self.world.templates.templates.values():
             self.versions[template.name].append((self.world.kernel.time, template))
+        if self.world.money:
+            self.world.money.pushed(self.world.templates)
+
+    def refinance(self, finance, templates=()):
+        file = self.world.templates
+        self._push(_with_finance(file, finance), (file.templates | {t.name: t for t in templates}).values())
 
     def replace(self, new):
         self._push(self.world.templates, (self.world.templates.templates | {new.name: new}).values())
@@ -185,7 +199,10 @@ class SiteTemplates:
             policy = changed(template.policy, fallback=fallback)
             return changed(template, name=new if template.name == old else template.name, policy=policy)
 
-        self._push(self.world.templates, [renamed(one) for one in self.world.templates.templates.values()])
+        file, finance = self.world.templates, self.world.templates.cluster.finance
+        follow = {n: changed(one, template=new) for n, one in finance.budgets.items() if one.template == old}
+        file = _with_finance(file, changed(finance, budgets=finance.budgets | follow))
+        self._push(file, [renamed(one) for one in file.templates.values()])
         share[first] = new
 
     def push_without_spares(self):

@@ -81,6 +81,9 @@ class User:
     def some(self, items):
         return self.rng.sample(items, self.rng.randint(1, len(items))) if items else []
 
+    def account(self):
+        return self.world.money.treasurer.account() if self.world.money else "default"
+
     def plain_group(self):
         return Group(template=self.rng.choice(list(self.share.values())), total=self.rng.randint(1, 6))
 
@@ -132,10 +135,11 @@ class Scheduler(User):
 
     def _work(self):
         if self.rng.random() < 0.35 * self.world.load:
-            group = self.plain_group()
+            group, account = self.plain_group(), self.account()
             document = {"template": {"templateId": group.template, "machineCount": group.total}}
+            document |= {"rc_account": account}
             self.ask(
-                ask := Ask((group,), self.kernel.time, by_scheduler=True),
+                ask := Ask((group,), self.kernel.time, by_scheduler=True, account=account),
                 lambda: CALLS["requestMachines"](self.client, document),
             )
             ask.abandoned |= self.world.faults.strikes("scheduler stops asking")
@@ -274,12 +278,14 @@ class Person(User):
         groups = self._groups() if is_application else (self.plain_group(),)
         now = self.kernel.time
         ask = Ask(groups, now, is_application=is_application, expires_at=now + ttl if ttl else NEVER)
+        terms = {"ttl": ttl, "key": key, "account": self.account()}
+        ask.account = terms["account"]
         application = Application(name="app", user="sim", same_zone=rng.random() < 0.3)
 
         def send():
             if is_application:
-                return client.submit(application, groups, ttl=ttl, key=key)
-            return client.request(groups[0].template, groups[0].total, ttl=ttl, key=key)
+                return client.submit(application, groups, **terms)
+            return client.request(groups[0].template, groups[0].total, **terms)
 
         self.ask(ask, send)
         if key and ask in self.asks:
@@ -311,9 +317,9 @@ class Person(User):
                     self.oracle.handed(ask, node.ref)
             # An application may wait in line for as long as the one before it runs.
             waits = status.application is not None and status.message.startswith("waiting for room")
-            ask.finished = (
-                status.done and not (self.world.calm and status.counts.requested + status.counts.building)
-            ) or waits
+            gets_all = self.world.calm and not self.oracle.has_limits(ask)
+            is_short = gets_all and status.counts.requested + status.counts.building
+            ask.finished = (status.done and not is_short) or waits
             if status.state != "running":
                 self.over.add(ask.id)
                 ask.failed = ask.is_application and status.found

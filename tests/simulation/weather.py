@@ -4,6 +4,7 @@ from http import HTTPStatus
 
 from nodetide.model.machine import MachineState, Market
 from nodetide.model.node import Node
+from nodetide.model.price_sheet import PriceSheet
 from nodetide.model.template import DAY
 from nodetide.operations.pausing import resume
 from nodetide.operations.restoring import restore
@@ -11,7 +12,7 @@ from nodetide.ports import LONGEST_CALL
 from nodetide.rules.launch.call_secrets import SECRET_VARIABLE
 from tests.simulation.cloud import VCPUS, ZONES
 from tests.simulation.host import TIMEOUTS
-from tests.simulation.kernel import EPOCH, Killed
+from tests.simulation.kernel import Killed
 
 BUSY_FOR = 600
 HARMS = {
@@ -95,7 +96,8 @@ class Weather:
 
     def _upset_services(self):
         rng, cloud, strikes, now = self.rng, self.cloud, self.strikes, self.kernel.time
-        if now > EPOCH + BUSY_FOR * 0.7 and not self.world.oracle.table_lost and strikes("cloud goes blind"):
+        is_late = now > self.kernel.start + BUSY_FOR * 0.7
+        if is_late and not self.world.oracle.table_lost and strikes("cloud goes blind"):
             cloud.go_blind()
         events = self.world.queues["events"]
         if now > events.held_until and strikes("events queue stuck"):
@@ -153,6 +155,8 @@ class Weather:
         id = rng.choice(sorted(store.tables[kind]))
         self.kernel.note(f"{kind.kind} {id} IS UNREADABLE")
         self.world.set_aside[kind, id] = rng.choice((store.garble, store.make_newer))(kind, id)
+        if kind is PriceSheet:
+            self.world.money.tariffs.garbled(id)
 
     def _lose_the_table(self):
         world = self.world

@@ -6,13 +6,14 @@ import random
 from nodetide.client import Client
 from nodetide.model import messages
 from nodetide.model.node import Node
+from nodetide.model.price_sheet import PriceSheet
 from nodetide.model.record import changed
 from nodetide.model.template import TemplateSet
 from nodetide.wiring import Backend
 from tests.simulation.cloud import SimCloud
 from tests.simulation.faults import Faults, Faulty
 from tests.simulation.host import Host, SimQueue
-from tests.simulation.kernel import Kernel
+from tests.simulation.kernel import EPOCH, Kernel
 from tests.simulation.memory import MemoryArchive, MemoryDns, MemoryStore
 
 
@@ -24,12 +25,13 @@ class _Bugs(logging.Handler):
 class World:
     """Use it as a context manager. With `rates={}` nothing goes wrong unless a test makes it."""
 
-    def __init__(self, seed=0, rates=None, tracing=False, has_dns=False, cloud=SimCloud):
+    def __init__(self, seed=0, rates=None, tracing=False, has_dns=False, cloud=SimCloud, start=EPOCH):
         self.rng = random.Random(seed)
         self.has_own_partition = seed % 5 in (1, 3)  # The site's, in which Slurm powers no idle node down.
-        self.kernel = Kernel(tracing)
+        self.kernel = Kernel(tracing, start)
         self.faults = Faults(self.rng, self.kernel, rates)
         self.templates = TemplateSet()
+        self.money = None  # Only some seeds have prices, accounts and budgets.
 
         # The ports themselves, for the judge and the operator.
         self.cloud = cloud(self.kernel, self.faults)
@@ -80,6 +82,8 @@ class World:
             if id in self.store.damaged[kind]:
                 self.kernel.note(f"{record.kind} {id} IS REPAIRED")
                 self.store.repair(record)
+                if kind is PriceSheet and self.money:
+                    self.money.tariffs.repaired(id)
         self.set_aside.clear()
 
     def node_of(self, machine):

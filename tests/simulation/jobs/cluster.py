@@ -46,6 +46,8 @@ class JobCluster:
             else:
                 self._finish_repairs()
             self.images.step()
+            if self.world.money:
+                self.world.money.overshoot.before_a_cycle(self.batch)
             self.batch.step()
             self.images.note_joins()
             self.oracle.watch()
@@ -62,6 +64,8 @@ class JobCluster:
                 cores = rng.choice((1, 1, 1, CORES_A_UNIT, CORES_A_UNIT, 100))
                 waiting.append(Job(cores, rng.choice((20, 100, 500)), machines))
                 waiting[-1].lingers = self.world.faults.strikes("job never leaves its host")
+                if self.world.money and type(self.batch) is not Approving:
+                    waiting[-1].account = self.user.account().replace("default", "")
                 if not self.powers:
                     self._vary(waiting[-1])
         elif rng.random() < 0.04:

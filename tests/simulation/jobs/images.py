@@ -157,6 +157,8 @@ class SpendOracle:
         node, template = self.world.node_of(machine), self.world.templates.templates.get(machine.template)
         if node is None or node.exit.pending or node.keep_until or set(node.kept_by) - {Keeper.SITE}:
             return True
+        if machine.shown_at > self.kernel.time:  # The cloud hides it, so nothing can end it.
+            return True
         hosts = [host for host in self.batch.table.values() if self.batch.can_work(host) and not host.jobs]
         usable = [host.machine for host in hosts if host.machine in running and host.state == "up"]
         alike = [other for other in usable if other.template == machine.template]

@@ -44,7 +44,7 @@ def check(world, batch):
     for job, node in stored.keys() - true.keys():
         require(False, "P6", f"job {job} is recorded on {node}, where it never ran")
     for (job, node), stays in true.items():
-        if all(_can_be_found(stay, nodes.get(node)) for stay in stays):
+        if all(can_be_found(stay, nodes.get(node)) for stay in stays):
             _compare(f"job {job} on {node}", stays, stored[job, node])
             checked += len(stays)
     if hasattr(world, "oracle"):
@@ -52,7 +52,7 @@ def check(world, batch):
     return checked
 
 
-def _can_be_found(stay, node):
+def can_be_found(stay, node):
     """Not if the site has given its host a name of its own, and no report ever showed that host."""
     if node is None:
         return False

@@ -90,6 +90,9 @@ class JobOracle:
             self.world.node_of(machine),
             self.kernel.time,
         )
+        money = self.world.money
+        if money and money.overshoot.may_end_jobs(machine, {job.account for job in jobs}):
+            return True
         if policy.drain_timeout and node and node.reason == "drain_timeout":
             drains = [step.at for step in node.transitions if step.state is NodeState.DRAINING]
             # A drain that began before the machine joined leaves no transition of its own.

@@ -84,6 +84,7 @@ class Batch:
         self.cordons = {}  # By machine id: "ours" or "the site's". One outlives its daemon, and a reboot.
         self.naming = NAMINGS["as the cloud does"]
         self.before_change = lambda host, verb: None
+        self.before_start = lambda job, hosts: None
 
     def is_working(self, host):
         machine = host.machine
@@ -126,6 +127,7 @@ class Batch:
 
     def start(self, job, hosts):
         self.kernel.note(f"a job of {job.seconds:.0f}s starts on {[host.id for host in hosts]}")
+        self.before_start(job, hosts)
         self.waiting.remove(job)
         self.running.append(job)
         job.hosts, job.started_at, job.ends_at = hosts, self.kernel.time, self.kernel.time + job.seconds
