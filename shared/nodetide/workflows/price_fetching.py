@@ -99,7 +99,7 @@ class Fetcher:
         wanted = sheets.wanted(template, offered, running)
         prunes = self._for_pass and not failure
         tables = {part: table for part, table in sheet.tables.items() if part in wanted or not prunes}
-        for part in due:
+        for part in sorted(due):
             if part in wanted:
                 asked = list(filter(None, wanted[part]))
                 quote = failure or self._tried(template, part, partial(self._quote, template, part, asked))
