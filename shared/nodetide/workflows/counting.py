@@ -16,7 +16,7 @@ from nodetide.rules.money import counts, ledgers, standings, uses
 from nodetide.rules.money.counts import Count
 from nodetide.rules.money.ledgers import BudgetScope
 from nodetide.rules.money.tallies import Owed
-from nodetide.workflows import books, job_records, settling, spending
+from nodetide.workflows import books, catalog, job_records, settling, spending
 from nodetide.workflows.context import Context, OutOfTime
 from nodetide.workflows.settling import Sources
 from nodetide.workflows.writing import retrying
@@ -82,11 +82,14 @@ def ahead_of_push(sources: Sources, templates: TemplateSet, *, anew: bool = Fals
     counted = settling.replaceable(sources.store, Spend()).budgets
     if ledger and all(ledgers.usable(ledger, scope) and scope.basis in counted for scope in wanted):
         return
+    # The push may yet be refused, and must leave what the budgets in force need.
+    in_force = ledgers.scopes(catalog.read(sources.store).cluster.finance, sources.now())
+    wanted = [*{scope.basis: scope for scope in (*in_force, *wanted)}.values()]
 
     def settle() -> None:
         """Nothing is stored until all is, since the budgets in force still go by the ledger."""
         nonlocal ledger, stored
-        (ledger,) = deque(settling.steps(sources, templates, ledger), maxlen=1)
+        (ledger,) = deque(settling.steps(sources, templates, wanted, ledger), maxlen=1)
         try:
             settling.write(sources.store, stored, ledger)
         except Conflict:  # Nodes may have left the table since, up to the other's floor.
@@ -120,7 +123,7 @@ def _settle(sources: Sources, templates: TemplateSet, stop_at: float, floor: flo
     stored, ledger = settling.read(sources.store), None
     wanted = ledgers.scopes(templates.cluster.finance, sources.now())
     try:
-        for ledger in settling.steps(sources, templates, stored.ledger):  # noqa: B007
+        for ledger in settling.steps(sources, templates, wanted, stored.ledger):  # noqa: B007
             if sources.now() >= stop_at:
                 break
     finally:

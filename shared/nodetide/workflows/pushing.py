@@ -184,6 +184,8 @@ def push(
     store = sources.store
     templates = (found := review(store, proposal, sources.now())).new
     if templates.cluster.finance.budgets:
+        if not found.before.catalog_version:  # The count needs prices for the old nodes in its archive.
+            books.freeze(store, templates)
         try:
             counting.ahead_of_push(sources, templates)
         except NodetideError as error:

@@ -103,10 +103,11 @@ def runs_between(sources: Sources, since: float, until: float) -> dict[str, list
     return found
 
 
-def steps(sources: Sources, templates: TemplateSet, old: Ledger | None) -> Iterator[Ledger]:
+def steps(
+    sources: Sources, templates: TemplateSet, wanted: Sequence[BudgetScope], old: Ledger | None
+) -> Iterator[Ledger]:
     """The ledger after each day that it had to catch up on. Any may be stored, and the last is up to date."""
     now = sources.now()
-    wanted = ledgers.scopes(templates.cluster.finance, now)
     # The table first: a node that leaves it meanwhile is in the archive by the time that is listed.
     table, shared = table_nodes(sources.store), ledgers.of_accounts(wanted)
     runs_known = _runs_known_until(sources.store, table.nodes, now) if shared else math.inf

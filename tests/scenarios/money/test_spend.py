@@ -2,15 +2,17 @@
 
 import pytest
 
-from nodetide.model.budget import LedgerPart, Period, Spend
+from nodetide.model.budget import LedgerPart, Period, Spend, WhenSpent
 from nodetide.model.money import MILLION, Billed
 from nodetide.model.node import Node, NodeState, Owner
-from nodetide.model.template import DAY
+from nodetide.model.record import changed
+from nodetide.model.template import DAY, ClusterPolicy
 from nodetide.operations import rollback
 from nodetide.operations.restoring import restore
 from nodetide.workflows import counting, settling
+from nodetide.workflows.pushing import Unconfirmed
 from tests.scenarios.money.history import MARCH, History, refuse
-from tests.scenarios.money.support import budget
+from tests.scenarios.money.support import budget, finance
 
 SITE = budget(1000)
 PHYSICS, BIOLOGY = (budget(1000, name, account=name) for name in ("physics", "biology"))
@@ -102,6 +104,18 @@ def test_a_pass_that_began_before_a_push_leaves_the_new_budget_counted(past):
     past.wait(1)
     past.count()
     assert len(past.store.get(Spend, "current").budgets) == 1
+
+
+def test_a_push_that_is_refused_leaves_the_budgets_in_force_counted(past):
+    archived(past, PHYSICS)
+    past.launch()
+    other = changed(
+        past.templates, cluster=ClusterPolicy(finance=finance(budget(1, when_spent=WhenSpent.TERMINATE)))
+    )
+    with pytest.raises(Unconfirmed):
+        past.admin.push_templates(other)
+    past.archive.get = past.archive.keys = refuse
+    assert past.count() == {"physics": 10} and not past.standings()["physics"].is_estimate
 
 
 @pytest.mark.parametrize("kind", [Spend, LedgerPart])
