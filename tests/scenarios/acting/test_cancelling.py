@@ -109,6 +109,7 @@ def names_what_runs_on(site, request_id):
 
 def test_cancel_names_the_machines_that_a_scheduler_has_claimed(site):
     site.offer(template())
+    site.run(BOOT)  # A claim that crosses the stack's very first pass is left to the next call.
     site.outcome(request_id := site.scheduler.request("t", 2))
     site.hostfactory("getRequestStatus", {"requests": [{"requestId": request_id}]})
     site.run(5)

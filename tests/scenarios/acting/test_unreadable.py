@@ -24,6 +24,7 @@ GARBLED = b'{"id": '
 IDS = {"agent": "slurm", "replay": "terminations", "roll-call": "current", "tombstone": "ec2/i-0"}
 IDS |= {"prices": "t"}
 OUT_OF_THE_WAY = ("checkup", "report-part", "refused_deletion", "agent", "replay", "roll-call", "last-push")
+OUT_OF_THE_WAY += ("old_prices", "spend", "ledger")  # This site has no node of format 1, and no budget.
 
 
 def offer(site, **policy):
