@@ -1,5 +1,6 @@
 """Budgets of accounting groups, and the records of their jobs."""
 
+import json
 import time
 
 import pytest
@@ -8,6 +9,7 @@ from nodetide.model.budget import Budget, Period
 from nodetide.schedulers.htcondor.adapter import HTCondor
 from tests.e2e.support import until
 from tests.real.htcondor.pool import MANAGER, OLDER_CONFIG, STATIC, WORKER_CONFIG
+from tests.real.htcondor.workers import file, finish, flavored, machine_of
 
 PHYSICS = "accounting_group = Physics.higgs"
 
@@ -175,3 +177,69 @@ def test_every_run_of_a_restarted_job_is_found_where_the_schedd_keeps_epochs(poo
     until(lambda: pool.run("condor_history", "-name", MANAGER, "-af", "ProcId"))
     runs = rounds.adapter.runs([name], began).runs
     assert len({run.since for run in runs}) == 2 and all(run.until for run in runs)
+
+
+def funded(limit):
+    """A machine costs 1 a second."""
+    grant = {"name": "grant", "account": "physics", "limit": limit, "period": "total", "from": "2020-01-01"}
+    return file(flavored("small", cap=2, price=3600)) | {"budgets": [grant | {"reserve": "5s"}]}
+
+
+def test_two_groups_share_machines_and_one_waits_while_it_has_no_money(cluster):
+    pool, site = cluster(funded(15), agent=False)
+
+    def told(*arguments):
+        done = site.nodetide(*arguments, "--json", env=pool.environment)
+        assert done.returncode == 0, done.stderr
+        return json.loads(done.stdout)
+
+    def note(job):
+        return pool.run("condor_q", job.id, "-af", "NodetideWhy").strip()
+
+    zoology = "accounting_group = zoology"
+    first, second = pool.submit(PHYSICS), pool.submit(zoology)
+    with site.agent("htcondor", env=pool.environment):
+        assert machine_of(site, first) == machine_of(site, second)
+        site.until(lambda: "budget is spent" in pool.run("condor_status", "-af:r", "Start"), "it is spent")
+        waiting = pool.submit_array(3, PHYSICS)
+        site.until(lambda: note(waiting[-1]), "it says why", "the budget grant is spent".__eq__)
+        assert 'udget "grant" is spent' in told("explain", f"job:{waiting[0].id}")["summary"]
+        site.after_reports(2)
+        assert len(site.started) == 1
+
+        other = pool.submit(zoology)
+        assert machine_of(site, other) != machine_of(site, first)
+        first.finish()
+        brief = pool.submit_array(3, zoology)
+        for job in brief:
+            job.finish()
+        site.until(lambda: all(job.is_done() for job in (first, *brief)), "the other group's jobs have run")
+        site.after_reports(3)
+        assert ([job.machines() for job in waiting], len(first.machines())) == ([[], [], []], 1)
+        assert told("top")["agents"][0]["causes"][0]["cause"] == "budget"
+
+        site.push(funded(10_000))
+        finish(pool, site, second, other, *waiting)
+        times = own_times(pool)
+
+        def recorded():
+            return {row["name"]: row for row in told("cost", "--by", "job")["rows"] if row.get("ended_at")}
+
+        rows = site.until(recorded, "every job is recorded", lambda rows: len(rows) == len(times) == 9)
+    for name, (account, seconds) in times.items():
+        row = rows[name]  # Each job has half of a machine.
+        assert row["account"].lower() == account.lower()
+        assert (row["hours"] - row["overhead_hours"]) * 3600 == pytest.approx(seconds / 2, abs=1), row
+        assert row["cost"] - row["overhead_cost"] == pytest.approx(seconds / 2, abs=1), row
+    by_account = told("cost", "--by", "account")
+    costs = {row["name"].lower(): row["cost"] for row in by_account["rows"]}
+    assert set(costs) == {"physics.higgs", "zoology"}
+    assert sum(costs.values()) == pytest.approx(by_account["total"])
+    assert told("budgets")[0]["spent"] == pytest.approx(costs["physics.higgs"], abs=2)
+
+
+def own_times(pool):
+    """By job: its group, and for how long HTCondor says that it ran."""
+    columns = ("-af", 'strcat(ClusterId, ".", ProcId)', "AcctGroup", "RemoteWallClockTime")
+    rows = map(str.split, pool.run("condor_history", "-name", MANAGER, *columns).splitlines())
+    return {f"{MANAGER}#{id}": (account, float(seconds)) for id, account, seconds in rows}

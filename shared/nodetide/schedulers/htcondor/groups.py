@@ -8,7 +8,7 @@ from nodetide.model.money import NO_ACCOUNT
 from nodetide.schedulers.htcondor import ads
 from nodetide.schedulers.htcondor.ads import Ad
 
-LONGEST = 200
+LONGEST = 100  # In bytes. A report's part has up to a thousand names, which users choose.
 _ATTRIBUTES = ("AcctGroup", "AccountingGroup")
 _PLAIN = string.ascii_letters + string.digits + "_-"
 
@@ -26,7 +26,8 @@ def column(job: str = "") -> str:
 
 
 def cleaned(text: str) -> str:
-    return "".join(c if c.isprintable() else "?" for c in text.strip()[:LONGEST])
+    short = text.strip().encode(errors="replace")[:LONGEST].decode(errors="replace")
+    return "".join(c if c.isprintable() else "?" for c in short)
 
 
 def is_within(accounts: Collection[str], job: str = "") -> str:
