@@ -69,6 +69,8 @@ def _uptimes(node: Node) -> list[Uptime]:
             found[-1:] = [up, Uptime(step.at)] if was is NodeState.STOPPED else [Uptime(up.since)]
         elif step.state in IN_SERVICE:
             found[-1] = Uptime(up.since, min(up.ready_at, step.at))
+        elif was is NodeState.TERMINATED:  # The cloud had only hidden it.
+            found[-1] = up._replace(until=math.inf)
         else:
             until = up.until if step.state is NodeState.TERMINATING else min(up.until, step.at)
             found[-1] = up._replace(marked_at=min(up.marked_at, step.at), until=until)

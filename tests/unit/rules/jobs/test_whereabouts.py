@@ -1,0 +1,38 @@
+"""Which machine a name meant when a job started."""
+
+import pytest
+
+from nodetide.model.node import Node, NodeState, Owner, Transition
+from nodetide.model.node_parts import MachineFacts, PowerUp
+from nodetide.model.usage import NOTHING
+from nodetide.rules.jobs.whereabouts import Whereabouts
+
+
+def node(id, *story):
+    steps = tuple(Transition(at, NodeState(state), "") for at, state in story)
+    parts = {"machine": MachineFacts(launched_at=steps[0].at), "power": PowerUp(name="small-1")}
+    made = Node(
+        id=id,
+        template="small",
+        owner=Owner.SLURM,
+        state=steps[-1].state,
+        transitions=steps,
+        usage=NOTHING,
+        **parts,
+    )
+    return made.with_boot(ready_at=steps[1].at)
+
+
+OLD = ((0, "booting"), (50, "ready"), (400, "terminating"), (900, "terminated"))
+
+
+@pytest.mark.parametrize(("at", "likeliest"), [(100, "old"), (390, "old"), (600, "new"), (5000, "new")])
+def test_of_two_machines_with_one_name_a_job_is_on_the_one_that_was_in_service(at, likeliest):
+    nodes = [node("old", *OLD), node("new", (380, "booting"), (500, "ready"))]
+    assert Whereabouts(nodes, {}, since=2000).nodes("small-1", at)[0] == likeliest
+
+
+def test_a_later_job_is_on_no_machine_unless_the_cloud_had_only_hidden_it():
+    assert Whereabouts([node("old", *OLD)], {}, 0).nodes("small-1", 1200) == []
+    hidden = node("old", *OLD, (1500, "terminating"), (1600, "terminated"))
+    assert Whereabouts([hidden], {}, 0).nodes("small-1", 1200) == ["old"]
