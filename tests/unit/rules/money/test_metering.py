@@ -9,6 +9,7 @@ from nodetide.model.money import Bill, Billed, Charge, Price
 from nodetide.model.node import Transition
 from nodetide.model.record import changed
 from nodetide.model.template import DAY, Policy, Template
+from nodetide.providers.batch_site import slurm
 from nodetide.providers.ec2 import replies
 from nodetide.rules.lifecycle import adoption, observations, tags
 from nodetide.rules.money import metering, old_parts
@@ -147,3 +148,12 @@ def test_a_part_that_is_stored_twice_counts_once():
     assert rest.bill.charges[0].at == now - old_parts.CHARGES_STAY and old_parts.split(rest, now) is None
     assert metering.so_far(rest.bill, now) == metering.so_far(bill, now)
     assert old_parts.joined(rest, [unused, part]) == node
+
+
+@pytest.mark.parametrize(
+    ("state", "times"), [("PENDING", (None, None)), ("RUNNING", (T - 3600, None)), ("COMPLETED", (None, T))]
+)
+def test_a_slurm_site_says_when_a_job_started_or_ended(state, times):
+    rows = ("JOBID|", f"7|{state}|0|2|1:00:00|{T - 9000}|{T}|None|job")
+    [job] = slurm.parse("".join(f"{row}{slurm._END}\n" for row in rows))
+    assert (job.started_at, job.ended_at) == times
