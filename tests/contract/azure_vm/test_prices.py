@@ -99,3 +99,9 @@ def test_only_the_public_cloud_has_a_price_service(site):
     assert prices._service(account("https://management.azure.com")) == "https://prices.azure.com"
     with pytest.raises(Refused, match="only the public cloud"):
         prices._service(account("https://management.usgovcloudapi.net"))
+
+
+def test_a_product_that_shortens_windows_to_win_is_not_taken_for_linux(site):
+    for row in site.arm.retail.rows:
+        row["productName"] = row["productName"].replace("Series Windows", "Srs Win")
+    assert (price(site, "ondemand"), price(site, "ondemand", **WINDOWS)) == (100_000, 192_000)

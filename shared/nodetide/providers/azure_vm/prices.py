@@ -57,7 +57,8 @@ def of_sizes(calls: Calls, names: Collection[str], currency: str, *, windows: bo
             product, meter = item.product_name.lower(), f"{item.sku_name} {item.meter_name}".lower()
             # Cloud Services has rows under the same sizes, at the prices of Windows.
             is_other = "cloudservices" in product.replace(" ", "") or "low priority" in meter
-            is_its_kind = ("windows" in product, "spot" in meter) == (windows, spot)
+            is_windows = "windows" in product or "win" in product.split()  # As in "NCCadsv5 Srs Win".
+            is_its_kind = (is_windows, "spot" in meter) == (windows, spot)
             if is_its_kind and not is_other and item.unit_of_measure == "1 Hour":
                 found[item.arm_sku_name.lower()] = {"": millionths(item.retail_price)}
     return found
