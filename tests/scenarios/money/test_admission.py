@@ -3,6 +3,7 @@
 import pytest
 
 from nodetide.model.budget import WhenSpent
+from nodetide.model.pool import Pool
 from nodetide.model.template import Fallback, WarmPool
 from tests.scenarios.capacity.site import group, tally, template
 from tests.scenarios.money.support import budget, finance, priced
@@ -117,3 +118,11 @@ def test_a_member_that_waits_for_its_account_s_cap_says_so(site):
     id = site.submit(group("x", 3, essential=1), account="physics")
     site.run(300)
     assert site.admin.status(id).message == 'x2 waits for room under maxMachines (2) of account "physics"'
+
+
+@pytest.mark.parametrize("money", [budget(100, account="physics"), budget(100, when_spent=WhenSpent.WARN)])
+def test_an_unreadable_pool_holds_back_no_launch_that_the_money_does_not_bind(site, money):
+    site.offer(priced(), priced("other"), finance=finance(money))
+    site.get("other", 1, account="physics")
+    site.store.garble(Pool, "other")
+    assert site.get("t", 1, account="biology").state == "complete"

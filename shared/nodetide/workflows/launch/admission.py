@@ -95,10 +95,10 @@ def read_inputs(
     cluster = read(ctx.store, Cluster())
     providers = {item.template.provider for item in sources.values()}
     capped = templates.cluster.max_machines is not None or templates.cluster.max_vcpus is not None
-    capped = capped or bool(finance.accounts or finance.budgets)
     if cluster.version != STAND_IN and (new := providers - set(cluster.adopted)):
         everywhere = {template.provider for template in templates.templates.values()}
-        _adopt_first(ctx, templates, new, everywhere if capped and not cluster.adopted else set())
+        counts_all = capped or finance.accounts or finance.budgets
+        _adopt_first(ctx, templates, new, everywhere if counts_all and not cluster.adopted else set())
         cluster = read(ctx.store, Cluster())
     caps = Caps(
         templates.cluster,
@@ -114,7 +114,8 @@ def read_inputs(
     stopped: list[Node] = []
     in_the_way = caps.pools if capped else [item.template.name for item in sources.values()]
     unknown = {*cluster.uncounted, *(name for name, pool in caps.pools.items() if pool.version == STAND_IN)}
-    if unread := sorted(unknown if capped else unknown.intersection(in_the_way)):
+    is_bound = capped or any(caps.allowances(item.template) for item in sources.values())
+    if unread := sorted(unknown if is_bound else unknown.intersection(in_the_way)):
         raise Unavailable(f"the pool record {unread[0]!r} is unreadable, or has yet to be counted again")
     if any(caps.pool(name).warm.machines for name in in_the_way):
         stopped = [node for node in ctx.store.list(Node) if pools.is_warm(node)]
