@@ -253,7 +253,7 @@ class _Pass:
         """After the machines have been observed, so that no job ends for a machine that is long gone."""
         ctx, templates = self.ctx, self.templates
         with self.guarded("count what has been spent of the budgets"):
-            spent = budgets.surely_spent(templates, self._count(), ctx.now())
+            spent = budgets.surely_spent(ctx, templates, self._count())
             self.nodes |= {n.id: n for n in budgets.enforce(ctx, templates, spent, self.nodes.values())}
 
     def count_first(self) -> None:
