@@ -23,7 +23,7 @@ def budgets(session: Session) -> None:
     """List the budgets, with what has been spent of each in its period.
 
     Reserved is what its machines would cost for the budget's reserve. The forecast is for the whole period,
-    at its pace so far.
+    at its pace since spending began.
 
     \b
     Examples:

@@ -85,6 +85,8 @@ class Standing(Value, frozen=True, kw_only=True):
     unread: int = 0  # The parts of `spent` and of `rate` that stand for unreadable nodes.
     unread_rate: int = 0
     is_estimate: bool = False  # It is an earlier count, with what machines have cost their payers since.
+    # The time and `spent` of the period's first count, or of the last that found nothing spent.
+    began: tuple[int, int] | None = None
 
 
 class Alert(NamedTuple):

@@ -7,7 +7,7 @@ from nodetide.model.errors import BadInput
 from nodetide.model.health import Health
 from nodetide.model.machine import MachineState, Market
 from nodetide.model.record import changed
-from nodetide.model.template import DAY, MINUTE, WarmPool
+from nodetide.model.template import DAY, HOUR, MINUTE, WarmPool
 from nodetide.operations.doctor import examine
 from nodetide.workflows import catalog, reconcile
 from nodetide.workflows.reconcile import timer
@@ -187,3 +187,32 @@ def test_a_push_asks_before_a_budget_that_is_already_spent_ends_jobs(site):
     assert site.alive()
     pushed(5, WhenSpent.TERMINATE, yes=True)
     site.until(lambda: not site.alive(), within=3 * MINUTE)
+
+
+def test_a_limit_that_is_raised_during_a_pass_ends_no_job(site, monkeypatch):
+    site.offer(priced(price=60), finance=finance(budget(5, when_spent=WhenSpent.TERMINATE, **SHORT)))
+    site.get("t", 1)
+    count, raised = timer._Pass._count, []
+
+    def count_and_raise(self):
+        spend = count(self)
+        if self.purses[0].is_spent and not raised:
+            raised.append(set_budgets(site, budget(1000, when_spent=WhenSpent.TERMINATE, **SHORT)))
+        return spend
+
+    monkeypatch.setattr(timer._Pass, "_count", count_and_raise)
+    site.run(10 * MINUTE)
+    assert raised and site.alive()
+
+
+@pytest.mark.parametrize("is_added_later", [False, True])
+def test_the_forecast_leaves_out_the_time_before_spending_began(site, is_added_later):
+    total = budget(10**6, period=Period.TOTAL, since=site.now - 20 * DAY, until=site.now + 10 * DAY)
+    site.offer(priced(price=60), finance=finance(*[total] * (not is_added_later)))
+    site.run(10 * MINUTE)
+    site.get("t", 1)
+    if is_added_later:
+        site.run(5 * MINUTE)
+        set_budgets(site, total)
+    site.run(30 * MINUTE)
+    assert listed()["site"]["forecast"] == pytest.approx(60 * 10 * DAY / HOUR, rel=0.05)

@@ -56,17 +56,19 @@ def applied(old: Spend, count: Count) -> Spend:
             unread += unread_rate * standings.hours_since(before, old.at, now)
         elif is_estimate:
             owed = owed.plus(Owed(last[basis].unread))
-        rate = rates.of(budget)
+        rate, spent = rates.of(budget), round(owed.cost) + round(unread)
+        began = last[basis].began if spent and basis in last else None
         found[basis] = Standing(
             since=span.since,
             until=span.until,
-            spent=round(owed.cost) + round(unread),
+            spent=spent,
             rate=round(rate.cost + unread_rate),
             unpriced=round(rate.unpriced),
             unpriced_hours=round(owed.unpriced, 4),
             unread=round(unread),
             unread_rate=round(unread_rate),
             is_estimate=is_estimate,
+            began=began or (round(now), spent),
         )
     if now < old.pushed_at + PUSH_GRACE:
         found |= {

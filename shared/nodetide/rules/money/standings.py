@@ -25,7 +25,9 @@ def at(budget: Budget, finance: Finance, spend: Spend, now: float) -> Standing |
 def in_period(last: Standing, span: periods.Span) -> Standing:
     if span.since == last.since:
         return last
-    return changed(last, since=span.since, until=span.until, spent=0, unpriced_hours=0.0, unread=0)
+    return changed(
+        last, since=span.since, until=span.until, spent=0, unpriced_hours=0.0, unread=0, began=None
+    )
 
 
 def hours_since(last: Standing, counted_at: float, now: float) -> float:

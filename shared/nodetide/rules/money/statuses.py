@@ -62,6 +62,9 @@ def forecast(standing: Standing, rate: int, reserve: float, now: float) -> int |
     if not Span(standing.since, standing.until).holds(now):
         return standing.spent
     left, pace = standing.until - now, standing.spent / max(now - standing.since, 1.0)
+    if standing.began:  # Spending may have begun in the middle of the period.
+        at, spent = standing.began
+        pace = max(pace, (standing.spent - spent) / max(now - at, MINUTE))
     return standing.spent + round(max(pace * left, rate * min(reserve, left) / HOUR))
 
 
