@@ -92,7 +92,7 @@ class Caps(NamedTuple):
 
     def _allowed(self, template: Template, left: Usage, spare: Usage = NOTHING) -> Usage:
         for allowance in self.allowances(template):
-            left = left.at_most(allowance.room + spare)
+            left = left.at_most(allowance.room if allowance.is_unpriced else allowance.room + spare)
         return left
 
     def headroom(self, template: Template, spare: Usage = NOTHING) -> Usage:

@@ -1,0 +1,16 @@
+"""Bugs with money that a seed once showed, each cut down to its cause."""
+
+from nodetide.model.template import MINUTE
+from tests.scenarios.capacity.site import Site, group, template
+from tests.scenarios.money.support import budget, finance, priced
+
+
+def test_an_admitted_application_launches_nothing_at_an_unknown_price_under_a_new_budget():
+    """Seed 1700."""
+    with Site() as site:
+        site.offer(priced("a"), template("b"))
+        site.submit(group("first", 1, template="a"), group("second", 1, template="b", start_order=1))
+        site.until(site.launched)
+        site.offer(priced("a"), template("b"), finance=finance(budget(100)))
+        site.run(10 * MINUTE)
+        assert [machine.template for machine in site.launched()] == ["a"]
