@@ -688,7 +688,9 @@ def test_a_drain_that_begins_before_a_host_is_reported_waits_for_its_job(kind):
         site.submit(1, minutes=30)
         site.wait_until(site.alive)
         [machine], site.agent_runs = site.alive(), False
-        site.wait_until(lambda: site.host_of(machine))
+        site.cloud.enter(machine, MachineState.RUNNING)
+        while not site.host_of(machine):  # At once, or the agent would count as silent.
+            site.batch.admit()
         site.host_of(machine).state = HostState.UP
         site.wait(1)
         site.batch.cordon_for_repair(site.host_of(machine))
@@ -722,8 +724,8 @@ def test_a_stopped_machine_that_is_started_while_its_zone_is_out_keeps_its_host_
         site.wait(10)
         site.cloud.zone_out = (machine.choice.zone, site.kernel.time + 20 * MINUTE)
         site.cloud.revive(machine, 0)
-        site.submit(1, minutes=40)
-        site.wait_until(lambda: site.batch.jobs_on(machine))
+        site.kernel.run(1)
+        offer_a_job(site, machine, minutes=40)
         [job] = site.batch.running
         site.wait(10)
         pausing.resume(site.admin, terminations=True)
