@@ -192,6 +192,11 @@ class Scenario(World):
         for cluster in self.clusters.values():
             job_records.look_once_more(self, cluster.batch)
         self.kernel.run(ARCHIVE_EVERY + 1 + (TICK if self.clusters else 0))
+        if self.money and self.clusters and self.store.list(Node):
+            self.kernel.run(self.money.keeps_nodes_for())
+            for cluster in self.clusters.values():
+                job_records.look_once_more(self, cluster.batch)
+            self.kernel.run(ARCHIVE_EVERY + TICK)
         require(
             not self.store.list(Node) and not self.store.list(Request), "P6", "old records stay in the table"
         )

@@ -98,7 +98,7 @@ class Admissions:
 
     def _take(self, admitted, machine, charged_already):
         """It takes room from its own admission, and from each that came while its call was on its way."""
-        self.books.started(machine, admitted.account, admitted.began)
+        self.books.started(machine, admitted.account, admitted.began, admitted.attempt.choices)
         if machine in admitted.taken or self.world.oracle.table_lost:
             return
         admitted.taken.append(machine)

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from nodetide.model.machine import MachineState, Tag
 from nodetide.model.node import NodeState
 from nodetide.model.template import HOUR
-from tests.simulation.cloud import GONE
+from tests.simulation.cloud import GONE, LONGEST_LAG
 from tests.simulation.kernel import NEVER
 from tests.simulation.oracle import STALL
 
@@ -58,9 +58,11 @@ class Entry:
     machine: object
     admitted_at: float  # When the function that admitted its launch began.
     started_at: float  # By us, the last time.
+    offered: tuple  # The choices of its launch.
     accounts: set  # Of the requests that it has served.
     placed: set = field(default_factory=set)  # The accounts of jobs that were given its host to wait for.
     recorded_at: float = NEVER
+    guessed_at: float | None = None  # When the table last lacked its type or its zone.
     shown: list = field(default_factory=list)
     stored_at: list = field(default_factory=list)  # When the table learned of each of its starts.
     steps: tuple = ((),)  # What they were worked out from; times; and from each on its rate, and if it ran.
@@ -71,9 +73,9 @@ class Books:
         self.world, self.kernel, self.tariffs = world, world.kernel, tariffs
         self.entries = {}  # By node id.
 
-    def started(self, machine, account, admitted_at):
+    def started(self, machine, account, admitted_at, offered):
         now = self.kernel.time
-        entry = self.entries.setdefault(machine.node_id, Entry(machine, admitted_at, now, set()))
+        entry = self.entries.setdefault(machine.node_id, Entry(machine, admitted_at, now, offered, set()))
         entry.started_at = now
         entry.accounts.add(account)
 
@@ -88,6 +90,10 @@ class Books:
             entry.accounts.add(node.purpose.account)  # A restart changes hands before the cloud is called.
         is_in_use = node.state not in (NodeState.STOPPED, NodeState.TERMINATED)
         new = Shown(_billings(node, last), is_in_use, began, now)
+        if last is None and node.machine.state not in GONE:  # One look cannot tell what came before it.
+            new.since = 0.0
+        if not (node.machine.type and node.machine.zone):
+            entry.guessed_at = now
         if node.state is NodeState.TERMINATED and node.machine.missing_since:
             new.since = min(began, node.machine.missing_since)
         if last is None or (last.billings, last.is_in_use) != (new.billings, new.is_in_use):
@@ -155,8 +161,15 @@ class Books:
 
     def _steps(self, entry):
         machine, told = entry.machine, self.tariffs.told[entry.machine.template]
-        passes = len(self.world.host.sound_passes) if len(told) > 1 else 0
-        basis = (len(machine.story), len(entry.shown), len(entry.stored_at), len(told), passes)
+        passes = len(self.world.host.sound_passes) if len(told) > 1 or entry.guessed_at else 0
+        basis = (
+            len(machine.story),
+            len(entry.shown),
+            len(entry.stored_at),
+            len(told),
+            passes,
+            entry.guessed_at,
+        )
         if entry.steps[0] != basis:
             billings, prices = self._billings(entry), self._prices(entry)
             edges = {at for span in (*billings, *prices) for at in span[:2]}
@@ -171,7 +184,7 @@ class Books:
         machine = entry.machine
         found = []
         for (at, shown), (until, _) in pairwise((*machine.story, (NEVER, None))):
-            is_unmade = machine.refused and shown.state is not MachineState.RUNNING
+            is_unmade = machine.refused and shown.state in (MachineState.PENDING, MachineState.FAILED)
             # The cloud charges nothing for a machine that it never made, but only says so later.
             unmade = (IS_FREE, IS_STOPPED) if is_unmade else ()
             found += [(at, until, one) for one in (billing(shown), *unmade)]
@@ -200,6 +213,12 @@ class Books:
                 for side, own in enumerate(rates)
             ]
             found.append((at - ROUNDING if number else 0.0, until + ROUNDING, known))
+        if entry.guessed_at:  # It counts as the dearest that it could be.
+            template, since = entry.machine.template, entry.admitted_at
+            quotes = (self.tariffs.quoted(template, one, since, entry.guessed_at) for one in entry.offered)
+            dearest = max((price or 0.0 for some in quotes for price in some), default=0.0)
+            until = self.world.host.next_sound_pass(entry.guessed_at + LONGEST_LAG)
+            found.append((0.0, until + ROUNDING, [[dearest], []]))
         return found
 
 

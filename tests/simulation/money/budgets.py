@@ -3,6 +3,8 @@
 from typing import NamedTuple
 
 from nodetide.model.budget import WhenSpent
+from nodetide.model.node import Node
+from nodetide.model.template import Catalog
 from tests.simulation.money import calendars
 from tests.simulation.money.books import Range
 from tests.simulation.money.tariffs import MILLION, in_force
@@ -52,10 +54,13 @@ class Push(NamedTuple):
 
 class Budgets:
     def __init__(self, world, books):
-        self.kernel, self.books, self.pushes = world.kernel, books, []
+        self.world, self.kernel, self.books, self.pushes = world, world.kernel, books, []
+        self._replaced = None
 
     def pushed(self, templates):
         finance, before = templates.cluster.finance, self.pushes[-1].pots if self.pushes else {}
+        if (garbled := self.world.set_aside.get((Catalog, "current"))) not in (None, self._replaced):
+            before, self._replaced = {}, garbled  # It alone knew what the templates used to be called.
 
         def pot(budget):
             earlier = before[budget.name].templates if budget.name in before else frozenset()
@@ -88,10 +93,11 @@ class Budgets:
         return sum(self.books.rate(entry, since, self.kernel.time).most for entry in self.maybe(pot))
 
     def spent(self, pot, moment, counted_at=None):
-        """By that moment, in its period. The least is of the machines that the table had at `counted_at`."""
+        """By that moment, in its period. The least is of the nodes that could be read at `counted_at`."""
         books, (since, until) = self.books, pot.period(moment)
         counted_at = moment if counted_at is None else counted_at
         known = [entry for entry in self.surely(pot) if entry.recorded_at <= counted_at]
+        known = [entry for entry in known if (Node, entry.machine.node_id) not in self.world.set_aside]
         return Range(
             sum(books.cost(entry, since, min(until, moment, counted_at)).least for entry in known),
             sum(books.cost(entry, since, min(until, moment)).most for entry in self.maybe(pot)),

@@ -6,6 +6,7 @@ from nodetide.model.budget import Spend
 from nodetide.model.node import Node
 from nodetide.model.price_sheet import PriceSheet
 from nodetide.model.request import Attempt, Request
+from nodetide.model.template import MINUTE
 from tests.simulation.host import TICK
 from tests.simulation.money.admissions import Admissions
 from tests.simulation.money.books import Books
@@ -68,7 +69,7 @@ class Money:
         elif isinstance(new, Spend):
             self.admissions.counted_at.append((self.kernel.time, began))
         elif isinstance(new, PriceSheet):
-            self.tariffs.stored(new.id)
+            self.tariffs.stored(new)
 
     def _counted(self, began):
         if not self.world.oracle.table_lost:
@@ -91,6 +92,10 @@ class Money:
             self.kernel.run(STALL + TICK + TO_DRAIN)
         if world.templates.cluster.finance.budgets:
             self.treasurer.pay_for_everything()
+
+    def keeps_nodes_for(self):
+        """An account's budget keeps an agent's nodes in the table until their jobs are sure to be known."""
+        return 25 * MINUTE if any(pot.budget.account for pot in self.budgets.pushes[-1].pots.values()) else 0
 
     def close_the_books(self):
         self.world.host.ticking = {"pass"}

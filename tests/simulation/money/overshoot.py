@@ -5,7 +5,7 @@ The manual's bounds on the overshoot are these times, multiplied by what the mac
 
 from nodetide.model.agent import Agent
 from nodetide.model.budget import WhenSpent
-from nodetide.model.machine import Tag
+from nodetide.model.machine import Market, Tag
 from nodetide.model.node import Owner
 from tests.simulation.host import TICK
 from tests.simulation.jobs.agents import INTERVAL
@@ -13,6 +13,7 @@ from tests.simulation.kernel import NEVER
 from tests.simulation.money.books import IS_STOPPED, billing
 from tests.simulation.oracle import STALL, require
 
+SPOT_LASTS = 7 * TICK  # Five passes, the one that asks, and its message.
 A_ROUND = INTERVAL + 20  # With the time that its own calls take.
 # Each is counted from the end of the first sound pass after the money ran out.
 TO_END = TICK + 20  # For the timer of terminate_nodes, if the message is lost.
@@ -43,10 +44,24 @@ class Overshoot:
                 self.spent_at[key] = before.get(key, self._said.get(key, now))
                 self.tally[f"money: budgets spent, set to {pot.budget.when_spent}"] += key not in before
         self.tally["money: spent budgets whose period turned"] += sum(now >= end for _, (_, end) in before)
+        self._check_spot_prices()
         for pot, noticed_at in self._noticed():
             for entry in self.budgets.surely(pot) if now > noticed_at + TO_END else ():
                 if entry.machine.alive and not self._is_held(entry.machine):
                     self._check_machine(pot, entry, noticed_at)
+
+    def _check_spot_prices(self):
+        """The bounds go by prices that the stack knows, so it must keep asking for those that move."""
+        world, tariffs, now = self.world, self.books.tariffs, self.kernel.time
+        if not world.cloud.traits.quotes or tariffs.down_until or world.oracle.clearing_out:
+            return
+        for entry in self.books.entries.values():
+            machine, template = entry.machine, world.templates.templates.get(entry.machine.template)
+            is_listed = template and not template.prices and not tariffs.unlisted
+            if is_listed and machine.runs and machine.choice.market is Market.SPOT:
+                asked_at = tariffs.asked_at.get((template.name, Market.SPOT), 0)
+                since = max(asked_at, self._disturbed_until, entry.recorded_at, machine.shown_at)
+                require(now < since + SPOT_LASTS, "totals", f"the spot price of {machine.id} is not followed")
 
     def counted(self, spent, began):
         """What the stack itself calls spent, it must act on, even where the judge cannot be sure of it."""

@@ -79,15 +79,15 @@ class Tariffs:
             return {zone: self.spot[name, zone] for zone in ZONES}
         return {"": VOLUMES if part == "volumes" else list_price(name, Market.ON_DEMAND)}
 
-    def stored(self, name):
-        """The running process has stored something about this template's prices, so it has lived to tell."""
-        if answers := self._answers.pop((getcurrent(), name), None):
-            last = self.told[name][-1]
+    def stored(self, sheet):
+        """The running process has lived to store what it was told. It may drop types that it does not need."""
+        answers, last = self._answers.pop((getcurrent(), sheet.id), {}), self.told[sheet.id][-1]
+        kept = {(part, name) for part, table in sheet.tables.items() for name in table.amounts}
+        fetched = {key: amount for key, amount in (last.fetched | answers).items() if key[:2] in kept}
+        if fetched != last.fetched:
             has_moved = any(last.fetched.get(key, amount) != amount for key, amount in answers.items())
             self.world.oracle.tally["money: moves of a spot price fetched"] += has_moved
-            if last.fetched.items() >= answers.items():
-                return
-            self.told[name].append(last._replace(at=self.kernel.time, fetched=last.fetched | answers))
+            self.told[sheet.id].append(last._replace(at=self.kernel.time, fetched=fetched))
 
     def garbled(self, name):
         """Until they are fetched again, or their record is repaired, it has no fetched prices."""
