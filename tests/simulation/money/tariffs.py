@@ -80,7 +80,7 @@ class Tariffs:
         return {"": VOLUMES if part == "volumes" else list_price(name, Market.ON_DEMAND)}
 
     def stored(self, sheet):
-        """The running process has lived to store what it was told. It may drop types that it does not need."""
+        """The running process has lived to store what it was told. It may drop types that nothing needs."""
         answers, last = self._answers.pop((getcurrent(), sheet.id), {}), self.told[sheet.id][-1]
         kept = {(part, name) for part, table in sheet.tables.items() for name in table.amounts}
         fetched = {key: amount for key, amount in (last.fetched | answers).items() if key[:2] in kept}
