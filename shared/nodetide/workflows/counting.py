@@ -17,15 +17,15 @@ from nodetide.rules.money.counts import Count
 from nodetide.rules.money.ledgers import BudgetScope
 from nodetide.rules.money.tallies import Owed
 from nodetide.workflows import books, catalog, job_records, settling, spending
-from nodetide.workflows.context import Context, OutOfTime
+from nodetide.workflows.context import WIND_DOWN, Context, OutOfTime
 from nodetide.workflows.settling import Sources
 from nodetide.workflows.writing import retrying
 
 log = logging.getLogger(__name__)
 
 TICKS_A_COUNT_LASTS = 3
-LONGEST_CATCH_UP = 20.0  # Seconds of a pass, after which it begins no other step.
-SETTLING_SHARE = 0.5  # Of the archive function's time, likewise.
+# Of the time that a pass, or the archive function, has left: the most that it reads the archive for.
+PASS_SHARE, ARCHIVE_SHARE = 0.3, 0.8
 LONGEST_UNSETTLED = 3 * HOUR  # Then a pass does what the archive function has not.
 BEHIND = "the archive is being read for it"
 
@@ -39,13 +39,13 @@ def in_pass(
     """`nodes` are the table's. `is_alive` says whether the cloud may have the machine of this node id."""
     if not templates.cluster.finance.budgets:
         return Spend()
-    sources = Sources(ctx.store, ctx.archive, ctx.now, ctx.check_time)
+    sources = _for_a_share(ctx, PASS_SHARE)
     known = {node.id: node for node in nodes}
     unread = tuple(sorted(id for kind, id in ctx.store.met if kind == Node.kind and id not in known))
     count, is_behind = _count(sources, templates, known.values())
     if is_behind:
         try:
-            _settle(sources, templates, ctx.now() + LONGEST_CATCH_UP)
+            _settle(sources, templates)
             count, _ = _count(sources, templates, known.values())
         except (Conflict, OutOfTime):
             log.info("the budgets' ledger is behind; the next pass goes on from here")
@@ -108,24 +108,34 @@ def ahead_of_archive(ctx: Context, templates: TemplateSet) -> Callable[[Node], b
     if not templates.cluster.finance.budgets:
         settling.forget(ctx.store)
         return lambda node: True
-    sources, now = Sources(ctx.store, ctx.archive, ctx.now, ctx.check_time), ctx.now()
-    stop_at, floor = now + (ctx.deadline - now) * SETTLING_SHARE, ledgers.oldest_kept(templates, now)
+    sources = _for_a_share(ctx, ARCHIVE_SHARE)
     try:
-        _settle(sources, templates, stop_at, floor)
+        _settle(sources, templates, ledgers.oldest_kept(templates, ctx.now()))
     except NodetideError as error:  # If this lasts, passes try too, and ring the alarm.
         log.warning("could not settle the budgets, so their nodes stay in the table: %s", error)
     ledger = settling.read(ctx.store).ledger or Ledger()
     return lambda node: ledgers.may_leave(ledger, node)
 
 
-def _settle(sources: Sources, templates: TemplateSet, stop_at: float, floor: float = 0) -> None:
+def _for_a_share(ctx: Context, share: float) -> Sources:
+    """They give up in time for the function's other work."""
+    stop_at = ctx.now() + (ctx.deadline - WIND_DOWN - ctx.now()) * share
+
+    def check_time() -> None:
+        if ctx.now() > stop_at:
+            raise OutOfTime(BEHIND)
+
+    return Sources(ctx.store, ctx.archive, ctx.now, check_time)
+
+
+def _settle(sources: Sources, templates: TemplateSet, floor: float = 0) -> None:
     """As far as the time allows. The floor rises only as far as every budget is settled."""
+    sources.check_time()
     stored, ledger = settling.read(sources.store), None
     wanted = ledgers.scopes(templates.cluster.finance, sources.now())
     try:
         for ledger in settling.steps(sources, templates, wanted, stored.ledger):  # noqa: B007
-            if sources.now() >= stop_at:
-                break
+            sources.check_time()
     finally:
         if ledger is not None:
             floor = min(floor, *(ledger.settled[scope.basis].through for scope in wanted))

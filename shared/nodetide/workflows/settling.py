@@ -96,9 +96,8 @@ def table_nodes(store: Store) -> Table:
 def runs_between(sources: Sources, since: float, until: float) -> dict[str, list[JobRun]]:
     """By node id."""
     found: dict[str, list[JobRun]] = {}
-    for number, run in enumerate(job_records.stream(sources.store, sources.archive, since, until)):
-        if not number % 1000:
-            sources.check_time()
+    for run in job_records.stream(sources.store, sources.archive, since, until):
+        sources.check_time()
         found.setdefault(run.node, []).append(run)
     return found
 
@@ -226,9 +225,8 @@ def _runs_known_until(store: Store, table: Sequence[Node], now: float) -> float:
 def _archived_nodes(sources: Sources, since: float, until: float, table: Table) -> list[Node]:
     """The last copy of each that lived between the two times, unless the table has it too."""
     seen, found = set(map(history.identity, table.nodes)), []
-    for number, item in enumerate(archived(sources.archive, Query(since=since, until=until))):
-        if not number % 1000:
-            sources.check_time()
+    for item in archived(sources.archive, Query(since=since, until=until)):
+        sources.check_time()
         if isinstance(item, Node) and item.id not in table.unread and history.identity(item) not in seen:
             seen.add(history.identity(item))
             found.append(item)

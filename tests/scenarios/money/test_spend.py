@@ -149,6 +149,26 @@ def test_a_long_count_goes_on_in_steps_while_the_last_is_carried_on(past):
     assert passes > 1
 
 
+def test_a_slow_archive_leaves_a_pass_the_time_to_end_machines(past):
+    past.push(SITE)
+    for _ in range(30):
+        past.used(1)
+        past.wait(3)
+        past.archive_history()
+    past.count()
+    past.store.tables[LedgerPart].clear()
+    get, began = past.archive.get, past.now
+
+    def slow(key):
+        past.now += 5
+        return get(key)
+
+    past.archive.get = slow
+    assert past.count() == {"site": 30} and past.now - began < 45
+    past.archive_history()
+    assert past.count() == {"site": 30} and not past.standings()["site"].is_estimate
+
+
 def test_an_unreadable_node_stays_counted_and_goes_on_being_charged(past):
     past.push(SITE, PHYSICS, BIOLOGY)
     ended, running = past.used(3, account="physics"), past.launch(2.0, account="physics")
