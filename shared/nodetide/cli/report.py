@@ -94,7 +94,8 @@ def _summary(found: "Figures") -> Iterator[output.Line]:
     period = words.period(found.window, found.zone)
     if found.rows:
         used = f"{words.hours(total(found.rows).hours)} on {words.counted(found.machines, 'machine')}"
-        yield [Styled(f"{period}: {cost(found.rows)}", "bold"), Styled(f" ({used})")]
+        whole = words.cost(total(found.rows), found.currency, cents=True)
+        yield [Styled(f"{period}: {whole}", "bold"), Styled(f" ({used})")]
         yield ""
         uses = (
             (label(use), words.hours(hours), cost(found.rows, [use]))

@@ -106,7 +106,9 @@ def _headlines(report: Figures) -> Iterator[Markup]:
     lacking = (
         f"{words.hours(whole.unpriced)} with no price" if whole.unpriced else "every machine has a price"
     )
-    yield figure("Cost", words.cost(whole, report.currency), lacking if whole.hours else "nothing ran")
+    yield figure(
+        "Cost", words.cost(whole, report.currency, cents=True), lacking if whole.hours else "nothing ran"
+    )
     yield figure(
         "Waste",
         words.cost(waste, report.currency) if known else words.hours(waste.hours),

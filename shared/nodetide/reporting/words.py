@@ -68,9 +68,9 @@ def number(amount: float) -> str:
     return _decimals(amount, 0 if amount >= 100 or not amount else 1, 2)
 
 
-def money(amount: float, currency: str, *, exact: bool = False) -> str:
+def money(amount: float, currency: str, *, exact: bool = False, cents: bool = False) -> str:
     amount = round(amount, 6) or amount  # As the JSON has it, so that half a cent goes the same way.
-    written = _decimals(amount, 0 if amount >= 10_000 else 2, 2)
+    written = _decimals(amount, 0 if amount >= 10_000 and not cents else 2, 2)
     if exact and round(amount, 2) != amount:
         written = f"{amount:,.6f}".rstrip("0").rstrip(".")
     sign = _SIGNS.get(currency.upper(), currency)
@@ -90,9 +90,11 @@ def spent(failure: Failure, currency: str) -> str:
     )
 
 
-def cost(part: Sum, currency: str) -> str:
+def cost(part: Sum, currency: str, *, cents: bool = False) -> str:
     """A plus says that some of the hours have no price."""
-    return "no price" if part.cost is None else money(part.cost, currency) + "+" * bool(part.unpriced)
+    if part.cost is None:
+        return "no price"
+    return money(part.cost, currency, cents=cents) + "+" * bool(part.unpriced)
 
 
 def percent(part: float, whole: float) -> str:

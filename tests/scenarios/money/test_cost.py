@@ -163,6 +163,13 @@ def test_fractions_of_a_cent_add_up_exactly_in_the_table_the_json_and_the_csv(pa
     assert lines[-1].startswith("(65 others)")
 
 
+def test_a_large_total_has_its_cents_in_the_report_too(past, tmp_path):
+    past.machine("a", 0, 1, Price(12_345_670_000))
+    assert "12,345.67" in nodetide("cost", *past.window()).out
+    assert "$12,345.67" in nodetide("report", "-o", "r.html", *past.window()).out
+    assert "$12,345.67" in (tmp_path / "r.html").read_text()
+
+
 def test_hours_with_no_price_are_never_shown_as_free(past):
     for name, price in (("a", None), ("b", ONE), ("c", None), ("d", Price(0))):
         past.machine(name, 0, 2, price, account={"b": "some", "c": "some", "d": "free"}.get(name, "none"))
