@@ -71,6 +71,8 @@ class Bill(Value, frozen=True, kw_only=True):
     moved_cost: int = 0  # and this is their sum.
     payer: str = ""  # The account whose caps it counts against, if that is no longer its request's.
     payer_since: int = 0
+    # For each time that it came back: when its node had ended, and when its charges had.
+    comebacks: tuple[tuple[float, int | float], ...] = ()
 
     @property
     def rate(self) -> int:

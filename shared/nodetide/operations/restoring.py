@@ -1,7 +1,7 @@
 """Bringing back what a backup has and the table lacks. What the table has learned since stays."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -21,6 +21,7 @@ from nodetide.model.words import plural
 from nodetide.ports import Store
 from nodetide.rules.ending import pauses
 from nodetide.rules.lifecycle import restoring
+from nodetide.rules.money import metering, renames
 from nodetide.workflows import books, catalog, counting, job_records, pushing, set_aside, settling
 from nodetide.workflows.archive.history import Query, archived
 from nodetide.workflows.nodes import NODES_A_WRITE, commit
@@ -50,10 +51,10 @@ def restore(client: Client, backup: Store) -> Restored:
     saved_at = read(backup, Watch()).last_pass or 0
     books.restore(client.store, backup)
     billed = books.reader(client.store, None)
-    wanted = _not_archived(client, saved_at, items)
+    wanted = _not_archived(client, saved_at, items, billed)
     added: list[Historic] = []
     # Nodes first: a machine that has a settled attempt and no node is surplus, and is ended.
-    saved = (item if item.ended_at else billed(item) for item in wanted if isinstance(item, Node))
+    saved = (item for item in wanted if isinstance(item, Node))
     for alike in grouped(saved, lambda node: node.template).values():
         for chunk in chunks(alike, NODES_A_WRITE):
             added += retrying(partial(_add_nodes, client, chunk, templates, saved_at))
@@ -63,7 +64,8 @@ def restore(client: Client, backup: Store) -> Restored:
     # Last, so that nothing is launched until the caps count all that may be running.
     has_templates = bool(catalog.read(client.store).catalog_version)
     sources = settling.Sources(client.store, client.backend.archive, client.now)
-    counting.ahead_of_push(sources, catalog.load(client.store)[1] if has_templates else templates, anew=True)
+    in_force = _with_former_names(client.store, templates) if has_templates else templates
+    counting.ahead_of_push(sources, in_force, anew=True)
     if not has_templates and not templates.holds:
         flags = pushing.last_push(backup, stored).flags
         again = changed(pushing.unvetted(templates), connections=stored.connections)
@@ -89,13 +91,32 @@ def _restore_pauses(client: Client, backup: Store) -> None:
     update(client.store, Cluster(), with_pauses)
 
 
-def _not_archived(client: Client, saved_at: float, items: Sequence[Historic]) -> list[Historic]:
+def _with_former_names(store: Store, backup: TemplateSet) -> TemplateSet:
+    """The templates in force. A file that was pushed to the new table does not say what had been renamed."""
+
+    def once() -> TemplateSet:
+        stored, templates = catalog.load(store)
+        if (followed := renames.followed(backup, templates)) != templates:
+            store.write([changed(stored, cluster=followed.cluster)])
+        return followed
+
+    return retrying(once)
+
+
+def _not_archived(
+    client: Client, saved_at: float, items: Sequence[Historic], billed: Callable[[Node], Node]
+) -> list[Historic]:
     """The archive has a later word on whatever has gone there since."""
     since = min([saved_at, *(item.ended_at for item in items if item.ended_at is not None)])
     left = {history.identity(item): item for item in items}
+    live = {item.id: billed(item) for item in items if isinstance(item, Node) and item.ended_at is None}
     for item in archived(client.backend.archive, Query(since=since)):
         left.pop(history.identity(item), None)
-    return list(left.values())
+        # A pass may have found its machine anew, and charged that record from its last start.
+        saved = live.get(item.id)
+        if saved and isinstance(item, Node) and item.bill.charges and item.since > saved.since:
+            live[item.id] = metering.over_by(saved, item.bill.charges[0].at)
+    return [live.get(item.id, item) if isinstance(item, Node) else item for item in left.values()]
 
 
 def _without_namesakes(client: Client, items: Sequence[Historic]) -> list[Historic]:

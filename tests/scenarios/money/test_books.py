@@ -245,6 +245,22 @@ def test_a_restore_does_not_charge_for_a_machine_that_was_shutting_down(site):
     assert (booked(site), held(site)) == (pytest.approx(owed(site), abs=5), 0)
 
 
+def test_a_late_restore_does_not_charge_again_for_a_machine_that_was_found_and_archived(site):
+    machine = started(site)
+    backup = site.store.copy()
+    site.store.tables.clear()
+    site.offer(dear(history_retention=MINUTE))
+    site.until(lambda: site.store.list(Node))
+    site.run(2 * MINUTE)
+    site.cloud.terminate([machine.id])
+    site.run(15 * MINUTE)
+    assert not site.store.list(Node)
+    before = booked(site)
+    restore(site.admin, backup)
+    site.run(10 * MINUTE)
+    assert booked(site) == pytest.approx(before, abs=5) == owed(site)
+
+
 def test_hours_from_long_before_a_lost_table_are_in_the_report_of_their_own_day(site):
     site.offer(dear())
     site.get("t", 1)

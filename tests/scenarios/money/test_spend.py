@@ -9,6 +9,7 @@ from nodetide.model.record import changed
 from nodetide.model.template import DAY, ClusterPolicy
 from nodetide.operations import rollback
 from nodetide.operations.restoring import restore
+from nodetide.rules.money import metering
 from nodetide.workflows import counting, settling
 from nodetide.workflows.pushing import Unconfirmed
 from tests.scenarios.money.history import MARCH, History, refuse
@@ -215,6 +216,25 @@ def test_a_machine_that_comes_back_after_it_was_settled_is_not_paid_for_twice(pa
     assert past.count() == {"site": 6}
 
 
+@pytest.mark.parametrize("is_settled", [False, True])
+def test_a_machine_that_was_only_hidden_is_counted_for_the_time_that_it_was_missed(past, is_settled):
+    past.push(SITE)
+    id = past.launch()
+    past.wait(4)
+    past.charge(id, 1.0, Billed.NOT)
+    past.wait(1)
+    past.move(id, NodeState.TERMINATING, NodeState.TERMINATED)
+    past.wait(3)
+    if is_settled:
+        counting.ahead_of_archive(past.context(), past.templates)
+        assert past.count() == {"site": 4}
+    past.move(id, NodeState.CLAIMED)
+    past.put(metering.followed(past.nodes[id], past.now))
+    assert past.count() == {"site": 8}
+    counting.ahead_of_archive(past.context(), past.templates)
+    assert past.count() == {"site": 8}
+
+
 def test_charges_that_a_live_node_has_given_to_the_archive_are_read_once(past):
     past.push(SITE, budget(9999, "grant", Period.TOTAL, since=MARCH + 10 * DAY))
     id = past.launch()
@@ -243,6 +263,16 @@ def test_a_restore_brings_back_what_only_the_backup_has(past):
     past.store.clear()
     restore(past.admin, backup)
     assert past.spent() == {"site": 12}
+
+
+def test_a_restore_after_a_push_brings_back_a_renamed_templates_spending(past):
+    archived(past, budget(100, template="a"))
+    past.push(budget(100, template="c"), templates=("c",))
+    backup = past.store.copy()
+    past.store.clear()
+    past.push(budget(100, template="c"), templates=("c",))
+    restore(past.admin, backup)
+    assert past.spent() == past.count() == {"site": 10}
 
 
 @pytest.mark.parametrize("name", ["gpu", "renamed too"])

@@ -125,7 +125,17 @@ def _unchanged_since(node: Node) -> float:
 
 
 def _billed_from(node: Node, billed: Billed, at: float, now: float) -> Node:
-    return _rebilled(node, billed, max(round(min(at, now)), _unchanged_since(node)))
+    since, bill = _unchanged_since(node), node.bill
+    if bill.charges[-1].billed is Billed.NOT:
+        ends = (step.at for step in node.transitions if step.state is NodeState.TERMINATED)
+        if back := tuple((end, since) for end in ends if round(end) >= since):
+            node = changed(node, bill=changed(bill, comebacks=bill.comebacks + back))
+    return _rebilled(node, billed, max(round(min(at, now)), since))
+
+
+def over_by(node: Node, moment: float) -> Node:
+    """For a machine whose later hours are on another record."""
+    return _rebilled(node, Billed.NOT, moment) if node.bill.charges else node
 
 
 def _rebilled(node: Node, billed: Billed, at: float) -> Node:

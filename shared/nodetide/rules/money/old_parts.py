@@ -3,7 +3,7 @@
 from bisect import bisect_right
 from collections.abc import Sequence
 
-from nodetide.model.money import Bill, Charge
+from nodetide.model.money import Charge
 from nodetide.model.node import Node, Transition
 from nodetide.model.record import Value, changed
 from nodetide.model.template import DAY, HOUR
@@ -49,6 +49,7 @@ def joined(node: Node, parts: Sequence[OldPart]) -> Node:
     bill, (first, *rest) = node.bill, node.transitions
     charges = {one.at: one for part in parts for one in part.charges if one.at < bill.moved_until}
     steps = dict.fromkeys(one for part in parts for one in part.transitions if one.at < rest[0].at)
-    bill = Bill(charges=(*map(charges.__getitem__, sorted(charges)), *bill.charges), payer=bill.payer)
+    whole = (*map(charges.__getitem__, sorted(charges)), *bill.charges)
+    bill = changed(bill, charges=whole, parts=0, moved_until=0, moved_cost=0)
     story = (first, *sorted(steps, key=lambda one: one.at), *rest)
     return changed(node, bill=bill, transitions=story)

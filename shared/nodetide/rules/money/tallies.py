@@ -48,7 +48,8 @@ def by_payer(node: Node, since: float, until: float, cost: float) -> Iterable[tu
 def lives(nodes: Iterable[Node], since: float, until: float = math.inf) -> Iterator[Life]:
     """The lives that ended between the two times, and with no `until` those that go on.
 
-    A machine that was believed gone and came back has a second life, which begins where the first ended.
+    A machine that was believed gone and came back has a second life, which begins where the first's
+    charges ended, since the gap was not charged when the first may have been settled.
     """
     for node in nodes:
         steps = node.transitions
@@ -59,11 +60,16 @@ def lives(nodes: Iterable[Node], since: float, until: float = math.inf) -> Itera
         if steps[0].at < since or until < math.inf:
             ends = [step.at for step in steps if step.state is _TERMINATED]
             if ends and ends[0] < since:
-                began = math.ceil(max(end for end in ends if end < since))
+                began = _cut(node, max(end for end in ends if end < since))
             if until < math.inf:
                 ended = max((end for end in ends if since <= end < until), default=-math.inf)
         if began < ended:
-            yield node, began, ended if ended == math.inf else math.ceil(ended)
+            yield node, began, ended if ended == math.inf else _cut(node, ended)
+
+
+def _cut(node: Node, end: float) -> float:
+    comebacks = node.bill.comebacks
+    return dict(comebacks).get(end, math.ceil(end)) if comebacks else math.ceil(end)
 
 
 def owed(bill: Bill, since: float, until: float) -> tuple[float, float]:
