@@ -23,6 +23,7 @@ class Quote(Value, frozen=True, kw_only=True):
 
     amounts: Amounts = {}
     why_not: str = ""  # Why some types are left out, if it knows more than that they are not listed.
+    unlisted: tuple[str, ...] = ()  # Types that no list's price is right for, as the template now has them.
 
 
 class PriceTable(Value, frozen=True, kw_only=True):

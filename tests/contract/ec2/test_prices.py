@@ -7,9 +7,10 @@ import pytest
 
 from nodetide.model.errors import Unavailable
 from nodetide.model.machine import Refused
-from nodetide.model.price_sheet import PricePart
+from nodetide.model.price_sheet import PricePart, PriceTable
 from nodetide.providers.ec2 import ebs, prices
 from nodetide.providers.ec2.provider import Ec2Provider
+from nodetide.rules.money import sheets
 from tests.contract.ec2.harness import LARGE, SMALL, STACK
 
 
@@ -110,6 +111,9 @@ def test_a_reservation_costs_the_list_price_and_what_is_paid_in_another_way_has_
     ):
         answer = quote(aws, "ondemand", **settings)
         assert not answer.amounts and why in answer.why_not
+        earlier = PriceTable(amounts={SMALL: {"": 85_000}})  # From before the template was changed.
+        table = sheets.answered(earlier, PricePart.ON_DEMAND, [SMALL], answer, 0, prunes=False)
+        assert table.amounts == {SMALL: {}}
 
 
 def test_china_has_its_own_list_in_yuan_and_govcloud_has_only_spot_prices(aws):

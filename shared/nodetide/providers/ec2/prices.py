@@ -100,7 +100,8 @@ class Ec2Prices:
             for product, alike in grouped(first, lambda name: _product(recipe, first[name])).items():
                 for some in chunks(alike, TYPES_A_CALL):
                     amounts |= read(product, some, currency)
-        return Quote(amounts=amounts, why_not=next(filter(None, whys.values()), ""))
+        unlisted = tuple(name for name in types if whys[name] and offers[name])
+        return Quote(amounts=amounts, why_not=next(filter(None, whys.values()), ""), unlisted=unlisted)
 
     def _on_demand(self, product: _Product, types: Collection[str], currency: str) -> Amounts:
         # The other capacity statuses are of reservations, and have the price 0 where one is used.

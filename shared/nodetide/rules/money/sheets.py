@@ -83,7 +83,7 @@ def begun(template: Template, sheet: PriceSheet | None, currency: str) -> PriceS
 def answered(
     old: PriceTable, part: PricePart, asked: Collection[str], quote: Quote, now: float, *, prunes: bool
 ) -> PriceTable:
-    """A failure is a Quote with no amounts. No answer takes a price away, or makes a machine free.
+    """A failure is a Quote with no amounts. It takes no price away, and no answer makes a machine free.
 
     With `prunes`, `asked` are all the types that are needed.
     """
@@ -95,6 +95,7 @@ def answered(
     amounts = {} if prunes else dict(list(old.amounts.items())[-2 * MAX_TYPES :])
     for name in map(str.lower, asked):
         amounts[name] = old.amounts.get(name, {}) | given.get(name, {})
+    amounts |= {name.lower(): {} for name in quote.unlisted}
     lacking = [name for name in asked if not given.get(name.lower())]
     if asked and not lacking:
         return PriceTable(amounts=amounts, tried_at=round(now))
