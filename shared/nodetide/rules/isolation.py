@@ -1,6 +1,11 @@
 """Keeping a provider that is slow, or hangs, from holding up the others.
 
-It goes last in a pass and in a round of terminations, and cannot take all of a queue's workers.
+On a stack with several providers, a worker of the requests or terminations queue takes a seat in the table
+before it calls one. The last seat is kept for a provider that has none, and work that finds no seat within a
+second is put off. A provider whose read took a pass over 5 s goes last in the next pass, with its templates,
+and last in the timer's terminations. If that read also failed, the provider counts as hung until a pass reads
+it again. All hung providers share one seat on each queue, and their events prompt no read. So a provider that
+begins to hang delays the others' timers once, and their messages by about a second.
 """
 
 from collections.abc import Iterable, Iterator

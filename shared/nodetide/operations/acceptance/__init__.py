@@ -2,6 +2,11 @@
 
 Nothing here must survive for the machine to end. Its request carries the deadline, and whatever is left in
 the scheduler ends by itself.
+
+`doctor --boot` makes a request with a deadline, whose machine is new, is no room for waiting jobs, and is
+neither stopped nor counted by the breaker. Under Slurm the resume program makes it, and reads the deadline
+from the name of the node's reservation. The command follows the console by asking `reconcile_status`, which
+answers in a `checkup`.
 """
 
 import contextlib

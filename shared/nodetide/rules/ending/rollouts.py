@@ -1,6 +1,13 @@
 """The gate before a template's outdated machines: one disruption budget's worth, until a new one has joined.
 
 A second push gives no second allowance. The room that the first machines left is still there for its own.
+
+A machine is outdated only by a change that was seen. A push stores a digest of the settings that shape a
+machine, with those of earlier revisions and the types that it dropped. Digests of two schemes are never
+compared, so raise `SCHEME` in `templates/makeup.py` when an unchanged file gets another digest. The pool
+keeps the images that look-ups have found, and those that the template has moved on from. It also counts the
+machines that went first, in the write that begins each drain, until a pass finds a new machine that has
+joined.
 """
 
 import zlib

@@ -1,7 +1,8 @@
 """Reading the consoles of machines that do not become usable.
 
 It comes last in a pass, and no ending waits for it. Some clouds delete a console with its machine, so a slow
-machine is read long before its deadline, and one that is off has a pass's grace.
+machine is read long before its deadline, and only a few are read in each pass. One that powers itself off
+before it is usable ends after 90 s, which leaves one pass to read it, or at once if it shows a failed step.
 """
 
 import contextlib
