@@ -71,7 +71,7 @@ class Bill(Value, frozen=True, kw_only=True):
     moved_cost: int = 0  # and this is their sum.
     payer: str = ""  # The account whose caps it counts against, if that is no longer its request's.
     payer_since: int = 0
-    # For each time that it came back: when its node had ended, and when its charges had.
+    # For each time that it came back: when its node had ended, and up to when it had been charged.
     comebacks: tuple[tuple[float, int | float], ...] = ()
 
     @property

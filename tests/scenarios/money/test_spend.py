@@ -3,7 +3,7 @@
 import pytest
 
 from nodetide.model.budget import LedgerPart, Period, Spend, WhenSpent
-from nodetide.model.money import MILLION, Billed
+from nodetide.model.money import MILLION, Billed, Price
 from nodetide.model.node import Node, NodeState, Owner
 from nodetide.model.record import changed
 from nodetide.model.template import DAY, ClusterPolicy
@@ -233,6 +233,16 @@ def test_a_machine_that_was_only_hidden_is_counted_for_the_time_that_it_was_miss
     assert past.count() == {"site": 8}
     counting.ahead_of_archive(past.context(), past.templates)
     assert past.count() == {"site": 8}
+
+
+def test_a_machine_that_comes_back_and_gets_its_first_price_is_counted_from_its_launch(past):
+    past.push(SITE)
+    id = past.used(4, None)
+    past.wait(3)
+    counting.ahead_of_archive(past.context(), past.templates)
+    past.move(id, NodeState.CLAIMED)
+    past.put(metering.priced(metering.followed(past.nodes[id], past.now), Price(MILLION), past.now))
+    assert past.count() == {"site": 7}
 
 
 def test_charges_that_a_live_node_has_given_to_the_archive_are_read_once(past):

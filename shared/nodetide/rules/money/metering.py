@@ -128,7 +128,9 @@ def _billed_from(node: Node, billed: Billed, at: float, now: float) -> Node:
     since, bill = _unchanged_since(node), node.bill
     if bill.charges[-1].billed is Billed.NOT:
         ends = (step.at for step in node.transitions if step.state is NodeState.TERMINATED)
-        if back := tuple((end, since) for end in ends if round(end) >= since):
+        # Hours with no price may now get one, so they too have yet to be counted.
+        paid_until = since if any(one.price for one in bill.charges) else bill.charges[0].at
+        if back := tuple((end, paid_until) for end in ends if round(end) >= since):
             node = changed(node, bill=changed(bill, comebacks=bill.comebacks + back))
     return _rebilled(node, billed, max(round(min(at, now)), since))
 
