@@ -107,6 +107,7 @@ class Ration(NamedTuple):
     withheld: frozenset[str]
     front: frozenset[str] = frozenset()  # Its jobs that are next to run.
     allowed: frozenset[str] = frozenset()  # Those of `withheld` that they may have after all.
+    is_undecided: bool = False  # Its jobs stay as they are.
 
     def withheld_from(self, job: str) -> frozenset[str]:
         return self.withheld - self.allowed if job in self.front else self.withheld

@@ -71,6 +71,8 @@ class Powering:
     def ration(self) -> Sequence[str]:
         """After `run` and the scheduler's `demand`: keep names from jobs. Returns what is wrong."""
         headroom, queue = self._headroom, self._scheduler.rationing
+        if any(not hold.template for hold in headroom.templates.holds):
+            return ()  # The budgets cannot be read, so the jobs stay as they are.
         try:
             if not headroom.templates.cluster.finance.limits_accounts:
                 return queue.withhold({})

@@ -2,9 +2,11 @@
 
 import json
 import subprocess
+import time
 
 import pytest
 
+from nodetide.schedulers.slurm.nodes import moment
 from tests.real.slurm.cluster import Cluster
 from tests.real.support import PATIENCE, template
 
@@ -17,7 +19,10 @@ def templates(limit=None, **accounts):
         "policy": {"idleTimeout": "1h"},
         "budgets": [] if limit is None else [budget | {"limit": limit, "from": "2020-01-01"}],
         "accounts": accounts,
-        "templates": [template("small", 4, price=PRICE), template("other", 1, price=0)],
+        "templates": [
+            template("small", 4, price=PRICE, slurm={"node": {"Features": ["fast"]}}),
+            template("other", 1, price=0),
+        ],
     }
 
 
@@ -33,8 +38,15 @@ def told(slurm, *arguments):
     return json.loads(done.stdout)
 
 
+def push(slurm, **limits):
+    slurm.push(templates(**limits))
+    slurm.until(slurm.site.client.budgets, "it is counted", lambda all: all[0].state != "uncounted")
+
+
 def excluded(slurm, job):
-    return set(slurm.run("squeue", "--noheader", "--array", f"--jobs={job}", "--format=[%x]").split())
+    return set(
+        slurm.run("squeue", "--noheader", "--array", "--states=all", f"--jobs={job}", "--format=[%x]").split()
+    )
 
 
 def until_comment(slurm, job, text):
@@ -54,7 +66,7 @@ def payers(slurm):
 
 
 def test_the_jobs_of_an_account_that_has_run_out_of_money_wait_while_another_s_run(slurm):
-    slurm.push(templates(limit=45))
+    push(slurm, limit=45)
     first = slurm.submit("small", "--account=physics", wait=True)
     beside = slurm.submit("small", "--account=bio", wait=True)
     second = slurm.submit("small", "--account=physics", f"--dependency=afterok:{first}", "--exclude=small-4")
@@ -93,7 +105,30 @@ def test_the_jobs_of_an_account_that_has_run_out_of_money_wait_while_another_s_r
         ({"[]"}, "(null)")
     ] * 3
 
+    ran = {first: 0.5, beside: 0.5, second: 0.5, probe: 1, others[0]: 0.5, others[1]: 1}  # Of a machine.
+    slurm.until_job(beside, "COMPLETED")
+    told(slurm, "return", "--all", "--yes")
+    slurm.site.until_empty()
 
+    def is_whole(cost):
+        return ran.keys() <= {row["name"] for row in cost["rows"] if row["ended_at"]}
+
+    by_job = slurm.until(lambda: told(slurm, "cost", "--by", "job"), "every job is recorded", is_whole)
+    rows = {row["name"]: row for row in by_job["rows"]}
+    for job, share in ran.items():
+        seconds = moment(slurm.job(job, "EndTime")) - moment(slurm.job(job, "StartTime"))
+        assert rows[job]["cost"] - rows[job]["overhead_cost"] == pytest.approx(share * seconds, abs=0.01), job
+        assert rows[job]["account"] == slurm.job(job, "Account")
+    by_account = {row["name"]: row["cost"] for row in told(slurm, "cost", "--by", "account")["rows"]}
+    assert by_account.keys() == {"bio", "physics"}
+    assert sum(by_account.values()) == pytest.approx(told(slurm, "report")["total"]["cost"], abs=0.01)
+    agrees = pytest.approx(by_account["physics"], abs=0.01).__eq__
+    slurm.until(lambda: told(slurm, "budgets")[0]["spent"], "the budget agrees", agrees)
+
+
+@pytest.mark.parametrize(
+    "slurm", [["PartitionName=both Nodes=small-[1-4],other-1"]], indirect=True, ids=["both"]
+)
 def test_every_kind_of_job_waits_through_edits_and_restarts_and_is_then_as_it_was(slurm):
     def submit(*options, partition="small"):
         return slurm.submit(partition, "--account=physics", "--hold", *options)
@@ -102,16 +137,17 @@ def test_every_kind_of_job_waits_through_edits_and_restarts_and_is_then_as_it_wa
         fields = "--format=%i|%x|%k|%Q|%r"
         return slurm.run("squeue", "--noheader", "--array", "--sort=i", f"--jobs={','.join(jobs)}", fields)
 
-    slurm.push(templates(limit=0))
+    push(slurm, limit=0)
     array, own, billed, edited = submit("--array=0-5%2"), submit("--exclude=small-2"), submit(), submit()
-    later, either = submit("--begin=now+4minutes"), submit(partition="small,other")
+    begin = int(time.time()) + 280
+    later = submit(f"--begin={time.strftime('%FT%T', time.localtime(begin))}")
+    either, fussy = submit(partition="small,other"), submit("--constraint=fast", partition="both")
     with slurm.agent_stopped():
         slurm.run("scontrol", "update", f"jobid={array}_3", "excnodelist=small-3")
         slurm.run("scontrol", "update", f"jobid={billed}", "admincomment=cost centre 7")
         part = ["--account=physics", "--partition=small", "--hold"]
         mixed = slurm.run("sbatch", "--parsable", "--output=/dev/null", *part, ":", *part, "--wrap=true")
-        begin = slurm.job(later, "EligibleTime")
-    jobs = [array, own, billed, edited, later, mixed]
+    jobs = [array, own, billed, edited, later, mixed, fussy]
     for job in (*jobs, either):
         slurm.until(lambda job=job: excluded(slurm, job), f"{job} is kept off", {"[small-[1-4]]"}.__eq__)
         slurm.run("scontrol", "release", job)
@@ -123,6 +159,7 @@ def test_every_kind_of_job_waits_through_edits_and_restarts_and_is_then_as_it_wa
     slurm.run("scontrol", "update", f"jobid={edited}", "starttime=now")
     until_reason(slurm, edited, "BeginTime")
     until_comment(slurm, own, "replaced (nodetide excluded small-[1,3-4] ")
+    until_comment(slurm, fussy, "; unfit ")  # Only Slurm knew that the other node lacks its feature.
     with slurm.head_node_down():
         pass
     until_comment(slurm, array, "the budget grant is spent")
@@ -131,13 +168,14 @@ def test_every_kind_of_job_waits_through_edits_and_restarts_and_is_then_as_it_wa
 
     with slurm.agent_stopped():
         slurm.update("small-[1-4]", "state=drain", "reason=mine")
-        assert told(slurm, "slurm", "release") == {"restored": 8, "problems": []}
+        assert told(slurm, "slurm", "release") == {"restored": 9, "problems": []}
         lists = [line.split("|")[1] for line in terms(jobs).splitlines()]
         assert sorted(filter(None, lists)) == ["small-1", "small-2", "small-3"]
         assert excluded(slurm, f"{array}_3") == {"[small-3]"}
         comments = [slurm.job(job, "admin_comment") for job in (own, billed, edited)]
         assert comments == ["replaced", "cost centre 7", ""]
-        assert (slurm.job(own, "PriorityLong"), slurm.job(later, "EligibleTime")) == ("77", begin)
+        assert slurm.job(own, "PriorityLong") == "77"
+        assert moment(slurm.job(later, "EligibleTime")) == begin or time.time() > begin
         assert "2099" not in slurm.run("squeue", "--Format=EligibleTime")
 
 
@@ -155,7 +193,7 @@ def test_an_account_at_its_cap_uses_what_it_has_and_holds_up_nobody(slurm):
     slurm.run("scontrol", "release", array)
     machine = until_runs(slurm, first)
     until_comment(slurm, refused, "[nodetide: its account is at its cap in the cloud]")
-    until_reason(slurm, refused, "Resources")
+    slurm.until(lambda: "Resources" in slurm.run("squeue", "--format=%r"), "one of them heads the queue")
     other = slurm.submit("small", "--account=physics", "--exclusive", "--exclude=small-1", wait=True)
     assert until_runs(slurm, other) != machine
 

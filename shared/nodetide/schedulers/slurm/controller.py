@@ -7,7 +7,6 @@ import re
 import secrets
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from functools import lru_cache
 from typing import Protocol
 
 from nodetide import commands
@@ -233,7 +232,6 @@ class Controller:
         self.update(names, state="power_down_force")
 
 
-@lru_cache(1024)
 def reason(why: str) -> str:
     """One line, which every user can read. scontrol would drop a quote at its end."""
     why = _ACCOUNT.sub("(hidden)", why)

@@ -126,7 +126,7 @@ class Rationing:
             tries.update(self._tried)
             if all(tries[record] > MOST_TRIES for record in self._tried):
                 again = ["some jobs are changed again and again; stop the agent first"] * bool(self._tried)
-                return len(tries.keys() - self._tried), problems or again
+                return len(tries.keys() - self._tried), tuple(problems or again)
 
     def _look(self) -> _Look:
         self._queue.list_by_task(True)
@@ -152,13 +152,15 @@ class Rationing:
         return _Look(exclusions, found)
 
     def _apply(self, due: Sequence[tuple[Listed, Change]]) -> None:
-        """Each kind of change has its share of the round, so no account's flood holds up another's jobs."""
-        batches = grouped(due, lambda pair: (pair[0].job.record in self._failed, pair[1]))
+        """Each account and kind of change has its share of the round, so no flood holds up other jobs."""
+        batches = grouped(
+            due, lambda pair: (pair[0].job.record in self._failed, pair[1], pair[0].terms.account)
+        )
         first = sorted(batches.items(), key=lambda item: (item[0][0], item[0][1].urgency))[:COMMANDS_A_ROUND]
         first.sort(key=lambda item: len(item[1]))
         until = time.monotonic() + SECONDS_A_ROUND
         tried: list[str] = []
-        for number, ((_, change), pairs) in enumerate(first):
+        for number, ((_, change, _), pairs) in enumerate(first):
             if time.monotonic() > until:
                 break
             share = (JOBS_A_ROUND - len(tried)) // (len(first) - number)
@@ -191,7 +193,7 @@ def _changes(look: _Look, rations: Mapping[str, Ration]) -> Iterator[tuple[Liste
     for (job, terms), excluded, _, mark, readiness in look.jobs:
         ration = rations.get(terms.account, _NO_RATION)
         withheld = front[terms.account] if job.record in ration.front else ration.withheld
-        if withheld or mark or terms.is_postponed:
+        if (withheld or mark or terms.is_postponed) and not ration.is_undecided:
             is_due = readiness is not Readiness.LATER
             if change := look.exclusions.change(terms, excluded, mark, withheld, is_due=is_due):
                 yield Listed(job, terms), change

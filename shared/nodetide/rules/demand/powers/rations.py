@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
 
 from nodetide.model.agent import HostState
+from nodetide.model.money import NO_ACCOUNT
 from nodetide.model.names import Claims, Name, Needs, QueuedJob, Ration, Readiness
 from nodetide.model.sequences import grouped
 from nodetide.rules.demand.powers.gate import MOST_KINDS
@@ -38,15 +39,19 @@ def decide(
     for (account, template), count in Counter((claims.placed[n.id], n.template) for n in taken).items():
         left.charge(account, template, count)
     stock = _Stock(names, left, claims.placed, failed)
-    short = {
-        account: found for account, most in claims.wanted.items() if (found := stock.short(account, most))
-    }
+    # A budget that has just been pushed may be spent or not, until a pass has counted it.
+    uncounted = [
+        p.budget for p in left.caps.purses if p.budget.account and p.budget.refuses and not p.standing
+    ]
+    unsure = {one for one in claims.wanted if any(b.has_account(one or NO_ACCOUNT) for b in uncounted)}
+    wanted = {account: most for account, most in claims.wanted.items() if account not in unsure}
+    short = {account: found for account, most in wanted.items() if (found := stock.short(account, most))}
     jobs = queue() if short else ()
     own = grouped((job for job in jobs if job.account in short), lambda job: job.account)
     rations = {account: stock.ration(account, short[account], own[account]) for account in own}
     for account in _in_the_way(jobs, rations, stock.spare):
         rations[account] = Ration(rations[account].withheld)
-    return rations
+    return rations | dict.fromkeys(unsure, Ration(frozenset(), is_undecided=True))
 
 
 class _Stock:
@@ -77,9 +82,11 @@ class _Stock:
         withheld = frozenset(name.id for template in short for name in self._names[template])
         if not (usable := {template for template in short if not self._is_barred(account, template)}):
             return Ration(withheld)
-        front = _front(jobs)
         running = [name for name in self._running if name.template in usable]
-        spare = [name for name in self.spare if name.template in usable]
+        affordable = {template for template in usable if self._left.own_room(account, template)}
+        spare = [name for name in self.spare if name.template in affordable]
+        partitions = {partition for name in (*running, *spare) for partition in name.partitions}
+        front = _front([job for job in jobs if not partitions.isdisjoint(job.needs.partitions)])
         granted: dict[str, Name] = {}
         kinds = list(grouped(front, lambda job: job.needs).items())[:MOST_KINDS]
         # A job that cannot get all its machines from us takes only what the others leave.
