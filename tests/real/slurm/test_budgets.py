@@ -101,9 +101,7 @@ def test_the_jobs_of_an_account_that_has_run_out_of_money_wait_while_another_s_r
     assert [slurm.job(job, "RestartCnt") for job in (second, probe)] == ["0", "0"]
     held = {job: slurm.job(job, "Reason") for job in (before, by_user, by_admin)}
     assert held == {before: "JobHeldUser", by_user: "JobHeldUser", by_admin: "JobHeldAdmin"}
-    assert [(excluded(slurm, job), slurm.job(job, "admin_comment")) for job in held] == [
-        ({"[]"}, "(null)")
-    ] * 3
+    assert [(excluded(slurm, job), slurm.job(job, "admin_comment")) for job in held] == [({"[]"}, "")] * 3
 
     ran = {first: 0.5, beside: 0.5, second: 0.5, probe: 1, others[0]: 0.5, others[1]: 1}  # Of a machine.
     slurm.until_job(beside, "COMPLETED")
@@ -151,7 +149,8 @@ def test_every_kind_of_job_waits_through_edits_and_restarts_and_is_then_as_it_wa
     for job in (*jobs, either):
         slurm.until(lambda job=job: excluded(slurm, job), f"{job} is kept off", {"[small-[1-4]]"}.__eq__)
         slurm.run("scontrol", "release", job)
-    assert until_runs(slurm, either) == slurm.machine_of("other-1")
+    slurm.until_job(either, "COMPLETED")
+    assert slurm.job(either, "NodeList") == "other-1"
 
     slurm.run("scontrol", "update", f"jobid={own}", "priority=77", "admincomment=replaced")
     slurm.run("scontrol", "update", f"jobid={edited}", "excnodelist=small-1")

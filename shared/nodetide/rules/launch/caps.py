@@ -82,9 +82,10 @@ class Caps(NamedTuple):
         found = list(allowances.of(template.name, self.account, finance, self.purses, self.pools.values()))
         if self.needs_price(template) and self.price(template) is None:
             why = (self.prices or Prices(finance)).why_unknown(template)
-            name = next(one.purse.budget.name for one in found if one.purse)
+            purse = min((one.purse for one in found if one.purse), key=lambda one: bool(one.budget.account))
+            name = purse.budget.name
             what = f'budget "{name}", which cannot count template "{template.name}" without its price: {why}'
-            found.insert(0, Allowance(changed(ANY_AMOUNT, machines=0), what, is_unpriced=True))
+            found.insert(0, Allowance(changed(ANY_AMOUNT, machines=0), what, purse, is_unpriced=True))
         return found
 
     def allowance_short_of(self, template: Template, need: Usage) -> Allowance | None:
