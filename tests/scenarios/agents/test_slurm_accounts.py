@@ -5,8 +5,10 @@ from nodetide.model.node import Node
 from nodetide.model.record import changed
 from nodetide.model.request import Request
 from nodetide.model.template import ClusterPolicy
+from nodetide.schedulers.slurm import programs
 from tests.scenarios.agents.test_waiting import submit
 from tests.scenarios.money.support import budget, finance
+from tests.unit.schedulers.slurm.support import Captured
 
 
 def limit(slurm, *budgets, price=60.0, cap=None, **accounts):
@@ -71,3 +73,16 @@ def test_a_job_whose_account_cannot_be_read_goes_back_only_if_some_account_has_l
     slurm.faults.rates.clear()
     slurm.wait_until(lambda: slurm.batch.finished)
     assert (free.sent_back, payers(slurm)) == (0, ["bio", "default"])
+
+
+def test_a_name_that_is_asked_for_again_is_paid_by_a_job_on_it_whose_account_can(slurm):
+    limit(slurm, bio={"max_machines": 0})
+    captured = Captured("22.05")
+    captured.accounts = {"1": "bio", "2": "physics"}
+    captured.placed = "1|CONFIGURING|0|0|N/A|small-[9-10]\n2|CONFIGURING|1|1|N/A|small-9\n"
+    programs.resume(
+        lambda: slurm.client, captured.controller, ["small-9", "small-10"], [], slurm.client.now()
+    )
+    slurm.kernel.run(5)
+    asked = {request.slurm_nodes: request.account for request in slurm.store.list(Request)}
+    assert asked == {("small-9",): "physics", ("small-10",): "bio"}

@@ -180,7 +180,9 @@ def _under_caps(template: Template, sample: Choice, caps: Caps) -> Available:
     found = [_under_stack_caps(template, sample, caps._replace(account="", purses=()))]
     for one, units in units_allowed(template, caps):
         limit = Limit.UNPRICED if one.is_unpriced else Limit.BUDGET if one.purse else Limit.ACCOUNT_CAP
-        until = one.purse.standing.until if one.purse and one.purse.standing else None
+        until = (
+            one.purse.standing.until if limit is Limit.BUDGET and one.purse and one.purse.standing else None
+        )
         found.append(Available(units, limit, f"limited by {one.what}", until))
     return min(found, key=lambda one: UNLIMITED if one.units is None else one.units)
 
