@@ -13,8 +13,9 @@ from tests.real.support import PATIENCE, template
 PRICE = 3600  # So a machine costs 1 a second.
 
 
-def templates(limit=None, **accounts):
-    budget = {"name": "grant", "account": "physics", "template": "small", "period": "total", "reserve": "5s"}
+def templates(limit=None, account="physics", **accounts):
+    budget = {"name": "grant", "template": "small", "period": "total", "reserve": "5s"}
+    budget |= {"account": account} if account else {}
     return {
         "policy": {"idleTimeout": "1h"},
         "budgets": [] if limit is None else [budget | {"limit": limit, "from": "2020-01-01"}],
@@ -226,3 +227,19 @@ def test_an_account_at_its_cap_uses_what_it_has_and_holds_up_nobody(slurm):
             srun.kill()
     assert (srun.returncode, printed.strip()) == (0, slurm.site.started[-1].id)
     assert payers(slurm) == ["bio", "bio", "physics"]
+
+
+def test_a_budget_for_all_accounts_drains_the_nodes_until_there_is_money_again(slurm):
+    slurm.power_up("small-1")
+    running = slurm.submit("small", "--account=bio", wait=True)
+    machine = until_runs(slurm, running)
+    push(slurm, limit=1, account="")
+    for node in ("small-1", "small-2", "small-3", "small-4"):
+        slurm.until_flags(node, "drain")
+    waiting = slurm.submit("small", "--account=physics", "--nodelist=small-1")
+    until_comment(slurm, waiting, "[nodetide: the budget grant is spent]")
+    assert excluded(slurm, waiting) == {"[]"}
+    slurm.push(templates(limit=100_000, account=""))
+    assert until_runs(slurm, waiting) == machine
+    slurm.release(running)
+    slurm.until_job(running, "COMPLETED")

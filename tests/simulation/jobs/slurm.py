@@ -13,8 +13,8 @@ from nodetide.model.node import Owner
 from nodetide.model.record import changed
 from nodetide.model.sequences import grouped
 from nodetide.rules.demand.powers.gate import SHORTEST_SUSPEND_TIME
-from nodetide.rules.ending.retirements import REASONS
 from nodetide.schedulers.slurm import power
+from nodetide.schedulers.slurm.adapter import MAY_BE_CALLED_OFF
 from tests.simulation.jobs.schedulers import Batch, Host
 from tests.simulation.oracle import require
 from tests.simulation.users import User
@@ -144,7 +144,7 @@ class PowerSaving(Batch):
         return host.state is HostState.CORDONED and host.id not in self._stays_up
 
     def drain(self, report, why):
-        (self._stays_up.add if why in REASONS else self._stays_up.discard)(report.id)
+        (self._stays_up.add if why in MAY_BE_CALLED_OFF else self._stays_up.discard)(report.id)
         super().drain(report, why)
 
     def _place(self):

@@ -5,6 +5,7 @@ import re
 from collections.abc import Sequence
 
 from nodetide.model.agent import Demand, HostReport, HostState, Review
+from nodetide.model.ending import EndReason
 from nodetide.model.errors import BadInput
 from nodetide.model.node import Node, Owner
 from nodetide.model.record import changed
@@ -20,6 +21,7 @@ from nodetide.schedulers.slurm.rationing import Rationing
 
 log = logging.getLogger(__name__)
 
+MAY_BE_CALLED_OFF = (*REASONS, EndReason.BUDGET_SPENT)
 _ONE_HOST = re.compile(r"[A-Za-z0-9_.:-]+")  # scontrol reads commas and brackets as a list.
 
 
@@ -75,8 +77,8 @@ class Slurm(SlurmNames):
     def drain(self, host: HostReport, why: str) -> None:
         now = self._slurm.node(host.id)
         if now.state is HostState.UP and now.address == host.address:
-            # Slurm never takes a power_down_asap back, and a retirement may be called off.
-            state = "drain" if why in REASONS else "power_down_asap"
+            # Slurm never takes a power_down_asap back.
+            state = "drain" if why in MAY_BE_CALLED_OFF else "power_down_asap"
             self._slurm.update([host.id], state=state, reason=reason(why))
 
     def undrain(self, host: HostReport) -> None:

@@ -41,6 +41,11 @@ def test_a_drain_lets_jobs_finish_and_then_powers_down(captured, slurm):
     assert captured.updates == ["nodename=small-3 state=power_down_asap reason=nodetide: max_lifetime"]
 
 
+def test_a_spent_budget_s_drain_can_be_lifted_when_money_is_back(captured, slurm):
+    slurm.drain(host(slurm, "small-3"), "budget_spent")
+    assert captured.updates == ["nodename=small-3 state=drain reason=nodetide: budget_spent"]
+
+
 def test_only_our_own_drain_is_lifted(captured, slurm):
     slurm.undrain(host(slurm, "small-4"))
     slurm.undrain(host(slurm, "small-7"))
