@@ -16,7 +16,7 @@ from tests.unit.rules.demand.powers.test_gate import name
 from tests.unit.rules.records import NOW
 
 NAMES = [name("a1", HostState.UP), *map(name, ("a2", "a3", "a4", "b1", "b2"))]
-SPENT = Standing(basis="", since=0, until=None, spent=10**9)
+SPENT = Standing(since=0, until=None, spent=10**9)
 
 
 def job(id, partitions="a", machines=1, account="bio", readiness=Readiness.READY, tasks=1, **needs):
