@@ -38,9 +38,10 @@ def main():
     for row in _all_rows(options.only or NAMES):
         rows.append(row)
         print(f"{'ok  ' if row.met else 'MISS'}  {row.work}")
-        for label, text in (("target", row.target), ("figure", row.figure), ("peer", row.peer)):
+        cells = {"target": row.target, "nodetide": row.figure, "baseline": row.baseline, "ratio": row.ratio}
+        for label, text in cells.items():
             if text:
-                print(f"        {label:<7}{text}", flush=True)
+                print(f"        {label:<9}{text}", flush=True)
     missed = sum(not row.met for row in rows)
     print(f"\n{len(rows) - missed} of {len(rows)} targets met, in {time.monotonic() - began:.0f} s")
     if options.record:

@@ -18,17 +18,19 @@ def _machine():
     return f"{cores}, with Python {platform.python_version()}"
 
 
+def _line(row):
+    figure = row.figure if row.met else f"**Missed:** {row.figure}"
+    return f"| {row.work} | {row.target} | {figure} | {row.baseline} | {row.ratio} |"
+
+
 def figures(rows, seconds):
     met = sum(row.met for row in rows)
     lines = [
         f"{met} of {len(rows)} targets are met, in a run of {seconds / 60:.0f} minutes on {_machine()}.",
         "",
-        "| Work | Target | Figure | Peer |",
-        "|---|---|---|---|",
-        *(
-            f"| {r.work} | {r.target} | {'' if r.met else '**Missed:** '}{r.figure} | {r.peer} |"
-            for r in rows
-        ),
+        "| Work | Target | nodetide | Baseline | Ratio |",
+        "|---|---|---|---|---|",
+        *map(_line, rows),
     ]
     return "\n".join(lines) + "\n"
 

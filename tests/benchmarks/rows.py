@@ -10,10 +10,11 @@ from dataclasses import dataclass, field
 class Row:
     work: str
     target: str
-    figure: str
+    figure: str  # nodetide's.
     met: bool
-    peer: str = ""
+    baseline: str = ""  # What it is compared with: its name, and its figure in the same unit.
     data: dict = field(default_factory=dict)  # Plain numbers, for the chart.
+    ratio: str = ""  # The figure divided by the baseline.
 
 
 @dataclass(frozen=True)
