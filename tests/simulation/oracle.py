@@ -443,6 +443,8 @@ class Oracle:
         for pool in self.world.store.list(Pool):
             if (pool.used, pool.warm) != (NOTHING, NOTHING):
                 return f"P4: the cloud is empty, and pool {pool.id} still counts {pool.used}"
+            if pool.accounts:
+                return f"P4: the cloud is empty, and pool {pool.id} still counts {pool.accounts}"
             if pool.ending:
                 return f"P1: every node has ended, and pool {pool.id} counts {pool.ending} as ending"
         if (dns := self.world.dns) and (dns.zone, dns.marks) != (SITE_RECORDS, {}):

@@ -180,3 +180,7 @@ def test_booking_a_shared_machine_to_its_launch_is_caught():
         return divide(node, [], since, until)
 
     assert is_caught("totals: account", shares, "divide_sorted", undivided, scheduler="slurm")
+
+
+def test_refusing_what_a_budget_could_pay_for_is_caught():
+    assert is_caught("service", allowances.Purse, "most_rate", 0, budget=lambda one: one.refuses)

@@ -58,7 +58,7 @@ class JobCluster:
 
     def _submit(self):
         rng, waiting = self.rng, self.batch.waiting
-        if rng.random() < 0.05 + 0.1 * self.world.load:
+        if rng.random() < (0.12 if self.world.money else 0.05) + 0.1 * self.world.load:
             for _ in range(rng.randint(1, 4)):
                 machines = rng.choice((1, 1, 2)) if self.powers else 1
                 cores = rng.choice((1, 1, 1, CORES_A_UNIT, CORES_A_UNIT, 100))

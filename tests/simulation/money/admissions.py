@@ -4,8 +4,10 @@ import re
 from dataclasses import dataclass, field
 
 from nodetide.model.machine import Tag
+from nodetide.model.request import Request
 from nodetide.model.template import HOUR
 from tests.simulation.host import TICK
+from tests.simulation.kernel import NEVER
 from tests.simulation.money.budgets import is_under
 from tests.simulation.oracle import STALL, require
 
@@ -31,6 +33,7 @@ class Admitted:
     began: float
     at: float
     rooms: list  # For each push that the function may have read, the rooms under it.
+    settled_at: float = NEVER
     taken: list = field(default_factory=list)
 
 
@@ -48,6 +51,10 @@ class Admissions:
         rooms = [[*self._rooms(push, attempt.template, account, began)] for push in pushes]
         self._all[attempt.token] = admitted = Admitted(attempt, account, began, self.kernel.time, rooms)
         self._restarts |= dict.fromkeys(attempt.nodes, admitted)
+
+    def settled(self, attempt):
+        if admitted := self._all.get(attempt.token):
+            admitted.settled_at = min(admitted.settled_at, self.kernel.time)
 
     def _rooms(self, push, template, account, began):
         now, entries = self.kernel.time, self.books.entries.values()
@@ -127,10 +134,36 @@ class Admissions:
             require(is_own, "P8", f"{request.id} of {request.account} is refused: {request.message}")
             why = "an unknown price" if "without its price" in request.message else "a budget"
             self.tally[f"money: requests cut short by {why}"] += 1
+            if why == "a budget" and not (request.application or self.world.set_aside):
+                self._check_need(request, named[1], began)
         elif named := re.search(r'of account "([^"]+)"', request.message):
             is_own = is_under(request.account, named[1])
             require(is_own, "P4", f"{request.id} of {request.account} is refused: {request.message}")
             self.tally["money: requests cut short by an account's cap"] += 1
+
+    def _check_need(self, request, name, began):
+        """The budget must be short of the dearest machine, if all that it may count is at its dearest."""
+        world, now = self.world, self.kernel.time
+        is_starting = any(
+            one.execution and one.execution.held for one in world.store.tables[Request].values()
+        )
+        if is_starting or world.oracle.table_lost or not request.message.startswith("got "):
+            return
+        dearest, short = self.tariffs.dearest(), False
+        for pot in (push.pots[name] for push in self.budgets.since(began) if name in push.pots):
+            held = sum(
+                one.attempt.held.machines
+                for one in self._all.values()
+                if one.settled_at >= began and pot.covers(one.attempt.template, one.account)
+            )
+            rate = dearest * (held + 1) + sum(
+                self.books.reserved(one, began) for one in self.budgets.maybe(pot)
+            )
+            spent = max(self.budgets.spent(pot, at).most for at in (began, now))
+            carried = self.budgets.most_rate(pot, began - OLDEST_COUNT) * OLDEST_COUNT
+            short |= spent + (carried + rate * pot.budget.reserve) / HOUR >= pot.limit
+        require(short, "service", f"{request.id} could be paid for, and is refused: {request.message}")
+        self.tally["money: refusals checked"] += 1
 
     def may_bind(self, ask):
         """Whether any limit has ever been this request's own. Its fallback may be of any template."""

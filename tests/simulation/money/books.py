@@ -127,6 +127,13 @@ class Books:
         during = rates[max(0, bisect.bisect_right(times, since) - 1) : bisect.bisect_right(times, until)]
         return Range(min(r.least for r in during), max(r.most for r in during)) if during else Range()
 
+    def reserved(self, entry, since):
+        """The most that may have been kept for it since then. One that waits or ends is not yet let go of."""
+        node = self.world.node_of(entry.machine)
+        if entry.shown and (node is None or (node.ended_at or NEVER) < since - STALL):
+            return 0.0
+        return max(amount for *_, known in self._prices(entry) for amount in known[0])
+
     def was_in_use(self, entry, since):
         """Whether it has surely counted against its account's caps from then until now."""
         story = entry.machine.story

@@ -64,6 +64,8 @@ class Money:
         elif isinstance(new, Attempt) and old is None:
             ask = self.world.oracle.asks.get(new.request)
             self.admissions.admitted(new, ask.account if ask and not ask.by_agent else new.account, began)
+        elif isinstance(new, Attempt) and new.ended_at:
+            self.admissions.settled(new)
         elif isinstance(new, Request) and new.ended_at and not (old and old.ended_at):
             self.admissions.refused(new, began)
         elif isinstance(new, Spend):

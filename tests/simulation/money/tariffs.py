@@ -110,6 +110,13 @@ class Tariffs:
         """Each price of a running machine that was in force between the two."""
         return [one.rates(choice).running for one in in_force(self.told[template], since, until)]
 
+    def dearest(self):
+        """Of all the prices that any template has had."""
+        told = [one for versions in self.told.values() for one in versions]
+        typed = (amount for one in told for some in one.template.prices.values() for amount in some.values())
+        fetched = (amount + 2 * VOLUMES for one in told for amount in one.fetched.values())
+        return max((*typed, *fetched), default=0.0)
+
     def changes(self, machine, since):
         """When each of its prices came into force, from `since` on, and when the next took its place."""
         found = []

@@ -36,7 +36,8 @@ class Treasurer:
 
     def finance(self, names):
         rng = self.rng
-        budgets = [self._budget(f"b{number}", names) for number in range(rng.choice((0, 1, 1, 2, 2, 3)))]
+        count = rng.choice((1, 2, 2, 3) if self.world.clusters else (0, 1, 1, 2, 2, 3))
+        budgets = [self._budget(f"b{number}", names) for number in range(count)]
         # A job may need two machines, of any type.
         caps = {
             name: AccountCaps(**rng.choice(({"max_machines": rng.choice((2, 4))}, {"max_vcpus": 16})))
@@ -59,11 +60,13 @@ class Treasurer:
             "since": round(now + rng.choice((-HOUR, -HOUR, 200))),
             "until": rng.choice((None, round(now + 500), round(now + 100 * HOUR))),
         }
+        # Under an agent the hard part is one account's budget, on machines that all accounts share.
+        accounts = ("", "physics", "physics", "chemistry", "default", *["", ""] * (not self.world.clusters))
         return Budget(
             name=name,
             limit=round(limit * MILLION),
             period=period,
-            account=rng.choice(("", "", "", "physics", "physics", "chemistry", "default")),
+            account=rng.choice(accounts),
             template=rng.choice(("", "", rng.choice(list(templates)))),
             reserve=reserve,
             when_spent=rng.choice((*WhenSpent, WhenSpent.DRAIN, WhenSpent.TERMINATE)),
