@@ -1,6 +1,8 @@
 """Bugs with money that a seed once showed, each cut down to its cause."""
 
+from nodetide.model.budget import WhenSpent
 from nodetide.model.template import MINUTE
+from nodetide.operations.restoring import restore
 from tests.scenarios.capacity.site import Site, group, template
 from tests.scenarios.money.support import budget, finance, priced
 
@@ -14,3 +16,15 @@ def test_an_admitted_application_launches_nothing_at_an_unknown_price_under_a_ne
         site.offer(priced("a"), template("b"), finance=finance(budget(100)))
         site.run(10 * MINUTE)
         assert [machine.template for machine in site.launched()] == ["a"]
+
+
+def test_a_restore_brings_back_a_budget_that_ends_jobs_though_it_is_spent():
+    """Seed 1596."""
+    with Site() as site:
+        site.offer(priced(), finance=finance(budget(0.1, reserve=MINUTE, when_spent=WhenSpent.TERMINATE)))
+        site.get("t", 1)
+        backup = site.store.copy()
+        site.store.clear()
+        site.run(10 * MINUTE)
+        restore(site.admin, backup)
+        assert [status.state for status in site.admin.budgets()] == ["spent"]

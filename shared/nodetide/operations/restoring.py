@@ -70,7 +70,8 @@ def restore(client: Client, backup: Store) -> Restored:
         flags = pushing.last_push(backup, stored).flags
         again = changed(pushing.unvetted(templates), connections=stored.connections)
         sheets = [changed(sheet, version=0) for sheet in backup.list(PriceSheet)]
-        client.push_templates(pushing.ProposedPush(again, flags, sheets=sheets))
+        # They were confirmed when they were first pushed.
+        client.push_templates(pushing.ProposedPush(again, flags, sheets=sheets), yes=True)
     catalog.remember(client.store, templates)
     counts = Counter(item.kind for item in added)
     detail = ", ".join(plural(count, kind) for kind, count in counts.items()) or "no record was missing"
