@@ -9,6 +9,7 @@ from nodetide.model.pool import Watch
 from nodetide.rules.lifecycle.directory import same_name
 from nodetide.schedulers import job_reports
 from nodetide.workflows import job_records
+from tests.simulation.kernel import NEVER
 from tests.simulation.oracle import require
 
 
@@ -41,8 +42,11 @@ def check(world, batch):
     for stay in log.stays:
         if stay.machine.ours:
             true[log.id_of(stay.job), stay.machine.node_id].append(stay)
+    hidden = {(log.id_of(stay.job), stay.machine.address) for stay in log.stays if stay.machine.late}
     for job, node in stored.keys() - true.keys():
-        require(False, "P6", f"job {job} is recorded on {node}, where it never ran")
+        # The next machine with the address of one that the cloud hid may be taken for it.
+        is_heir = (job, world.cloud.machines[node.partition("/")[2]].address) in hidden
+        require(is_heir, "P6", f"job {job} is recorded on {node}, where it never ran")
     for (job, node), stays in true.items():
         if all(can_be_found(stay, nodes.get(node)) for stay in stays):
             _compare(f"job {job} on {node}", stays, stored[job, node])
@@ -53,8 +57,11 @@ def check(world, batch):
 
 
 def can_be_found(stay, node):
-    """Not if the site has given its host a name of its own, and no report ever showed that host."""
-    if node is None:
+    """Not if the site has given its host a name of its own, and no report ever showed that host.
+
+    Nor if the cloud hid its machine for good before it was over.
+    """
+    if node is None or (stay.machine.late and node.ended_at and (stay.until or NEVER) > node.ended_at):
         return False
     bindings = filter(None, (node.host.binding, *node.host.old_bindings))
     names = [node.power.name or node.name, *(binding.known_as for binding in bindings)]

@@ -147,7 +147,7 @@ class Admissions:
         is_starting = any(
             one.execution and one.execution.held for one in world.store.tables[Request].values()
         )
-        if is_starting or world.oracle.table_lost or not request.message.startswith("got "):
+        if is_starting or world.oracle.table_lost:
             return
         dearest, short = self.tariffs.dearest(), False
         for pot in (push.pots[name] for push in self.budgets.since(began) if name in push.pots):

@@ -19,7 +19,7 @@ class Pot(NamedTuple):
 
     budget: object
     zone: str
-    templates: frozenset  # Every name that its template has had under it. Empty for all.
+    templates: frozenset  # Every name that its template has had under a budget. Empty for all.
 
     @property
     def limit(self):
@@ -63,8 +63,11 @@ class Budgets:
             before, self._replaced = {}, garbled  # It alone knew what the templates used to be called.
 
         def pot(budget):
-            earlier = before[budget.name].templates if budget.name in before else frozenset()
-            return Pot(budget, finance.time_zone, earlier | {budget.template} - {""})
+            kin = [
+                one for name, one in before.items() if name == budget.name or budget.template in one.templates
+            ]
+            names = frozenset({budget.template}).union(*(one.templates for one in kin))
+            return Pot(budget, finance.time_zone, names - {""})
 
         pots = {name: pot(budget) for name, budget in finance.budgets.items()}
         self.pushes.append(Push(self.kernel.time, pots, finance.accounts))

@@ -66,7 +66,7 @@ class Money:
             self.admissions.admitted(new, ask.account if ask and not ask.by_agent else new.account, began)
         elif isinstance(new, Attempt) and new.ended_at:
             self.admissions.settled(new)
-        elif isinstance(new, Request) and new.ended_at and not (old and old.ended_at):
+        elif isinstance(new, Request) and new.halted and not (old and old.halted):
             self.admissions.refused(new, began)
         elif isinstance(new, Spend):
             self.admissions.counted_at.append((self.kernel.time, began))

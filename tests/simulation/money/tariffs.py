@@ -80,8 +80,11 @@ class Tariffs:
         return {"": VOLUMES if part == "volumes" else list_price(name, Market.ON_DEMAND)}
 
     def stored(self, sheet):
-        """The running process has lived to store what it was told. It may drop types that nothing needs."""
+        """Of what the running process was told, it has kept this much: replies get lost, and types unused."""
         answers, last = self._answers.pop((getcurrent(), sheet.id), {}), self.told[sheet.id][-1]
+        answers = {
+            key: amount for key, amount in answers.items() if _has(sheet, *key) == round(amount * MILLION)
+        }
         kept = {(part, name) for part, table in sheet.tables.items() for name in table.amounts}
         fetched = {key: amount for key, amount in (last.fetched | answers).items() if key[:2] in kept}
         if fetched != last.fetched:
@@ -128,6 +131,10 @@ class Tariffs:
                 found[-1][1] = told.at
             found.append([told.at, NEVER, rates])
         return found
+
+
+def _has(sheet, part, name, zone):
+    return sheet.tables[part].amounts.get(name, {}).get(zone) if part in sheet.tables else None
 
 
 def in_force(versions, since, until):
