@@ -54,6 +54,8 @@ def test_every_kind_of_job_is_recorded_with_its_share_and_its_time(tmp_path):
         gpus = submit(slurm, "-pgpu", "--gpus=2", "--mem=100", "--account=chem")
         paused, requeued = submit(slurm, "-pgpu", "--mem=100"), submit(slurm, "-pgpu", "--mem=100")
         array = submit(slurm, "-pgpu", "--mem=100", "--array=4-5", "--gres=gpu:1", seconds=1)
+        for option in ("--gres=gpu:a|b:0", "--gpus=a|b\nc:0", "--gpus-per-task=a|b:0"):  # Slurm takes these.
+            until_runs(slurm, submit(slurm, "-pgpu", "--mem=100", "-n1", option, seconds=1), ended=True)
         [run] = until_runs(slurm, gpus)
         assert (run.share, run.user, run.account) == (0.5, "root", "chem")
         assert run.node == f"ec2/{slurm.machine_of('gpu-1')}"

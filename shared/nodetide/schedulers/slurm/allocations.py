@@ -12,7 +12,7 @@ from nodetide.schedulers.slurm.nodes import SlurmNode, names_in
 
 log = logging.getLogger(__name__)
 
-_SIZE = "NodeList:|,tres-alloc:|,tres-per-node:|,tres-per-job:|,tres-per-task:|,NumTasks:|"
+_SIZE = "NodeList:|,tres-alloc:|@,tres-per-node:@|@,tres-per-job:@|@,tres-per-task:@|,NumTasks:|"
 HOLDING = f"{_SIZE}@,Account:@|"
 BEGUN = (
     f"{_SIZE},JobID:|,JobArrayID:|,State:|,SubmitTime:|,StartTime:|,EndTime:|,TimeUsed:|,RestartCnt:|,"

@@ -49,6 +49,8 @@ def _parse(line: str) -> Allocation | None:
     head, times, tres, tail = _HEAD.match(line), _TIMES.search(line), _TRES.search(line), _TAIL.search(line)
     if not (head and times and tres and tail and (hosts := names_in(times[3])) and moment(times[1])):
         return None
+    if _TIMES.search(line, times.start() + 1) or _TRES.search(line, tres.start() + 1):
+        raise ValueError("its user's text looks like Slurm's own fields")
     job = f"{tail[2]}_{tail[3]}" if tail[2] else f"{tail[4]}+{tail[5]}" if tail[4] else head[1]
     return Allocation(
         hosts=hosts,

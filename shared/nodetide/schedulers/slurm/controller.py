@@ -107,8 +107,12 @@ class Controller:
             f"--state={allocations.ENDED},REQUEUED,RESIZING",
         ]
         when = [f"--starttime=now-{oldest}seconds", f"--endtime=now-{max(0, newest)}seconds"]
-        shape = ["--noheader", "--parsable2", f"--format={allocations.ACCOUNTED}"]
-        return self._run(["sacct", *which, *when, *shape], **jobs.VARIABLES)
+        bar, width = f"x{secrets.token_hex(6)}", allocations.ACCOUNTED.count(",") + 1
+        shape = ["--noheader", "--parsable", f"--delimiter={bar}", f"--format={allocations.ACCOUNTED}"]
+        fields = self._run(["sacct", *which, *when, *shape], **jobs.VARIABLES).split(bar)
+        # The last is the account, which is any text unless AccountingStorageEnforce is set.
+        fields[width - 1 :: width] = map(allocations.account, fields[width - 1 :: width])
+        return "|".join(fields).replace("|\n", "\n")
 
     def details(self, job: str) -> str:
         return self._run(["scontrol", "--all", "--details", "show", "job", job])
@@ -167,7 +171,7 @@ class Controller:
         return placement.accounts(self._with_account(placement.ACCOUNTS, "--states=all"))
 
     def _with_account(self, fields: str, *arguments: str, **variables: str) -> str:
-        """An account that Slurm does not check is any text, so `@` stands for a quote that none can hold."""
+        """An account or a GPU's type can be any text, so `@` stands for a quote that none can hold."""
         quote = f"x{secrets.token_hex(6)}"
         listed = self._squeue(*arguments, f"--Format={fields.replace('@', quote)}", **variables)
         parts = listed.split(quote)

@@ -25,8 +25,8 @@ log = logging.getLogger(__name__)
 # No field has a width, so none is cut. A constraint may hold a bar, and a comment anything.
 FORMAT = (
     "JobID:|,JobArrayID:|,State:|,StartTime:|,EndTime:|,NodeList:|,ReqNodes:|,NumNodes:|,Partition:|,"
-    "PriorityLong:|,tres-alloc:|,tres-per-node:|,tres-per-job:|,Reason:|@,Account:@|,EligibleTime:|,"
-    "Feature:|comment=,admin_comment:|end"
+    "PriorityLong:|,tres-alloc:|@,tres-per-node:@|@,tres-per-job:@|,Reason:|@,Account:@|,"
+    "EligibleTime:|,Feature:|comment=,admin_comment:|end"
 )
 ACCOUNTING_FORMAT = "JobID,State,Start,End,NodeList"
 VARIABLES = {"SLURM_TIME_FORMAT": "%s", "SLURM_BITSTR_LEN": "0"}  # Times as numbers, and arrays uncut.

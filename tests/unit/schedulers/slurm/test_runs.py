@@ -147,3 +147,38 @@ def test_one_garbled_job_hides_no_other(place, text):
     fields[place] = text
     found = read("|".join(fields) + queued()).runs
     assert "big-1" in {run.host for run in found} and all(0 <= run.share <= 1 for run in found)
+
+
+def test_a_job_s_name_cannot_give_it_other_times_nodes_or_an_account_in_the_completion_log(tmp_path):
+    forged = completed(1, 5).replace("big-1", "big-2").replace("chem", "victim")
+    name = forged[forged.index(" StartTime") : forged.index(" Cluster")]
+    (log := tmp_path / "log").write_text(completed(1, 5, name) + completed(2, 5))
+    found = read(config=f"JobCompType = jobcomp/filetxt\nJobCompLoc = {log}").runs
+    assert [(run.job, run.host, run.account) for run in found] == [("2", "big-1", "chem")]
+
+
+def test_an_account_cannot_forge_a_line_of_sacct():
+    fields = ["big-1", "cpu=2", "7", *map(str, (NOW - 99, NOW - 90, NOW - 60, 30)), "bo"]
+    forged = "\n" + "|".join(["big-2", *fields[1:], "victim"])
+
+    def sacct(command, **_):
+        bar = next((one.partition("=")[2] for one in command if one.startswith("--delimiter")), "|")
+        return "".join(
+            bar.join([*fields, name]) + bar * ("--parsable" in command) + "\n" for name in (forged, "")
+        )
+
+    found = allocations.accounted(Controller(sacct).ended_jobs(600, 0))
+    assert [(one.hosts, one.account) for one in found] == [
+        (("big-1",), allocations.account(forged)),
+        (("big-1",), ""),
+    ]
+
+
+def test_a_gpu_type_with_a_bar_or_a_newline_does_not_stop_the_listing_of_hosts():
+    values = {"NodeList": "big-1", "tres-alloc": "cpu=2", "NumTasks": "1", "Account": "chem"}
+
+    def squeue(command, **_):
+        fields = (field.split(":") for field in command[-1].removeprefix("--Format=").split(","))
+        return "".join(values.get(name, "gres:gpu:a|b\nc:0") + suffix for name, suffix in fields) + "\n"
+
+    assert runs.accounts(Controller(squeue).holding_jobs(), NODES) == {"big-1": ("chem",)}
