@@ -6,6 +6,7 @@ import time
 import pytest
 
 from nodetide.model.budget import Budget, Period
+from nodetide.schedulers.htcondor import job_bars
 from nodetide.schedulers.htcondor.adapter import HTCondor
 from tests.e2e.support import until
 from tests.real.htcondor.pool import MANAGER, OLDER_CONFIG, STATIC, WORKER_CONFIG
@@ -81,8 +82,7 @@ def test_a_spent_groups_jobs_start_neither_on_a_reused_claim_nor_on_a_worker_tha
 
     rounds.adapter = HTCondor()  # It keeps no state.
     other.finish()
-    for _ in range(2):
-        assert rounds.bar() == []
+    assert rounds.bar() == []
     for job in (late, *waiting):
         job.finish()
     until(lambda: all(job.is_done() for job in (late, *waiting)))
@@ -90,7 +90,8 @@ def test_a_spent_groups_jobs_start_neither_on_a_reused_claim_nor_on_a_worker_tha
     assert (rounds.attribute(held, "JobStatus"), banned.machines()) == ("5", [])
 
 
-def test_a_spent_groups_jobs_still_run_on_the_sites_workers_and_on_other_templates(pool, rounds):
+def test_a_spent_groups_jobs_still_run_on_the_sites_workers_and_on_other_templates(pool, rounds, monkeypatch):
+    monkeypatch.setattr(job_bars, "MOST_NAMES", 1)  # One of the two that have our file goes by its age.
     jobs = pool.submit_array(7, PHYSICS)
     assert rounds.bar(spent(template="dear")) == []
     names = [rounds.start("dear-1"), rounds.start("cheap-1"), rounds.start("site-1", "")]

@@ -38,7 +38,7 @@ class HTCondor:
         self._ids: dict[str, str] = {}  # Of the last listing, by name. A claim's time can be a second off.
         self._listed: Sequence[ExecuteHost] = ()
         self._capacities: dict[str, Capacity] = {}  # By name. A job's record outlives its host's ads.
-        self._barrier = Barrier()
+        self._barrier, self._has_read_queue = Barrier(), False
         self.queue = CondorQueue()
 
     def hosts(self) -> Sequence[HostReport]:
@@ -68,12 +68,13 @@ class HTCondor:
 
     def demand(self, templates: Sequence[Template]) -> Sequence[Demand]:
         self.queue.read(templates)
+        self._has_read_queue = True
         return [need for need, _ in self.queue.kinds]
 
     def bar(self, spent: Sequence[Budget], hosts: Sequence[tuple[HostReport, str]]) -> Sequence[str]:
         ours = {host.name: template for host, template in hosts}
         waiting = (one.ad for _, same in self.queue.kinds for one in same)
-        return self._barrier.update(spent, ours, self._listed, waiting)
+        return self._barrier.update(spent, ours, self._listed, waiting if self._has_read_queue else None)
 
     def runs(self, hosts: Collection[str], since: float) -> Runs:
         return runs.since(since, hosts, self._capacities)

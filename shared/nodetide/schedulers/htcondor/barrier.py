@@ -30,14 +30,17 @@ class Barrier:
         spent: Sequence[Budget],
         ours: Mapping[str, str],
         listed: Sequence[ExecuteHost],
-        waiting: Iterable[str],
+        waiting: Iterable[str] | None,
     ) -> list[str]:
-        """`ours` has the templates of our hosts, and `waiting` the idle jobs' ads as they were last read."""
+        """`ours` has the templates of our hosts, and `waiting` the idle jobs' ads as they were last read.
+
+        That is None in a process's first round, which may be its only one.
+        """
         by_template = {template: host_bars.start(spent, template) for template in set(ours.values())}
         self.starts = {name: by_template[template] for name, template in ours.items()}
         # Nothing is launched under a budget of all accounts, so no job needs a bar for one.
         own = [budget for budget in spent if budget.account]
-        has_work = own or any(ads.MARK in ad for ad in waiting)
+        has_work = own or waiting is None or any(ads.MARK in ad for ad in waiting)
         problems = list(_bar_jobs(own, ours, listed)) if has_work else []
         return [*problems, *self._bar_hosts([host for host in listed if host.name in ours])]
 
@@ -72,7 +75,8 @@ def _bar_host(slot: Ad, start: str, until: float) -> str:
 def _bar_jobs(
     spent: Sequence[Budget], ours: Mapping[str, str], listed: Sequence[ExecuteHost]
 ) -> Iterator[str]:
-    signed = {host.name for host in listed if any(job_bars.SIGN.lower() in slot for slot in host.slots)}
+    sign = job_bars.SIGN.lower()
+    signed = {host.name: host.started for host in listed if any(sign in slot for slot in host.slots)}
     wanted = job_bars.expression(spent, ours, signed)
     try:
         failures = list(job_bars.update(jobs.schedds(), {budget.account for budget in spent}, wanted))

@@ -23,16 +23,20 @@ SECONDS_A_ROUND = 10.0  # No edit is begun after this.
 _CAN_BE_MET = '!isString(Requirements) && !member(unparse(Requirements), {"", "false", "undefined"})'
 
 
-def expression(spent: Sequence[Budget], templates: Mapping[str, str], signed: Collection[str]) -> str:
-    """True where a job must not start. `templates` are of our hosts by name, and `signed` have the SIGN.
+def expression(spent: Sequence[Budget], templates: Mapping[str, str], signed: Mapping[str, int]) -> str:
+    """True where a job must not start. `templates` are of our hosts, by name.
 
-    A host that has the sign counts as ours until a round has shown that no such budget counts it.
+    `signed` says when each host that has the SIGN started. Such a host counts as ours until a round has shown
+    that no such budget counts it. If there are too many to name, the oldest go by their age.
     """
     terms = []
     for same in grouped(spent, lambda budget: (budget.template, budget.former_templates)).values():
         counted = {name for name, template in templates.items() if same[0].has_template(template)}
-        unknown = f"TARGET.{SIGN} =!= undefined && !{_is_among(set(signed) - counted)}"
-        hosts = f"({unknown} || {_is_among(counted - set(signed))})"
+        free = sorted((signed[name] for name in signed.keys() - counted), reverse=True)
+        after = free[MOST_NAMES] if len(free) > MOST_NAMES else 0
+        newer = {name for name, started in signed.items() if started > after}
+        is_newer = f"TARGET.{SIGN} =!= undefined && (TARGET.DaemonStartTime <= {after}) =!= true"
+        hosts = f"({is_newer} && !{_is_among(newer - counted)} || {_is_among(counted - newer)})"
         terms.append(f"{groups.is_within({budget.account for budget in same}, 'MY.')} && {hosts}")
     return ads.marked(" || ".join(terms)) if terms else "false"
 

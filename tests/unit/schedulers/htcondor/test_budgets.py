@@ -23,6 +23,14 @@ def test_without_a_spent_budget_no_command_is_run(pool):
     assert (adapter.bar([], [(host, "small") for host in hosts]), pool.calls) == ([], [])
 
 
+def test_an_agent_that_runs_one_round_at_a_time_lifts_the_jobs_bars(pool):
+    pool.answers["condor_q"] = json.dumps([{"ClusterId": 1, "ProcId": 0}])
+    pool.answers["condor_qedit"] = ""
+    assert HTCondor().bar([], []) == []
+    [edit] = [input for kind, _, input in pool.calls if kind == "condor_qedit"]
+    assert "NodetideBarred = false" in edit
+
+
 def test_one_job_that_cannot_be_edited_holds_up_no_other(pool):
     requirements = ["/Expr(TARGET.A)/", "/Expr(TARGET.B)/", True, "/Expr(X && MY.NodetideBarred isnt true)/"]
     found = [{"ClusterId": 1, "ProcId": n, "Requirements": one} for n, one in enumerate(requirements)]
