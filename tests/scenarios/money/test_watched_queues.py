@@ -7,7 +7,7 @@ import pytest
 from nodetide.model.budget import Period
 from nodetide.model.machine import Market, Tag
 from nodetide.model.request import Request
-from nodetide.model.template import MINUTE, ClusterPolicy, Policy, Template, TemplateSet, WarmPool
+from nodetide.model.template import MINUTE, Catalog, ClusterPolicy, Policy, Template, TemplateSet, WarmPool
 from nodetide.schedulers.agent import run_once
 from tests.scenarios.agents.site import INTERVAL, Site
 from tests.scenarios.money.support import budget, finance
@@ -99,6 +99,16 @@ def test_a_spent_accounts_jobs_do_not_start_while_its_budget_is_counted_anew(poo
     pool.wait(5)
     pool.fund(grant(0, period=Period.WEEK))
     run_once(pool.client, pool.batch, INTERVAL)
+    pool.wait(2)
+    assert pool.running() == {"zoology": 1}
+
+
+def test_no_bar_is_lifted_while_the_budgets_cannot_be_read(pool):
+    pool.fund(grant(0))
+    pool.queue("zoology", 1, minutes=30, cores=1)
+    pool.queue("physics", 1, minutes=30, cores=1)
+    pool.wait(5)
+    pool.store.garble(Catalog, "current")
     pool.wait(2)
     assert pool.running() == {"zoology": 1}
 
