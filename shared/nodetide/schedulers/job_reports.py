@@ -22,7 +22,7 @@ _FAILURES = (NodetideError, ValueError, LookupError, ArithmeticError)
 
 
 def is_due(client: Client, agent: Agent, watch: Watch, nodes: Collection[Node]) -> bool:
-    return looks.is_due(agent, nodes, watch.last_pass or 0.0, watch.tick, client.now())
+    return watch.takes_jobs and looks.is_due(agent, nodes, watch.last_pass or 0.0, watch.tick, client.now())
 
 
 def send(
@@ -50,7 +50,7 @@ def _look(
     current: Mapping[str, HostReport],
 ) -> list[JobNews]:
     journal = job_records.journal(client.store, Owner(agent.id))
-    since = looks.wanted_since(journal)
+    since = looks.asked_since(journal, watch.last_pass or 0.0)
     places = Whereabouts(nodes, current, since)
     if not places.names and all(end < since for end in journal.last_ends.values()):
         return []

@@ -6,10 +6,14 @@ from nodetide.model import job_archive
 from nodetide.model.errors import Unavailable
 from nodetide.model.job_run import JobBatch
 from nodetide.model.messages import JobNews
+from nodetide.model.pool import Watch
+from nodetide.model.record import changed
 from nodetide.model.template import DAY, HOUR, MINUTE
 from nodetide.operations.doctor import journals
 from nodetide.operations.restoring import restore
+from nodetide.schedulers.agent import run_once
 from nodetide.workflows import job_records
+from tests.scenarios.agents.site import INTERVAL
 from tests.simulation.jobs.job_records import check, recorded
 from tests.simulation.jobs.schedulers import Job
 
@@ -154,3 +158,45 @@ def test_a_restore_brings_back_the_runs_of_a_lost_table_and_doubles_none(site, k
         restore(site.admin, backup)
     site.wait(15)
     assert check(site, site.batch)
+
+
+def test_no_news_of_jobs_goes_to_functions_that_are_yet_to_be_upgraded(site):
+    site.batch.runs, log = None, site.batch.runs
+    site.working(1, minutes=20)
+    site.batch.runs, site.host.ticking, ticking = log, set(), site.host.ticking
+    site.kernel.run(3 * MINUTE)
+    site.store.write([changed(site.store.get(Watch, "current"), takes_jobs=False)])
+    run_once(site.client, site.batch, INTERVAL)
+    assert not site.sent(JobNews)
+    site.host.ticking = ticking
+    site.wait(3)
+    assert [run.since for run in runs(site)] == [site.batch.job_log.stays[0].since]
+
+
+def test_the_first_look_at_an_old_machine_asks_for_a_day_and_finds_its_running_job(site):
+    site.batch.runs, log, asked = None, site.batch.runs, []
+    site.working(1, minutes=6000)
+    site.host.ticking, ticking = set(), site.host.ticking
+    site.kernel.run(2 * DAY)
+    site.host.ticking = ticking
+    site.wait(2)
+    site.batch.runs = lambda hosts, since: asked.append(site.kernel.time - since) or log(hosts, since)
+    site.wait(3)
+    assert max(asked) < DAY + HOUR
+    assert [run.since for run in runs(site)] == [site.batch.job_log.stays[0].since]
+
+
+def test_a_job_that_is_preempted_and_a_later_one_with_its_id_have_each_run_recorded_once(site):
+    site.working(1, minutes=60)
+    log, [job] = site.batch.job_log, site.batch.running
+    namesake = Job(1, MINUTE, account="physics", user="bo")
+    namesake.id, namesake.hosts = log.id_of(job), job.hosts
+    for ending, starting, seconds in ((job, job, 20), (job, job, 200), (job, namesake, 200)):
+        log.end(ending)
+        site.kernel.run(5)
+        log.begin(starting)
+        site.wait(seconds / MINUTE)
+    log.end(namesake)
+    site.wait(15)
+    assert [(run.since, run.until) for run in runs(site)] == [(one.since, one.until) for one in log.stays]
+    assert runs(site)[-1].account == "physics"

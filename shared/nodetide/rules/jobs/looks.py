@@ -34,6 +34,11 @@ def wanted_since(journal: Journal) -> float:
     return max(journal.through - LAG, journal.progress.floor)
 
 
+def asked_since(journal: Journal, now: float) -> float:
+    """A machine may be months older than the journal, and a round must not read months of accounting."""
+    return max(wanted_since(journal), now - (LONGEST_WAIT if journal.through else GIVEN_UP_AFTER))
+
+
 def is_awaited(node: Node, journal: Journal | None, now: float) -> bool:
     """Whether its agent has yet to look at its last jobs, for which the node must stay in the table."""
     if journal is None or node.ready_at is None:

@@ -324,7 +324,7 @@ class _Pass:
             watch = changed(watch, unreadable=tuple(sorted(unreadable)[:MOST_REMEMBERED]))
             copies = health.copies_after(watch.copies, self.copies, now)
             watch = changed(watch, has_call_in=ctx.call_in_key is not None, tick=ctx.tick, copies=copies)
-            watch = changed(watch, uninspected=self.uninspected, lags=self.lags)
+            watch = changed(watch, uninspected=self.uninspected, lags=self.lags, takes_jobs=True)
             watch = changed(watch, alerts=statuses.alerts_after(watch.alerts, self.purses, now))
             return changed(watch, last_pass=now, complete_since=runs, has_dns=ctx.dns is not None)
 
