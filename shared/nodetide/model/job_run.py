@@ -57,7 +57,7 @@ class JobRun(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True, g
         return self.node, self.scheduler, self.job, self.since - self.skew
 
 
-class Progress(Value, frozen=True, kw_only=True):
+class JournalProgress(Value, frozen=True, kw_only=True):
     """How far a scheduler's jobs are recorded. Times are by the functions' clock."""
 
     newest: tuple[float, float] = (0.0, 0.0)  # Orders looks: the last pass before one, and its own time.
@@ -75,6 +75,6 @@ class JobBatch(Record, frozen=True, kw_only=True):
 
     stored_at: float
     runs: tuple[JobRun, ...] = ()
-    progress: Progress = Progress()  # The newest batch's holds.
+    progress: JournalProgress = JournalProgress()  # The newest batch's holds.
     look: str = ""  # Shared by the parts of one look.
     part: int = 0

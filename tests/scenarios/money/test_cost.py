@@ -9,7 +9,7 @@ import pytest
 
 from nodetide.cli.options import Session
 from nodetide.model import history
-from nodetide.model.job_run import JobBatch, JobRun, Progress
+from nodetide.model.job_run import JobBatch, JobRun, JournalProgress
 from nodetide.model.money import Bill, Billed, Charge, Price
 from nodetide.model.node import Owner
 from nodetide.model.record import changed
@@ -134,7 +134,7 @@ def test_a_run_that_is_stored_twice_counts_once(past):
 
 
 def test_it_says_when_the_agent_could_not_read_every_job(site, past):
-    progress = Progress(seen_at=site.now, through=past.at(50), problem="sacct failed")
+    progress = JournalProgress(seen_at=site.now, through=past.at(50), problem="sacct failed")
     site.store.write([JobBatch(id=batch_id(Owner.SLURM, 1), stored_at=site.now, progress=progress)])
     assert "Slurm's jobs may be missing" in (said := nodetide("cost").err) and "sacct failed" in said
     assert not nodetide("cost", *past.window(0, 40)).err

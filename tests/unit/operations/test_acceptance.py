@@ -19,14 +19,14 @@ from nodetide.model.template import Template
 from nodetide.operations.acceptance import comparisons, inspection, obstacles
 from nodetide.operations.acceptance.comparisons import Resolved
 from nodetide.operations.acceptance.head_node import HeadNode
-from nodetide.operations.acceptance.inspection import Answers, Folder, Questions, Share
+from nodetide.operations.acceptance.inspection import Answers, ExpectedMount, Folder, Questions
 from nodetide.schedulers.slurm import placement
 from nodetide.schedulers.slurm.refused_keys import PATIENCE, RefusedKeys
 
 ALICE = Account("alice", 1000, 100, (100, 200), "/home/alice")
 DAEMONS = (Account("slurm", 64030, 64030), Account("munge", 101, 101))
 ASKED = Questions(
-    ALICE, "head", [Share("/home", False)], [Folder("/home/alice", 7, True), Folder("/u", 8)], DAEMONS
+    ALICE, "head", [ExpectedMount("/home", False)], [Folder("/home/alice", 7, True), Folder("/u", 8)], DAEMONS
 )
 HEAD = Installation("24.11.5", ("slurm",), ("munge",))
 HOST = TrialHost(release="24.11.1", promised=Size(2, 4000, 1))
@@ -117,9 +117,12 @@ def test_each_fault_is_named_by_one_check(change, start):
 def test_the_machine_need_not_allow_what_the_head_node_or_the_template_forbids():
     assert unwell(SOUND | {"share0": "4 2 rw nfs4", "folder1": "4 8"}) == []
     assert (
-        unwell(SOUND | {"share0": "3 0 rw nfs4"}, ASKED._replace(shares=[Share("/home", False, True)])) == []
+        unwell(
+            SOUND | {"share0": "3 0 rw nfs4"}, ASKED._replace(shares=[ExpectedMount("/home", False, True)])
+        )
+        == []
     )
-    assert unwell(SOUND | {"folder0": "4 7"}, ASKED._replace(shares=[Share("/home", True)])) == []
+    assert unwell(SOUND | {"folder0": "4 7"}, ASKED._replace(shares=[ExpectedMount("/home", True)])) == []
 
 
 @pytest.mark.parametrize(("mode", "writable"), [(0o000, []), (0o555, [False]), (0o777, [True])])
@@ -154,7 +157,10 @@ def test_the_script_describes_this_host_and_takes_names_for_text(tmp_path):
     (tmp_path / "getent").chmod(0o755)
     user = Account(odd.name, os.getuid(), os.getgid(), (os.getgid(), 54321))
     asked = Questions(
-        user, odd.name, [Share("/proc"), Share(str(odd)), Share("/none")], [Folder(str(odd), 0)]
+        user,
+        odd.name,
+        [ExpectedMount("/proc"), ExpectedMount(str(odd)), ExpectedMount("/none")],
+        [Folder(str(odd), 0)],
     )
     variables = {"PATH": str(tmp_path)}
     done = subprocess.run(

@@ -13,7 +13,7 @@ from nodetide.model.errors import BadInput
 from nodetide.model.template import Template
 from nodetide.operations.acceptance import inspection
 from nodetide.operations.acceptance.comparisons import Resolved
-from nodetide.operations.acceptance.inspection import Folder, Questions, Share, Sight
+from nodetide.operations.acceptance.inspection import ExpectedMount, Folder, Questions, Sight
 
 
 class HeadNode:
@@ -32,8 +32,8 @@ class HeadNode:
 
     def questions(self, template: Template, scheduler: Installation) -> Questions:
         listed = template.boot.mounts if template.boot else ()
-        shares = {path: Share(path) for path in self._mounts}
-        shares |= {one.path: Share(one.path, "ro" in one.options.split(",")) for one in listed}
+        shares = {path: ExpectedMount(path) for path in self._mounts}
+        shares |= {one.path: ExpectedMount(one.path, "ro" in one.options.split(",")) for one in listed}
         for path, share in shares.items():
             seen = self._sight(path)
             shares[path] = share._replace(is_private=seen.exists and not seen.can_enter)

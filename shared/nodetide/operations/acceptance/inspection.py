@@ -49,7 +49,7 @@ if grep -sqa 'nodetide-watchdo[g]' /proc/[0-9]*/cmdline ||
 """
 
 
-class Share(NamedTuple):
+class ExpectedMount(NamedTuple):
     """A file system that the machine should have mounted."""
 
     path: str
@@ -70,7 +70,7 @@ class Questions(NamedTuple):
 
     user: Account
     head: str  # Its host name.
-    shares: Sequence[Share] = ()
+    shares: Sequence[ExpectedMount] = ()
     folders: Sequence[Folder] = ()
     daemons: Sequence[Account] = ()
 

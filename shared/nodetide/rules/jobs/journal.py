@@ -6,7 +6,7 @@ from typing import TypeVar
 
 import msgspec
 
-from nodetide.model.job_run import MOST_RUNS, JobBatch, JobRun, Progress
+from nodetide.model.job_run import MOST_RUNS, JobBatch, JobRun, JournalProgress
 from nodetide.model.node import Owner
 from nodetide.model.sequences import grouped
 
@@ -41,7 +41,7 @@ class Journal:
 
     def __init__(self, scheduler: Owner, batches: Sequence[JobBatch], unreadable: Sequence[str] = ()) -> None:
         self.scheduler, self.batches, self.unreadable = scheduler, batches, unreadable
-        self.progress = batches[-1].progress if batches else Progress()
+        self.progress = batches[-1].progress if batches else JournalProgress()
         self._numbers = sorted(map(number_of, (*unreadable, *(batch.id for batch in batches))))
         self.last = self._numbers[-1] if self._numbers else 0
 
@@ -51,7 +51,7 @@ class Journal:
 
     @property
     def through(self) -> float:
-        """As `Progress.through`, but before any batch that is unreadable or has been deleted."""
+        """As `JournalProgress.through`, but before any batch that is unreadable or has been deleted."""
         through = 0.0
         for place, batch in enumerate(self.batches):
             if number_of(batch.id) != self._numbers[0] + place:
@@ -84,6 +84,8 @@ class Journal:
     def running(self) -> list[JobRun]:
         return [run for run in self.runs if run.until is None]
 
-    def next_batch(self, runs: Sequence[JobRun], progress: Progress, now: float, later: int = 0) -> JobBatch:
+    def next_batch(
+        self, runs: Sequence[JobRun], progress: JournalProgress, now: float, later: int = 0
+    ) -> JobBatch:
         id = batch_id(self.scheduler, self.last + 1 + later)
         return JobBatch(id=id, stored_at=now, runs=tuple(runs), progress=progress)

@@ -4,7 +4,7 @@ import math
 from collections.abc import Container, Iterable, Iterator, Sequence
 
 from nodetide.model.agent import Agent
-from nodetide.model.job_run import HostRun, JobBatch, Progress
+from nodetide.model.job_run import HostRun, JobBatch, JournalProgress
 from nodetide.model.messages import JobNews
 from nodetide.model.node import Node
 from nodetide.model.record import changed
@@ -48,7 +48,7 @@ def is_awaited(node: Node, journal: Journal | None, now: float) -> bool:
     )
 
 
-def last_seen(progress: Progress, agent: Agent, tick: float) -> float:
+def last_seen(progress: JournalProgress, agent: Agent, tick: float) -> float:
     """When the jobs were last looked at. A look that finds no news leaves no batch, but a report."""
     has_kept_looking = agent.unbroken_since <= progress.seen_at + tick and not progress.problem
     by_reports = min(agent.heard_at - tick, progress.seen_at + HEARTBEAT) if has_kept_looking else 0.0
@@ -93,7 +93,7 @@ def news(
     ]
 
 
-def _look(message: JobNews, progress: Progress, skew: int) -> Look:
+def _look(message: JobNews, progress: JournalProgress, skew: int) -> Look:
     at = message.at or 0.0
     is_newest = (message.after, at) >= progress.newest
     return Look(at, min(at, message.seen_at - skew), skew, is_newest)

@@ -10,7 +10,7 @@ from nodetide.model.ids import digest
 from nodetide.schedulers.slurm import marks
 from nodetide.schedulers.slurm.conffile import compressed
 from nodetide.schedulers.slurm.jobs import Terms, Wishes, without_note
-from nodetide.schedulers.slurm.marks import POSTPONED, Mark
+from nodetide.schedulers.slurm.marks import POSTPONED, JobMark
 from nodetide.schedulers.slurm.nodes import SlurmNode, names_in, templates_in
 
 SOON = 300  # A job's own time to begin is left on it until it is this near.
@@ -22,7 +22,7 @@ class Urgency(IntEnum):
     NOT_YET = 2  # It is held, or waits for something else.
 
 
-class Change(NamedTuple):
+class JobUpdate(NamedTuple):
     """One update, which Slurm applies whole."""
 
     excluded: str
@@ -44,14 +44,14 @@ class Exclusions:
                 self._partitions[partition].append(node)
         self.own, self._plan, self._names = cache(self._own), cache(self._find_plan), cache(_as_set)
 
-    def mark_of(self, terms: Terms, excluded: str, remembered: Mark | None) -> Mark | None:
+    def mark_of(self, terms: Terms, excluded: str, remembered: JobMark | None) -> JobMark | None:
         """The job's, or what it must have been if somebody has replaced the comment."""
         if terms.mark:
             return terms.mark
         if remembered and self._names(remembered.names) <= self._names(excluded):
             return remembered
         ours = self._ours & self._names(excluded) if terms.is_postponed else ()
-        return Mark(compressed(sorted(ours))) if ours else None
+        return JobMark(compressed(sorted(ours))) if ours else None
 
     def _own(self, excluded: str, added: str) -> frozenset[str]:
         """The user's. A list that lacks any name of ours is one that the user has written since."""
@@ -59,26 +59,26 @@ class Exclusions:
         return listed - ours if ours <= listed else listed
 
     def change(
-        self, terms: Terms, excluded: str, mark: Mark | None, withheld: frozenset[str], *, is_due: bool
-    ) -> Change | None:
+        self, terms: Terms, excluded: str, mark: JobMark | None, withheld: frozenset[str], *, is_due: bool
+    ) -> JobUpdate | None:
         """None if the job is as it should be. It `is_due` unless it waits for something other than nodes."""
         plan = self._plan(terms.wishes, excluded, mark.names if mark else "", withheld)
         begin = terms._replace(mark=mark).own_begin if mark is not terms.mark else terms.own_begin
         begin = begin if begin > self._now else 0
         is_unfit = mark is not None and (mark.unfit == plan.digest or (terms.fits_no_node and plan.is_set))
         postpone = bool(plan.added) and (is_unfit or not plan.has_others) and begin < self._now + SOON
-        wanted = Mark(plan.added, begin * postpone, plan.digest * is_unfit) if plan.added else None
+        wanted = JobMark(plan.added, begin * postpone, plan.digest * is_unfit) if plan.added else None
         written = terms.mark and terms.mark._replace(begin=terms.mark.begin * (terms.mark.begin > self._now))
         if plan.is_set and written == wanted and postpone == terms.is_postponed:
             return None
-        return Change(
+        return JobUpdate(
             plan.excluded,
             marks.join(terms.comment, wanted) if wanted else without_note(terms.comment),
             POSTPONED if postpone else begin if terms.is_postponed else None,
             Urgency.NOT_YET if not is_due else Urgency.OPEN_TO_IT if plan.narrows else Urgency.OTHER,
         )
 
-    def _find_plan(self, wishes: Wishes, excluded: str, added: str, withheld: frozenset[str]) -> "_Plan":
+    def _find_plan(self, wishes: Wishes, excluded: str, added: str, withheld: frozenset[str]) -> "_Exclusion":
         own, listed = self.own(excluded, added), self._names(excluded)
         partitions = [self._partitions[name] for name in wishes.partitions.split(",")]
         ours = {node.name for nodes in partitions for node in nodes if node.name in withheld} - own
@@ -88,7 +88,7 @@ class Exclusions:
         smallest = min((node.cores for nodes in partitions for node in nodes if node.name in ours), default=0)
         required = self._names(wishes.required)
         needs_ours = len(required) <= wishes.machines and not required.isdisjoint(ours)
-        return _Plan(
+        return _Exclusion(
             excluded=compressed(sorted(own | ours)),
             added=compressed(sorted(ours)),
             is_set=listed == own | ours,
@@ -98,7 +98,7 @@ class Exclusions:
         )
 
 
-class _Plan(NamedTuple):
+class _Exclusion(NamedTuple):
     excluded: str
     added: str
     is_set: bool  # The job has that list now.

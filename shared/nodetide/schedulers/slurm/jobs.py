@@ -17,7 +17,7 @@ from nodetide.model.job import Job, JobState
 from nodetide.model.record import changed
 from nodetide.schedulers.slurm import marks
 from nodetide.schedulers.slurm.allocations import amounts, gpus
-from nodetide.schedulers.slurm.marks import POSTPONED, Mark
+from nodetide.schedulers.slurm.marks import POSTPONED, JobMark
 from nodetide.schedulers.slurm.nodes import MARK, SlurmNode, names_in, templates_in
 
 log = logging.getLogger(__name__)
@@ -69,7 +69,7 @@ class Terms(NamedTuple):
     is_held: bool  # By anybody, or by Slurm.
     begin: int  # It does not start before this.
     comment: str  # Its AdminComment, without our mark.
-    mark: Mark | None
+    mark: JobMark | None
 
     @property
     def is_postponed(self) -> bool:
@@ -91,7 +91,7 @@ class Terms(NamedTuple):
         return self.mark is not None and self.reason in _FITS_NO_NODE
 
 
-class Listed(NamedTuple):
+class ListedJob(NamedTuple):
     job: Job
     terms: Terms
 
@@ -142,7 +142,7 @@ def parse(output: str, layout: Layout) -> list[Job]:
     return [one.job for one in listed(output, layout)]
 
 
-def listed(output: str, layout: Layout) -> list[Listed]:
+def listed(output: str, layout: Layout) -> list[ListedJob]:
     found, now = [], time.time()
     for record in _records(output):
         try:
@@ -182,7 +182,7 @@ def demand(jobs: Iterable[Job]) -> list[Demand]:
     return [changed(kind, count=min(count, _MOST), label=labels[kind]) for kind, count in counts.items()]
 
 
-def _listed(record: str, layout: Layout, now: float) -> Listed:
+def _listed(record: str, layout: Layout, now: float) -> ListedJob:
     fields, _, written = record.partition("|comment=")
     number, id, word, start, end, given, required, machines, *rest = fields.strip().split("|", 16)
     partitions, priority, total, per_node, per_job, reason, account, begin, constraint = rest
@@ -208,7 +208,7 @@ def _listed(record: str, layout: Layout, now: float) -> Listed:
         templates = frozenset(layout.of_node[host] for host in hosts)
         need = _need(templates, wishes.size, job.machines, account) if hosts else None
         job = job._replace(need=need, machines=len(hosts))
-    return Listed(_waiting(job, terms, layout, now) if state is JobState.WAITING else job, terms)
+    return ListedJob(_waiting(job, terms, layout, now) if state is JobState.WAITING else job, terms)
 
 
 def _waiting(job: Job, terms: Terms, layout: Layout, now: float) -> Job:

@@ -15,21 +15,21 @@ _MARK = re.compile(
 )
 
 
-class Mark(NamedTuple):
+class JobMark(NamedTuple):
     names: str  # The host list that we added to its ExcNodeList.
     begin: int = 0  # The time that we replaced, if that was still to come.
     unfit: str = ""  # A digest of the job and its other nodes, when Slurm found that none of those suits it.
 
 
-def split(comment: str) -> tuple[str, Mark | None]:
+def split(comment: str) -> tuple[str, JobMark | None]:
     """The rest of the comment, and the mark."""
     if _BEGINS not in comment or not (found := _MARK.search(comment)):
         return comment, None
     rest = comment[: found.start()] + comment[found.end() :]
-    return rest, Mark(found[1], int(found[2] or 0), found[3] or "")
+    return rest, JobMark(found[1], int(found[2] or 0), found[3] or "")
 
 
-def join(rest: str, mark: Mark | None) -> str:
+def join(rest: str, mark: JobMark | None) -> str:
     if mark is None:
         return rest
     details = f"; begin {mark.begin}" * bool(mark.begin) + f"; unfit {mark.unfit}" * bool(mark.unfit)

@@ -46,7 +46,7 @@ class Batch(NamedTuple):
     account: str = NO_ACCOUNT
 
 
-class Claim(NamedTuple):
+class Claimant(NamedTuple):
     """A job, and the names that it waits for."""
 
     id: str
@@ -58,7 +58,7 @@ def resume(
     connect: Callable[[], Client],
     slurm: Controller,
     names: Sequence[str],
-    causes: Sequence[Claim],
+    causes: Sequence[Claimant],
     at: float,
 ) -> Outcome:
     """Ask for a machine for each name. `causes` are the jobs for which Slurm says that it asks."""
@@ -106,16 +106,16 @@ def _claims(
     connect: Callable[[], Client],
     slurm: Controller,
     due: Sequence[SlurmNode],
-    causes: Sequence[Claim],
+    causes: Sequence[Claimant],
     placed: Sequence[PlacedJob] | None,
-) -> list[Claim]:
+) -> list[Claimant]:
     """The jobs on these names, with their accounts. `placed` is None if it could not be read.
 
     Slurm names no job when a power-up is repeated, and one that it names may have been cancelled since.
     """
     templates = {node.name: node.template for node in due}
     on_them = (job for job in placed or () if not templates.keys().isdisjoint(job.names))
-    others = [Claim(job.id, job.names) for job in sorted(on_them, key=lambda job: job.since)]
+    others = [Claimant(job.id, job.names) for job in sorted(on_them, key=lambda job: job.since)]
     accounts: Mapping[str, str] = {}
     with contextlib.suppress(Unavailable):  # The stack then decides whether it can do without.
         accounts = _patiently(slurm.accounts) if due and (causes or others) else {}
@@ -123,7 +123,7 @@ def _claims(
         [job._replace(account=accounts.get(job.id, "")) for job in jobs] for jobs in (causes, others)
     )
     if placed is None:
-        return [*causes, *(Claim("", [name]) for name in templates)]
+        return [*causes, *(Claimant("", [name]) for name in templates)]
     caused = {name for job in causes for name in job.names}
     sharing = {(name, job.account) for job in others for name in job.names if name not in caused}
     if len(sharing) > len(dict(sharing)):
@@ -132,7 +132,7 @@ def _claims(
     return [*causes, *others]
 
 
-def _that_can_pay(client: Client, jobs: Sequence[Claim], templates: Mapping[str, str]) -> list[Claim]:
+def _that_can_pay(client: Client, jobs: Sequence[Claimant], templates: Mapping[str, str]) -> list[Claimant]:
     """A job that keeps its name without the money for it must not hold up another's on that name."""
     _, pushed = catalog.load(client.store)
     headroom = SharedHeadroom(pushed, catalog.caps(client.store, pushed, client.now()), (), client.now())
@@ -197,7 +197,7 @@ def _some(names: Sequence[str]) -> str:
     return some(names, 5, ",")  # As scontrol takes them.
 
 
-def batches(nodes: Sequence[SlurmNode], jobs: Iterable[Claim]) -> list[Batch]:
+def batches(nodes: Sequence[SlurmNode], jobs: Iterable[Claimant]) -> list[Batch]:
     """For each template and account, a batch for each job of several nodes, and one for the rest.
 
     A name can be in only one request. So the first job on it pays, those of several nodes before the others,
@@ -221,12 +221,12 @@ def batches(nodes: Sequence[SlurmNode], jobs: Iterable[Claim]) -> list[Batch]:
     ]
 
 
-def read_jobs(path: Path) -> list[Claim]:
+def read_jobs(path: Path) -> list[Claimant]:
     """From SLURM_RESUME_FILE. Its key `nodes` became `nodes_resume` in 23.02."""
     try:
         jobs = json.loads(path.read_bytes().rstrip(b"\0").decode(errors="replace"))["jobs"]
         lists = [(job, job["nodes_resume"] if "nodes_resume" in job else job["nodes"]) for job in jobs]
-        return [Claim(str(job["job_id"]), hostlist.expand(names)) for job, names in lists if names]
+        return [Claimant(str(job["job_id"]), hostlist.expand(names)) for job, names in lists if names]
     except OSError as error:
         raise BadInput(f"cannot read SLURM_RESUME_FILE ({path}): {error.strerror}") from error
     except (ValueError, LookupError, TypeError, RecursionError, BadInput) as error:

@@ -26,7 +26,7 @@ class SlurmQueue:
     ) -> None:
         self._slurm = controller or Controller()
         self._nodes = nodes or self._slurm.nodes
-        self.listed: Sequence[jobs.Listed] = ()
+        self.listed: Sequence[jobs.ListedJob] = ()
         self.is_by_task = False
         self._layout = jobs.Layout()
 

@@ -14,9 +14,9 @@ from nodetide.model.sequences import grouped
 from nodetide.model.words import some
 from nodetide.schedulers.slurm import jobs, marks, placement
 from nodetide.schedulers.slurm.controller import Controller
-from nodetide.schedulers.slurm.exclusions import Change, Exclusions
-from nodetide.schedulers.slurm.jobs import Listed, Terms, Wishes
-from nodetide.schedulers.slurm.marks import Mark
+from nodetide.schedulers.slurm.exclusions import Exclusions, JobUpdate
+from nodetide.schedulers.slurm.jobs import ListedJob, Terms, Wishes
+from nodetide.schedulers.slurm.marks import JobMark
 from nodetide.schedulers.slurm.nodes import SlurmNode, names_in, templates_in
 from nodetide.schedulers.slurm.queue import SlurmQueue
 
@@ -30,17 +30,17 @@ MOST_TRIES = 2
 _NO_RATION = Ration(frozenset())
 
 
-class _Waiting(NamedTuple):
-    listed: Listed
+class _Queued(NamedTuple):
+    listed: ListedJob
     excluded: str
     reservation: str
-    mark: Mark | None
+    mark: JobMark | None
     readiness: Readiness
 
 
 class _Look(NamedTuple):
     exclusions: Exclusions
-    jobs: Sequence[_Waiting]
+    jobs: Sequence[_Queued]
 
 
 class Rationing:
@@ -50,8 +50,8 @@ class Rationing:
         self, controller: Controller, queue: SlurmQueue, nodes: Callable[[], Mapping[str, SlurmNode]]
     ) -> None:
         self._slurm, self._queue, self._nodes = controller, queue, nodes
-        self._last: tuple[Sequence[Listed], _Look] | None = None
-        self._marks: dict[str, Mark] = {}  # By record. Needed only if somebody replaces a job's comment.
+        self._last: tuple[Sequence[ListedJob], _Look] | None = None
+        self._marks: dict[str, JobMark] = {}  # By record. Needed only if somebody replaces a job's comment.
         self._failed: dict[str, str] = {}  # By record: what scontrol said when it last had that job.
         self._tried: set[str] = set()  # The records that the last round tried to change.
 
@@ -134,7 +134,7 @@ class Rationing:
             self._last = self._queue.listed, self._read(self._queue.listed)
         return self._last[1]
 
-    def _read(self, listed: Sequence[Listed]) -> _Look:
+    def _read(self, listed: Sequence[ListedJob]) -> _Look:
         now, found = time.time(), []
         exclusions = Exclusions(self._nodes().values(), now)
         waiting = [one for one in listed if one.job.state is JobState.WAITING and _may_change(one.terms)]
@@ -148,10 +148,10 @@ class Rationing:
                 except BadInput as error:
                     log.warning("cannot understand which nodes job %s excludes: %s", one.job.record, error)
                 else:
-                    found.append(_Waiting(one, excluded, reservation, mark, _readiness(one.terms, now)))
+                    found.append(_Queued(one, excluded, reservation, mark, _readiness(one.terms, now)))
         return _Look(exclusions, found)
 
-    def _apply(self, due: Sequence[tuple[Listed, Change]]) -> None:
+    def _apply(self, due: Sequence[tuple[ListedJob, JobUpdate]]) -> None:
         """Each account and kind of change has its share of the round, so no flood holds up other jobs."""
         batches = grouped(
             due, lambda pair: (pair[0].job.record in self._failed, pair[1], pair[0].terms.account)
@@ -171,7 +171,7 @@ class Rationing:
         self._tried = set(tried)
         self._queue.forget_notes(self._tried)
 
-    def _update(self, ids: Sequence[str], records: Sequence[str], change: Change) -> None:
+    def _update(self, ids: Sequence[str], records: Sequence[str], change: JobUpdate) -> None:
         try:
             self._slurm.exclude(ids, change.excluded, change.comment, change.begin)
         except Unavailable as error:
@@ -187,7 +187,7 @@ class Rationing:
                 self._marks.pop(record, None)
 
 
-def _changes(look: _Look, rations: Mapping[str, Ration]) -> Iterator[tuple[Listed, Change]]:
+def _changes(look: _Look, rations: Mapping[str, Ration]) -> Iterator[tuple[ListedJob, JobUpdate]]:
     """The next to run first."""
     front = {account: ration.withheld - ration.allowed for account, ration in rations.items()}
     for (job, terms), excluded, _, mark, readiness in look.jobs:
@@ -196,7 +196,7 @@ def _changes(look: _Look, rations: Mapping[str, Ration]) -> Iterator[tuple[Liste
         if (withheld or mark or terms.is_postponed) and not ration.is_undecided:
             is_due = readiness is not Readiness.LATER
             if change := look.exclusions.change(terms, excluded, mark, withheld, is_due=is_due):
-                yield Listed(job, terms), change
+                yield ListedJob(job, terms), change
 
 
 def _may_change(terms: Terms) -> bool:

@@ -12,7 +12,7 @@ from nodetide.model.hostlist import expand
 from nodetide.model.node import Owner
 from nodetide.schedulers.slurm import placement, programs
 from nodetide.schedulers.slurm.nodes import SlurmNode
-from nodetide.schedulers.slurm.programs import Claim
+from nodetide.schedulers.slurm.programs import Claimant
 from nodetide.wiring import Backend
 
 AT = 1_800_000_000.0
@@ -118,7 +118,7 @@ def test_a_busy_controller_is_asked_again(captured, queue):
 def test_jobs_that_share_a_node_share_a_batch():
     nodes = [SlurmNode(name, template=name[0]) for name in expand("a[1-9],b[1-2]")]
     jobs = ["a[1-2]", "a[3-4]", "a[2-3]", "a5", "a6,c1", "a[7-8],b[1-2]"]
-    assert programs.batches(nodes, [Claim("1", expand(names), "default") for names in jobs]) == [
+    assert programs.batches(nodes, [Claimant("1", expand(names), "default") for names in jobs]) == [
         ("a", expand("a[1-4]"), True, "default"),
         ("a", expand("a[5-6,9]"), False, "default"),
         ("a", expand("a[7-8]"), True, "default"),
@@ -129,8 +129,8 @@ def test_jobs_that_share_a_node_share_a_batch():
 def test_each_account_asks_for_its_own_names_and_a_job_of_several_stays_whole():
     nodes = [SlurmNode(name, template="a") for name in expand("a[1-9]")]
     jobs = {"a1": "bio", "a[1-2]": "physics", "a[2-4]": "bio", "a5": "bio", "a6": "physics", "a7": "bio"}
-    claims = [Claim("1", expand(names), account) for names, account in jobs.items()]
-    assert programs.batches(nodes, [*claims, Claim("2", ["a5"], "physics")]) == [
+    claims = [Claimant("1", expand(names), account) for names, account in jobs.items()]
+    assert programs.batches(nodes, [*claims, Claimant("2", ["a5"], "physics")]) == [
         ("a", ["a1", "a2"], True, "physics"),
         ("a", ["a3", "a4"], True, "bio"),
         ("a", ["a5", "a7"], False, "bio"),
@@ -166,7 +166,7 @@ def test_names_whose_account_cannot_be_read_are_asked_for_with_none(captured, qu
 def test_only_the_nodes_that_a_job_still_needs_are_read(tmp_path):
     jobs = [{"nodes_alloc": "a[1-4]", "nodes_resume": "a[3-4]"}, {"nodes_alloc": "a1", "nodes_resume": None}]
     (file := tmp_path / "resume").write_text(json.dumps({"jobs": [{"job_id": 7, **job} for job in jobs]}))
-    assert programs.read_jobs(file) == [Claim("7", ["a3", "a4"])]
+    assert programs.read_jobs(file) == [Claimant("7", ["a3", "a4"])]
 
 
 @pytest.mark.parametrize(
