@@ -92,7 +92,8 @@ def test_terminate_nodes_stops_between_writes_and_its_timer_goes_on(site):
     assert site.alive() == []
 
 
-def test_the_archiver_stops_between_deletes_and_its_next_run_goes_on(site):
+def test_the_archiver_stops_between_deletes_and_its_next_run_goes_on(site, monkeypatch):
+    monkeypatch.setattr("nodetide.workflows.archive.mover.MOST_SINGLY", 0)  # So 60 nodes are a backlog.
     site.define(request_timeout=600, history_retention=600)
     site.host.ticking.remove("archive")
     site.scheduler.give_back(site.rent(60))
