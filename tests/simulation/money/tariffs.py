@@ -80,8 +80,11 @@ class Tariffs:
         return {"": VOLUMES if part == "volumes" else list_price(name, Market.ON_DEMAND)}
 
     def stored(self, sheet):
-        """The running process has lived to store what it was told. It may drop types that nothing needs."""
+        """Of what the running process was told, it has kept this much: replies get lost, and types unused."""
         answers, last = self._answers.pop((getcurrent(), sheet.id), {}), self.told[sheet.id][-1]
+        answers = {
+            key: amount for key, amount in answers.items() if _has(sheet, *key) == round(amount * MILLION)
+        }
         kept = {(part, name) for part, table in sheet.tables.items() for name in table.amounts}
         fetched = {key: amount for key, amount in (last.fetched | answers).items() if key[:2] in kept}
         if fetched != last.fetched:
@@ -110,6 +113,13 @@ class Tariffs:
         """Each price of a running machine that was in force between the two."""
         return [one.rates(choice).running for one in in_force(self.told[template], since, until)]
 
+    def dearest(self):
+        """Of all the prices that any template has had."""
+        told = [one for versions in self.told.values() for one in versions]
+        typed = (amount for one in told for some in one.template.prices.values() for amount in some.values())
+        fetched = (amount + 2 * VOLUMES for one in told for amount in one.fetched.values())
+        return max((*typed, *fetched), default=0.0)
+
     def changes(self, machine, since):
         """When each of its prices came into force, from `since` on, and when the next took its place."""
         found = []
@@ -121,6 +131,10 @@ class Tariffs:
                 found[-1][1] = told.at
             found.append([told.at, NEVER, rates])
         return found
+
+
+def _has(sheet, part, name, zone):
+    return sheet.tables[part].amounts.get(name, {}).get(zone) if part in sheet.tables else None
 
 
 def in_force(versions, since, until):
