@@ -70,6 +70,12 @@ class Client:
         self.sleep = sleep
         self._keys_sent: dict[str, float] = {}
 
+    def keep_templates(self) -> None:
+        """For a process that lives long: read the templates again only when they have changed."""
+        from nodetide.workflows.kept_templates import KeptTemplates
+
+        self.store.kept = KeptTemplates(self.now)
+
     def send(self, *batch: Message) -> bool:
         """Send messages that belong on one queue. Returns whether they go with an administrator's rights."""
         commands = [message for message in batch if isinstance(message, approvals.Command)]
@@ -293,7 +299,8 @@ class Client:
 
     def clocks(self, nodes: Iterable[Node]) -> dict[str, Clocks]:
         """By node id, how much boot time and idle time each has left."""
-        _, templates = catalog.load(self.store)
+        nodes = list(nodes)
+        _, templates = catalog.load(self.store, only={node.template for node in nodes})
         agents, now = {agent.id: agent for agent in self.agents()}, self.now()
         return {
             node.id: deadlines.clocks(

@@ -20,6 +20,7 @@ from nodetide.settings import Settings
 
 if TYPE_CHECKING:
     from nodetide.workflows.context import Context
+    from nodetide.workflows.kept_templates import KeptTemplates
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -92,7 +93,7 @@ def backups(settings: Settings) -> dict[str, float]:
 
 
 def context(settings: Settings, deadline: float, as_user: bool = False) -> "Context":
-    """For one invocation of a function. Warm invocations share their clients and providers."""
+    """For one invocation of a function. Warm invocations share their clients, providers and templates."""
     from nodetide.workflows.context import Context
     from nodetide.workflows.set_aside import TolerantStore
 
@@ -114,7 +115,15 @@ def context(settings: Settings, deadline: float, as_user: bool = False) -> "Cont
         call_in_key=_call_in_key(settings),
         recipients=partial(_recipients, settings, settings.alarms) if settings.alarms else None,
         home_providers=(DEFAULT_PROVIDER,) if settings.backend == "aws" else (),
+        kept_templates=None if as_user else _kept_templates(settings),
     )
+
+
+@lru_cache(maxsize=4)
+def _kept_templates(settings: Settings) -> "KeptTemplates":
+    from nodetide.workflows.kept_templates import KeptTemplates
+
+    return KeptTemplates(time.time)
 
 
 @lru_cache(maxsize=4)
@@ -169,9 +178,11 @@ def _connected(settings: Settings, name: str, encoded: bytes, as_user: bool) -> 
     from nodetide.providers.guard import guarded
     from nodetide.providers.secrets import Secrets
     from nodetide.workflows import catalog
+    from nodetide.workflows.set_aside import TolerantStore
 
     def templates() -> list[Template]:
-        _, pushed = catalog.load(_kept_warm(settings)[0].store)
+        kept = None if as_user else _kept_templates(settings)
+        _, pushed = catalog.load(TolerantStore(_kept_warm(settings)[0].store, kept))
         return [template for template in pushed.templates.values() if template.provider == name]
 
     connection = msgspec.json.decode(encoded, type=Connection)

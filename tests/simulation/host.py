@@ -1,5 +1,6 @@
 """The platform: it delivers messages and fires timers, and so runs the product's four functions."""
 
+import random
 from functools import partial
 from http import HTTPStatus
 from urllib.parse import urlencode
@@ -12,6 +13,7 @@ from nodetide.rules.launch.call_secrets import SECRET_VARIABLE
 from nodetide.workflows import call_in, reconcile, terminate
 from nodetide.workflows.archive import mover
 from nodetide.workflows.context import Context
+from nodetide.workflows.kept_templates import KeptTemplates
 from nodetide.workflows.launch import create
 from tests.simulation.kernel import NEVER, Violation
 from tests.simulation.memory import Letter, MemoryQueue
@@ -22,6 +24,11 @@ HIDE_FOR = 130.0
 LONGEST_HIDDEN = 720.0  # For a message whose delivery has failed, on the real events queue.
 COUNTS_LAG = 60.0  # SQS says that its approximate counts may take a minute to become consistent.
 TIMEOUTS = {"requests": 90, "events": 120, "terminations": 90, "archive": 300}
+FUNCTIONS = {
+    "pass": "events",
+    "sweep": "terminations",
+}  # A timer shares the instances of its queue's function.
+COLD_STARTS = 0.05  # Of all invocations.
 
 
 class SimQueue(MemoryQueue):
@@ -106,6 +113,8 @@ class Host:
         self.on_sound_pass = lambda began: None
         self.adapt = lambda ctx: ctx  # Tests replace this to take a safeguard away.
         self.ticking = {"pass", "sweep", "archive"}
+        self.cold_starts = COLD_STARTS
+        self._kept, self._recycling = {}, random.Random(0)
         world.cloud.on_event = self._event
         self._every(TICK, "pass", TIMEOUTS["events"], self._pass)
         self._every(TICK, "sweep", TIMEOUTS["terminations"], terminate.sweep)
@@ -116,12 +125,18 @@ class Host:
 
         def fire():
             if name in self.ticking:
-                kernel.spawn(name, lambda: self._tolerating(lambda: work(self.context())), timeout)
+                kernel.spawn(name, lambda: self._tolerating(lambda: work(self.context(name))), timeout)
             kernel.after(period + rng.uniform(-1, 1), fire)
 
         kernel.after(rng.random() * period, fire)
 
-    def context(self):
+    def _kept_by(self, function):
+        if function not in self._kept or self._recycling.random() < self.cold_starts:
+            self._kept[function] = KeptTemplates(self.world.kernel.now)
+        return self._kept[function]
+
+    def context(self, name=None):
+        """For an invocation by this queue or timer. With no name it is a command's, which keeps nothing."""
         world = self.world
         return self.adapt(
             Context(
@@ -139,6 +154,7 @@ class Host:
                 sleep=world.kernel.sleep,
                 call_in_url="https://call-in.sim.test/" if self.has_call_in else None,
                 call_in_key=(lambda: "k" * 40) if self.has_call_in else None,
+                kept_templates=name and self._kept_by(FUNCTIONS.get(name, name)),
             )
         )
 
@@ -172,7 +188,7 @@ class Host:
             self.world.queues["events"].send([messages.encode(event)])
 
     def deliver(self, queue, batch):
-        ctx, decoded = self.context(), [messages.decode(letter.body) for letter in batch]
+        ctx, decoded = self.context(queue.name), [messages.decode(letter.body) for letter in batch]
         if queue.name == "events":
             errors = []
             if self._tolerating(lambda: errors.extend(reconcile.handle_events(ctx, decoded))):

@@ -63,8 +63,10 @@ def serve(
     if interval > LONGEST_INTERVAL:
         raise BadInput(f"--interval is {interval:g}s; expected at most {LONGEST_INTERVAL}s")
     settings = session.settings()
+    client = Client(settings, owner=scheduler.owner)
+    client.keep_templates()
     with _logging(), service.identity(settings, scheduler.owner) as me:
-        candidate = Candidate(Client(settings, owner=scheduler.owner), scheduler, me, interval, only)
+        candidate = Candidate(client, scheduler, me, interval, only)
         if not once:
             service.serve(candidate.round, interval)
             with suppress(NodetideError):  # Then the others wait for its silence.

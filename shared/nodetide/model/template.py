@@ -1,5 +1,6 @@
 """What an administrator pushes: templates, their policy, and the cluster's own settings."""
 
+from collections.abc import Iterable
 from enum import StrEnum
 from typing import Any, ClassVar
 
@@ -181,6 +182,16 @@ class Catalog(Record, frozen=True, kw_only=True):
     launch_horizon: float = TemplateSet().launch_horizon
     pushed_at: float = 0.0
     prices_frozen: bool = False  # Until then, the templates' own are the prices of format 1's nodes.
+
+    def stored_ids(self) -> dict[str, str]:
+        """The name of each template, former ones too, by the id of its record."""
+        ids = {f"{self.catalog_version}/{name}": name for name in self.names}
+        return ids | {f"{self.catalog_version}-former/{name}": name for name in self.former}
+
+    def templates_in(self, items: Iterable[StoredTemplate]) -> dict[str, Template]:
+        """Its own, by id. The blank that a push leaves in place of a garbled record is none of them."""
+        names = self.stored_ids()
+        return {item.id: item.template for item in items if names.get(item.id) == item.template.name}
 
     def watched(self, now: float) -> tuple[str, ...]:
         """The providers that may have machines of which there is no record."""

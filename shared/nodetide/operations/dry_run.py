@@ -101,7 +101,12 @@ class DryRun:
         self.providers: dict[str, ReadOnlyProvider] = {}
         queues = {name: cast(Queue, DraftQueue(queue, self.sent)) for name, queue in real.queues.items()}
         self.ctx = dataclasses.replace(
-            real, store=TolerantStore(self.store), queues=queues, provider=self._provider, dns=None
+            real,
+            store=TolerantStore(self.store),
+            queues=queues,
+            provider=self._provider,
+            dns=None,
+            kept_templates=None,
         )
 
     def _provider(self, name: str) -> Provider:

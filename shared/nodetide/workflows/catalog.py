@@ -1,10 +1,10 @@
 """Loading the templates in force, and storing those of one catalog version."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping
 
 from nodetide.model.errors import Unreadable
-from nodetide.model.pool import Cluster, Pool
+from nodetide.model.pool import Cluster, Pool, Watch
 from nodetide.model.record import changed
 from nodetide.model.request import Request
 from nodetide.model.sequences import chunks
@@ -17,10 +17,9 @@ from nodetide.rules.launch import outlook
 from nodetide.rules.launch.caps import Caps
 from nodetide.rules.launch.outlook import Outlook
 from nodetide.rules.money import allowances, statuses
-from nodetide.workflows import pricing, spending
+from nodetide.workflows import pricing, spending, writing
 from nodetide.workflows.context import Context
-from nodetide.workflows.set_aside import STAND_IN, holds_of
-from nodetide.workflows.writing import retrying
+from nodetide.workflows.set_aside import STAND_IN, TolerantStore, holds_of
 
 TEMPLATES_A_WRITE = 25  # Of up to 100 KB each, in a write of up to 4 MB.
 
@@ -47,30 +46,59 @@ def providers(catalog: Catalog, ctx: Context) -> tuple[str, ...]:
     return catalog.watched(ctx.now()) if catalog.catalog_version else ctx.home_providers
 
 
-def load(store: Store) -> tuple[Catalog, TemplateSet]:
+def load(
+    store: Store, *, only: Collection[str] | None = None, watch: Watch | None = None, audit: bool = False
+) -> tuple[Catalog, TemplateSet]:
+    """The templates in force, or `only` those of these names.
+
+    A store that keeps templates needs the `watch`, and reads it if none is given. A pass wants an `audit`.
+    """
     catalog = read(store)
-    templates = templates_of(store, catalog)
+    if only is not None:
+        names, former = (tuple(n for n in some if n in only) for some in (catalog.names, catalog.former))
+        part = changed(catalog, names=names, former=former)
+        items = store.get_many(StoredTemplate, part.stored_ids(), skip=lambda _: None)
+        templates = _as_set(part, part.templates_in(items.values()))
+    elif isinstance(store, TolerantStore) and store.kept:
+        found = store.kept.recall(store, catalog, lambda: watch or writing.read(store, Watch()), audit)
+        if found is None:
+            store.kept.keep(catalog, found := _listed(store, catalog))
+        templates = _as_set(catalog, found)
+    else:
+        templates = templates_of(store, catalog)
     if templates.holds and read(store).catalog_version != catalog.catalog_version:
-        return load(store)  # They were replaced while they were being read.
+        return load(store, only=only)  # They were replaced while they were being read.
     return catalog, templates
 
 
 def templates_of(store: Store, catalog: Catalog) -> TemplateSet:
+    return _as_set(catalog, _listed(store, catalog))
+
+
+def _listed(store: Store, catalog: Catalog) -> dict[str, Template]:
+    folders = dict.fromkeys(id.partition("/")[0] for id in catalog.stored_ids())
+    items = (item for one in folders for item in store.list(StoredTemplate, f"{one}/", skip=lambda _: None))
+    return catalog.templates_in(items)
+
+
+def _as_set(catalog: Catalog, found: Mapping[str, Template]) -> TemplateSet:
     """A template that is unreadable, or has been deleted, is left out, and has a hold in its place."""
     holds = [*pauses.for_record(catalog.kind, catalog.id)] if catalog.version == STAND_IN else []
-
-    def stored(folder: str, names: Sequence[str]) -> dict[str, Template]:
-        items = store.list(StoredTemplate, f"{folder}/", skip=lambda _: None) if names else ()
-        found = {item.template.name: item.template for item in items}
-        for name in (name for name in names if name not in found):
-            holds.extend(pauses.for_record(StoredTemplate.kind, f"{folder}/{name}", template=name))
-        return {name: found[name] for name in names if name in found}
-
-    templates = stored(catalog.catalog_version, catalog.names)
-    former = stored(f"{catalog.catalog_version}-former", catalog.former)
+    templates, former = dict[str, Template](), dict[str, Template]()
+    for id, name in catalog.stored_ids().items():
+        if id in found:
+            (templates if id.startswith(f"{catalog.catalog_version}/") else former)[name] = found[id]
+        else:
+            holds.extend(pauses.for_record(StoredTemplate.kind, id, template=name))
     return TemplateSet(
         templates=templates, former=former, policy=catalog.policy, cluster=catalog.cluster, holds=tuple(holds)
     )
+
+
+def lacking(catalog: Catalog, templates: TemplateSet) -> set[tuple[str, str]]:
+    """The kind and id of each template's record that is unreadable or has been deleted."""
+    ids = catalog.stored_ids().items()
+    return {(StoredTemplate.kind, id) for id, name in ids if templates.last_known(name) is None}
 
 
 def put(store: Store, folder: str, templates: Iterable[Template], ways: Mapping[str, Connection]) -> None:
@@ -125,7 +153,7 @@ def remember(store: Store, backup: TemplateSet) -> None:
             put(store, folder, (changed(known[name], spec={}) for name in lacking if name not in stored), {})
             store.write([changed(before, former=(*before.former, *lacking))])
 
-    retrying(once)
+    writing.retrying(once)
 
 
 def number_of(catalog_version: str) -> int:

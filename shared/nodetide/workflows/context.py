@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 from nodetide.model import messages
 from nodetide.model.checkup import Recipients
@@ -14,6 +14,9 @@ from nodetide.ports import LONGEST_CALL, LONGEST_LAUNCH, Archive, Dns, Provider,
 from nodetide.rules.ending.marks import Notice
 from nodetide.rules.launch import rate_limits
 from nodetide.workflows.set_aside import TolerantStore
+
+if TYPE_CHECKING:
+    from nodetide.workflows.kept_templates import KeptTemplates
 
 WIND_DOWN = 10.0  # Seconds before its timeout at which a function starts nothing new.
 # Seconds that must be left for a provider's call, and for storing what came of it.
@@ -78,10 +81,11 @@ class Context:
     call_in_key: Callable[[], str] | None = None  # None with no endpoint. Calling it may raise Unavailable.
     recipients: Callable[[], Recipients] | None = None  # None with no alarms. It may raise Unavailable.
     notice: Notice = lambda *_: None  # It is told each answer of the permit, for `plan`.
+    kept_templates: "KeptTemplates | None" = None  # Warm invocations share them.
 
     def __post_init__(self) -> None:
         # Any store will do, and `met` starts empty.
-        object.__setattr__(self, "store", TolerantStore(self.store))
+        object.__setattr__(self, "store", TolerantStore(self.store, self.kept_templates))
         providers = self.provider.providers if isinstance(self.provider, _InTime) else self.provider
         object.__setattr__(self, "provider", _InTime(providers, self.now, self.deadline))
 

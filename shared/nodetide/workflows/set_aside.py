@@ -1,7 +1,7 @@
 """Going on without the records that are garbled, or of a newer format."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 from nodetide.model import history
 from nodetide.model.agent import Agent, PowerState, ReportPart
@@ -22,6 +22,9 @@ from nodetide.model.template import Catalog, StoredTemplate
 from nodetide.model.upkeep import RefusedDeletion, Replay
 from nodetide.ports import Skip, Store
 from nodetide.rules.ending import pauses
+
+if TYPE_CHECKING:
+    from nodetide.workflows.kept_templates import KeptTemplates
 
 STAND_IN = -1  # The version of what stands in for an unreadable record.
 MOST_REMEMBERED = 200
@@ -48,7 +51,8 @@ class TolerantStore:
     or read `strict`. `get` raises, unless the kind has a cautious stand-in, whose writes are left out.
     """
 
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, kept: "KeptTemplates | None" = None) -> None:
+        self.kept = kept  # For `catalog.load`, in a process that lives long.
         self.strict: Store = store.strict if isinstance(store, TolerantStore) else store
         self.met: dict[tuple[str, str], Unreadable] = {}  # By kind and id.
 

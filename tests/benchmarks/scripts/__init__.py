@@ -84,7 +84,7 @@ def _small_rows(ours, theirs, table):
             target="at most 1.3 x the floor's CPU, and 1/3 of the peer's",
             figure=f"{own.median:.2f} s: {of_floor:.2f} x floor, {of_peer:.2f} x peer",
             met=of_floor.median <= 1.3 and of_peer <= 1 / 3,
-            peer=f"{others:.2f} s",
+            baseline=f"{others:.2f} s",
             data={"script": script, "floor": floors.median, "ours": own.median, "peer": others.median},
         )
 
@@ -123,7 +123,7 @@ def _large_row(ours, name, work, reads, peer_call):
         figure=f"{times['own'].median:.2f} s: {ratio:.2f} x floor; {ec2_calls} EC2 calls; "
         f"{few:,} read units, {many:,} with {MORE_NODES:,} more nodes",
         met=ratio.median <= 2 and not ec2_calls and few == many,
-        peer=f"{peer_call.cpu:.1f} s, {peer_call.ec2_calls} EC2 calls (one run)",
+        baseline=f"{peer_call.cpu:.1f} s, {peer_call.ec2_calls} EC2 calls (one run)",
     )
 
 

@@ -130,6 +130,8 @@ def test_what_a_record_governs_waits_for_it(site, kind):
     site.give_back(site.alive()[1:2])
     before = site.states()
     record = site.store.garble(kind, of_template(site, kind, "t"))
+    if kind is StoredTemplate:  # Warm functions go by their copies until a pass has met it.
+        site.until(lambda: site.host.health.unreadable_records, within=65)
     asked = site.admin.request("t", 1)
     site.run(600)
     assert site.states() == before and "is unreadable" in site.admin.status(asked).message

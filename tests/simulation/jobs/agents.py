@@ -77,7 +77,9 @@ def _run(cluster, user, host):
             continue
         only[:] = () if len(world.site_templates.shares) == 1 else cluster.share.values()
         me = Sender(id=f"{host}-{boots}", host=host, first=True)
-        candidate = candidate or Candidate(user.client, port, me, INTERVAL, only)
+        if candidate is None:
+            user.client.keep_templates()
+            candidate = Candidate(user.client, port, me, INTERVAL, only)
         user.run(candidate.round)
         leader = (world.peek(Agent, batch.owner) or Agent(id="")).lead.leader
         if leader.id == me.id and leader.term and leader.term != term:

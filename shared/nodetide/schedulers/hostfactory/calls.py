@@ -121,23 +121,23 @@ def get_return_requests(client: Client, document: object) -> Json:
     except Unavailable:
         _claim(client, ())
         raise
-    # Few calls have a machine to retire, and only those read the pauses and the templates.
-    paused, templates = cache(client.pauses), cache(lambda: catalog.load(store)[1])
+    # Few calls have a machine to retire, and only those read the pauses and its template.
+    paused, templates = cache(client.pauses), cache(lambda name: catalog.load(store, only=[name])[1])
     pool_of = cache(lambda name: read(store, Pool(id=name)))
 
     def may_retire(node: Node) -> bool:
-        if pauses.in_force((*paused(), *templates().holds), Paused.TERMINATIONS, node.template):
+        if pauses.in_force((*paused(), *templates(node.template).holds), Paused.TERMINATIONS, node.template):
             return False
         # Since the last pass, a push may have undone a rollout, or shortened retireGrace.
         if retirements.is_draining(node):
-            template = templates().templates.get(node.template)
+            template = templates(node.template).templates.get(node.template)
             return retirements.wanted(node, template, pool_of(node.template)) is not None
         return not conditions.is_drained_early(
-            node, templates().policy_of(node.template), max(after, client.now())
+            node, templates(node.template).policy_of(node.template), max(after, client.now())
         )
 
     def retire_grace(node: Node) -> float:
-        return templates().policy_of(node.template).retire_grace
+        return templates(node.template).policy_of(node.template).retire_grace
 
     findings, now = host_lists.compare(hosts, known, may_retire), client.now()
     if unread:  # Such a node may be working under a dead machine's name, so only an id names the dead.

@@ -76,8 +76,8 @@ def run_pass(ctx: Context) -> Health:
 class _Pass:
     def __init__(self, ctx: Context) -> None:
         self.ctx = ctx = dataclasses.replace(ctx)  # With a store that has met nothing yet.
-        self.catalog, self.templates = catalog.load(ctx.store)
         self.watch = ctx.store.get(Watch, "current") or Watch()
+        self.catalog, self.templates = catalog.load(ctx.store, watch=self.watch, audit=True)
         self.has_agents = any(plugins.traits(Owner(name)).has_agent for name in self.watch.heard_at)
         # Before the nodes: an agent's record moves on only once its report has been applied to them.
         self.agents = {a.id: a for a in ctx.store.list(Agent)} if self.has_agents else {}
@@ -321,6 +321,7 @@ class _Pass:
                     watch, heard_at={n.owner.value: now for n in self.nodes.values()} | watch.heard_at
                 )
             unreadable = {*watch.unreadable} - {*self.watch.unreadable} | {*ctx.store.met}
+            unreadable |= catalog.lacking(self.catalog, self.templates)  # So that nobody goes by a copy.
             watch = changed(watch, unreadable=tuple(sorted(unreadable)[:MOST_REMEMBERED]))
             copies = health.copies_after(watch.copies, self.copies, now)
             watch = changed(watch, has_call_in=ctx.call_in_key is not None, tick=ctx.tick, copies=copies)
