@@ -10,10 +10,20 @@ from nodetide.model.record import changed
 from nodetide.model.template import MINUTE, StoredTemplate
 from tests.benchmarks.passes import lives
 from tests.benchmarks.rows import Row
-from tests.support.meters import item_size
+from tests.support.meters import MeteredStore, item_size
 
 TEMPLATES, STORED_BYTES = 200, 12_000
 MOST_BYTES = 1_000_000
+
+
+class _ByteMeter(MeteredStore):
+    def _read(self, calls, records, units):
+        self.counts["bytes_read"] += sum(
+            map(item_size, records.values() if isinstance(records, dict) else records)
+        )
+
+    def scan(self, kind, *, skip=None):
+        return iter(self.list(kind, skip=skip))
 
 
 def _fill(life, count):
@@ -45,7 +55,8 @@ def bytes_read(scheduler, *, keeps=True, all_used=False, count=TEMPLATES):
 
     With `all_used`, every template has had a machine before, and so has a pool.
     """
-    with mock.patch.object(lives, "COUNT", 1), lives.LIVES[scheduler](retention=MINUTE) as life:
+    of_one_machine = mock.patch.multiple(lives, COUNT=1, MeteredStore=_ByteMeter)
+    with of_one_machine, lives.LIVES[scheduler](retention=MINUTE) as life:
         _fill(life, count)
         life.host.cold_starts = 0 if keeps else 1
         if keeps and scheduler != "HostFactory":  # Its scripts are new processes.

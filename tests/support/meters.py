@@ -21,7 +21,7 @@ def item_size(record):
 
 
 class MeteredStore:
-    """It counts calls, items_read, bytes_read, read_units, writes, items_written, write_units, conflicts."""
+    """`counts` has calls, items_read, read_units, writes, items_written, write_units and conflicts."""
 
     def __init__(self, store, counts=None):
         self.store = store
@@ -29,22 +29,20 @@ class MeteredStore:
 
     def get(self, kind, id):
         record = self.store.get(kind, id)
-        size = item_size(record) if record else 0
-        self._read(1, [record] if record else [], size, _read_units(size))
+        self._read(1, [record] if record else [], _read_units(item_size(record)) if record else 1)
         return record
 
     def get_many(self, kind, ids, *, skip=None):
         ids = set(ids)
         found = self.store.get_many(kind, sorted(ids), skip=skip)
-        sizes = [item_size(record) for record in found.values()]
-        units = sum(map(_read_units, sizes)) + len(ids) - len(found)
-        self._read(math.ceil(len(ids) / MAX_BATCH_GET), found, sum(sizes), units)
+        units = sum(_read_units(item_size(record)) for record in found.values()) + len(ids) - len(found)
+        self._read(math.ceil(len(ids) / MAX_BATCH_GET), found, units)
         return found
 
     def list(self, kind, prefix="", *, skip=None):
         records = self.store.list(kind, prefix, skip=skip)
         size = sum(map(item_size, records))  # A query is billed by its total, and not by the item.
-        self._read(size // PAGE + 1, records, size, _read_units(size))
+        self._read(size // PAGE + 1, records, _read_units(size))
         return records
 
     def scan(self, kind, *, skip=None):
@@ -53,7 +51,7 @@ class MeteredStore:
             size += item_size(record)
             self.counts["items_read"] += 1
             yield record
-        self._read(size // PAGE + 1, (), size, _read_units(size))
+        self._read(size // PAGE + 1, (), _read_units(size))
 
     def write(self, put=(), delete=()):
         records = [*put, *delete]
@@ -67,8 +65,8 @@ class MeteredStore:
             raise
         self.counts.update(items_written=len(records))
 
-    def _read(self, calls, records, size, units):
-        self.counts.update(calls=calls, items_read=len(records), bytes_read=size, read_units=units)
+    def _read(self, calls, records, units):
+        self.counts.update(calls=calls, items_read=len(records), read_units=units)
 
 
 def _read_units(size):

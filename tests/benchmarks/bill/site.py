@@ -86,8 +86,8 @@ class Port:
 class RemoteStore(MeteredStore):
     """The table as the scheduler's host reads it. `reply_bytes` are what DynamoDB sends for the items."""
 
-    def _read(self, calls, records, size, units):
-        super()._read(calls, records, size, units)
+    def _read(self, calls, records, units):
+        super()._read(calls, records, units)
         for record in records.values() if isinstance(records, dict) else records:
             body = encode(record)
             self.counts["reply_bytes"] += len(body) + body.count(b'"') + len('{"body":{"S":""}},')
