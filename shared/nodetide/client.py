@@ -4,7 +4,7 @@ import getpass
 import os
 import socket
 import time
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -40,6 +40,7 @@ from nodetide.workflows.writing import read, retrying
 
 if TYPE_CHECKING:
     from nodetide.templates.changes import Change
+    from nodetide.workflows.archive.history import Query
     from nodetide.workflows.pushing import ProposedPush
 
 
@@ -400,12 +401,16 @@ class Client:
         machine: str | None = None,
     ) -> list[Historic]:
         """Requests, attempts, nodes, returns and actions, from table and archive, once each, oldest first."""
-        from nodetide.workflows import books
+        return list(self.each_of_history(history.Query(since, until, template, request, machine)))
 
-        query = history.Query(since, until, template, request, machine)
-        items = history.read_in_hindsight(self.store, self.backend.archive, query)
+    def each_of_history(self, query: "Query") -> Iterator[Historic]:
+        """As `history`, in flat memory."""
+        from nodetide.workflows import books
+        from nodetide.workflows.archive import hindsight
+
         whole = books.reader(self.store, self.backend.archive, boots=True)
-        return [whole(item) if isinstance(item, Node) else item for item in items]
+        for item in hindsight.read(self.store, self.backend.archive, query):
+            yield whole(item) if isinstance(item, Node) else item
 
 
 def _user_name() -> str:

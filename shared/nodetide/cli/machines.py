@@ -8,6 +8,7 @@ import click
 from nodetide.cli import output, shapes, times, views, waiting
 from nodetide.cli.emptying import return_all
 from nodetide.cli.options import Session, machine_names, root, wait_options, yes_option
+from nodetide.cli.spool import Spool
 from nodetide.model.errors import BadInput
 from nodetide.model.node import Node
 from nodetide.model.words import iso
@@ -39,13 +40,13 @@ def nodes(session: Session, machines: Sequence[str], template: str | None, ended
             output.warn([unknown_template(template, known)])
     clocks, standing = client.clocks(found), standings(client, found)
     billed, currency = books.reader(client.store, None), books.currency(client.store)
-    items = [
+    items = Spool(
         shapes.node(node)
         | shapes.charged(billed(node), currency, client.now())
         | shapes.clocks(clocks[node.id])
         | shapes.pick(standing[node.id], "outdated retiring")
         for node in found
-    ]
+    )
     session.answer(items, views.nodes(items) if items else ["No machines."])
 
 
@@ -122,6 +123,7 @@ def history(session: Session, /, since: str | None, until: str | None, **only: s
       nodetide history --machine i-0a1b2c3d4e5f60718
     """
     from nodetide.workflows import books
+    from nodetide.workflows.archive.history import Query
 
     now = time.time()
     start = None if since is None else times.moment(since, "--since", now)
@@ -129,8 +131,8 @@ def history(session: Session, /, since: str | None, until: str | None, **only: s
     if start is not None and end is not None and start > end:
         raise BadInput(f"--since ({iso(start)}) is later than --until ({iso(end)})")
     currency = books.currency((client := session.client()).store)
-    items = [
+    items = Spool(
         shapes.entry(item) | (shapes.charged(item, currency, client.now()) if isinstance(item, Node) else {})
-        for item in client.history(since=start, until=end, **only)
-    ]
+        for item in client.each_of_history(Query(start, end, **only))
+    )
     session.answer(items, views.history(items) if items else ["Nothing matches."])

@@ -1,10 +1,13 @@
 """Writing to the terminal. Text is never read as markup, and nothing in it can steer the terminal."""
 
+import itertools
 import json
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple, TextIO
+
+from nodetide.cli.spool import Spool
 
 
 class Styled(NamedTuple):
@@ -64,16 +67,26 @@ def warn(warnings: Iterable[str]) -> None:
 
 
 def print_json(value: object) -> None:
-    print(json.dumps(value, indent=2), flush=True)
+    if not isinstance(value, Spool):
+        print(json.dumps(value, indent=2), flush=True)
+        return
+    before = "["
+    for batch in value.batches():
+        sys.stdout.write(before + json.dumps(batch, indent=2).removeprefix("[").removesuffix("\n]"))
+        before = ","
+    print("\n]" if value else "[]", flush=True)
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> Iterator[Line]:
     """A row is never cut or folded to fit, so that an id can be copied, and a line can be found by grep."""
     from rich.cells import cell_len
 
-    grid = [[Styled(name.upper(), "bold") for name in header]] if header else []
-    grid += [[_cell(value) for value in row] for row in rows]
-    widths = [max(cell_len(cell.text) for cell in column) for column in zip(*grid, strict=True)]
+    heading = [[Styled(name.upper(), "bold") for name in header]] if header else []
+    grid = Spool(itertools.chain(heading, ([_cell(value) for value in row] for row in rows)))
+    widths: list[int] = []
+    for row in grid:
+        lengths = [cell_len(cell.text) for cell in row]
+        widths = [max(pair) for pair in zip(widths or lengths, lengths, strict=True)]
     for row in grid:
         padded = [
             Styled(text + " " * (width - cell_len(text) + 2), style)

@@ -1,6 +1,6 @@
 """What a person reads. Each view is made from the shape that --json prints, so the two cannot disagree."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 
 from nodetide.cli.output import Line, Styled, table
@@ -22,7 +22,7 @@ def _state(state: str | None) -> Styled:
     return Styled(state or "", _STYLES.get(state or "", ""))
 
 
-def columns(items: Sequence[Json], keys: str, **cells: Callable[[Json], object]) -> Iterator[Line]:
+def columns(items: Iterable[Json], keys: str, **cells: Callable[[Json], object]) -> Iterator[Line]:
     """A table with a column for each key. `cells` makes those that do not show the key's own value."""
     names, cells = keys.split(), {"state": lambda item: _state(item["state"])} | cells
     header = [_HEADINGS.get(name) or name.removesuffix("_at").replace("_", " ") for name in names]
@@ -86,7 +86,7 @@ def requests(items: Sequence[Json]) -> Iterator[Line]:
     )
 
 
-def nodes(items: Sequence[Json]) -> Iterator[Line]:
+def nodes(items: Iterable[Json]) -> Iterator[Line]:
     host = "host_name" if any(item["host_name"] not in (None, item["name"]) for item in items) else ""
     image = "image" if any(item["image"] for item in items) else ""
     money = "price cost" if _have_prices(items) else ""
@@ -94,7 +94,7 @@ def nodes(items: Sequence[Json]) -> Iterator[Line]:
     return columns(items, keys, image=_short_image, price=_hourly, cost=_cost, note=_node_note)
 
 
-def _have_prices(items: Sequence[Json]) -> bool:
+def _have_prices(items: Iterable[Json]) -> bool:
     return any(item.get("price") is not None for item in items)
 
 
@@ -227,7 +227,7 @@ def _price(item: Json | None) -> str:
     return f"{item['running']:,.4f} {item['currency']} ({source})"
 
 
-def history(items: Sequence[Json]) -> Iterator[Line]:
+def history(items: Iterable[Json]) -> Iterator[Line]:
     def message(item: Json) -> str:
         story = " > ".join(step["state"] for step in item.get("transitions", ()))
         return "; ".join(filter(None, (item.get("host_name"), _short_image(item), story, item["message"])))

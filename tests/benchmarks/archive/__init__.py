@@ -10,6 +10,7 @@ from tests.benchmarks.rows import Row
 
 SMALL, LARGE = 100_000, 1_000_000
 TIMEOUT = 300  # Of archive_history.
+MACHINES, MOST_MB = 50_000, 150
 FLAT = 1.25  # Ten times the records may take this much more memory.
 
 
@@ -44,7 +45,31 @@ def _reads(work, found, whole):
     return Row(work, "Does not read the whole archive", figure, met, data=found)
 
 
+def _command(*arguments):
+    command = [sys.executable, "-m", "tests.benchmarks.archive.commands", *map(str, arguments)]
+    return json.loads(subprocess.check_output(command))
+
+
+def history_rows():
+    with tempfile.TemporaryDirectory() as few, tempfile.TemporaryDirectory() as many:
+        _command(few, MACHINES // 10)
+        _command(many, MACHINES)
+        for line in ("history --json", "history"):
+            small, large = (_command(folder, 0, *line.split()) for folder in (few, many))
+            held = _command(many, 0, *line.split(), "--baseline")
+            peak, is_whole = large["peak_mb"], large["found"] == held["found"] > MACHINES
+            yield Row(
+                f"`{line}`, {MACHINES:,} machines",
+                f"Flat, under {MOST_MB} MB",
+                f"{peak:.0f} MB; {small['peak_mb']:.0f} for a tenth",
+                is_whole and peak < min(MOST_MB, small["peak_mb"] * FLAT),
+                baseline=f"Unstreamed: {held['peak_mb']:.0f} MB",
+                ratio=f"{peak / held['peak_mb']:.2f}",
+            )
+
+
 def rows():
+    yield from history_rows()
     with ThreadPoolExecutor() as pool:  # Nothing here is timed.
         backlog, year = pool.map(lambda pieces: _measure(*pieces), [["drain"], ["fill", "look_up", "stream"]])
     runs, found, whole = backlog["drain"][LARGE], year["look_up"][LARGE], year["fill"][LARGE]

@@ -10,7 +10,7 @@ from pathlib import Path
 from nodetide.model import history as stored
 from nodetide.model.node import Node
 from nodetide.model.template import DAY, HOUR
-from nodetide.workflows.archive import archive_index, history, mover
+from nodetide.workflows.archive import archive_index, hindsight, history, mover
 from nodetide.workflows.context import Context
 from tests.benchmarks.archive import TIMEOUT
 from tests.benchmarks.archive.records import START, Backlog, FolderArchive, History
@@ -74,7 +74,7 @@ def look_up(folder, records, seconds=YEAR):
     results = {}
     for name, query in queries(records, seconds).items():
         bucket = FolderArchive(folder)
-        found = len(history.read_in_hindsight(MemoryStore(), bucket, query))
+        found = sum(1 for _ in hindsight.read(MemoryStore(), bucket, query))
         results[name] = {"found": found} | {
             n: bucket.counts[n] for n in ("objects", "indexes", "lists", "bytes")
         }

@@ -11,7 +11,7 @@ from nodetide.model.node import Node, NodeState, Tombstone, Transition
 from nodetide.model.record import changed
 from nodetide.model.request import Attempt, Request
 from nodetide.model.template import DAY, HOUR
-from nodetide.workflows.archive import history, mover
+from nodetide.workflows.archive import hindsight, history, mover
 from nodetide.workflows.archive.history import Query
 from tests.benchmarks.archive.records import START, FolderArchive, History
 from tests.benchmarks.archive.work import context
@@ -98,7 +98,7 @@ def test_neither_history_nor_the_archive_has_user_data_or_an_environments_values
     request, attempt = store.list(Request)[0], store.list(Attempt)[0]
     groups = (changed(request.groups[0], environment={"LICENCE": "swordfish"}),)
     store.write([changed(request, groups=groups), changed(attempt, parameters={"UserData": "swordfish"})])
-    assert "swordfish" not in repr(history.read_in_hindsight(store, bucket, Query()))
+    assert "swordfish" not in repr([*hindsight.read(store, bucket, Query())])
     run(store, bucket)
     archived = repr(history.read(MemoryStore(), bucket, Query()))
     assert "LICENCE" in archived and attempt.id in archived and "swordfish" not in archived

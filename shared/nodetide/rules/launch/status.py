@@ -42,11 +42,13 @@ def can_turn_out_wasted(request: Request) -> bool:
     return request.ended_at is not None and plugins.traits(request.owner).way is Way.ASKS
 
 
+def was_wasted(node: Node) -> bool:
+    return bool(node.ready_at and node.reason and not (node.claimed_at or node.claim.returned))
+
+
 def in_hindsight(request: Request, own: Sequence[Node]) -> Request:
     """An ended request has failed after all, if ready machines ended before anybody had them."""
-    wasted = [
-        node for node in own if node.ready_at and node.reason and not (node.claimed_at or node.claim.returned)
-    ]
+    wasted = list(filter(was_wasted, own))
     if not (can_turn_out_wasted(request) and (causes := requests.why_lost(wasted))):
         return request
     message = "; ".join(filter(None, (request.message, *causes)))

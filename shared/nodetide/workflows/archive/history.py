@@ -1,17 +1,15 @@
 """Reading the table and the archive as one history."""
 
 import contextlib
-from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence, Set
+from collections.abc import Callable, Collection, Iterable, Iterator, Set
 from typing import NamedTuple
 
 from nodetide.model import history, hostlist
 from nodetide.model.history import Historic
 from nodetide.model.node import Node
-from nodetide.model.request import Attempt, Request
+from nodetide.model.request import Request
 from nodetide.model.sequences import grouped
 from nodetide.ports import Archive, Store
-from nodetide.rules.launch import status
 from nodetide.rules.lifecycle.directory import same_name, short_name, without_slot
 from nodetide.workflows.archive import archive_index
 
@@ -28,49 +26,13 @@ class Query(NamedTuple):
 
 def read(store: Store, archive: Archive | None, query: Query) -> list[Historic]:
     """Each matching record once, as it was last stored, oldest first. With no archive, the table's."""
-    return latest(_copies(store, archive, query))
+    return latest(copies(store, archive, query))
 
 
-def read_in_hindsight(store: Store, archive: Archive, query: Query) -> list[Historic]:
-    """As `read`, but each request has the state and message of its status, which its machines can change."""
-    items = read(store, archive, query)
-    nodes = [item for item in items if isinstance(item, Node)]
-    if cut := _cut_off(items, query):
-        around = Query(since=min(r.created_at for r in cut), until=max(r.ended_at or 0 for r in cut))
-        ids = {request.id for request in cut}
-        more = _search(store, archive, around, ids, lambda i: isinstance(i, Node) and i.request in ids)
-        nodes = [item for item in latest([*nodes, *more]) if isinstance(item, Node)]
-    by_request = grouped(nodes, lambda node: node.request)
-
-    def judged(request: Request) -> Request:
-        # A key can be used again, once all that belonged to its last request has ended.
-        began, ended = request.created_at, request.ended_at or 0
-        own = (node for node in by_request.get(request.id, ()) if began <= node.since)
-        return status.in_hindsight(request, [node for node in own if history.began(node) <= ended])
-
-    return [history.without_secrets(judged(item) if isinstance(item, Request) else item) for item in items]
-
-
-def _cut_off(items: Sequence[Historic], query: Query) -> list[Request]:
-    """The requests whose state depends on nodes that the query may have left out."""
-    found = Counter(item.request for item in items if isinstance(item, Attempt))
-    return [
-        item
-        for item in items
-        if isinstance(item, Request)
-        and status.can_turn_out_wasted(item)
-        and (
-            (query.since is not None and item.created_at < query.since)
-            or (query.until is not None and (item.ended_at or 0) > query.until)
-            or found[item.id] < item.attempts  # Those of a fallback have another template.
-        )
-    ]
-
-
-def latest(copies: Iterable[Historic]) -> list[Historic]:
+def latest(items: Iterable[Historic]) -> list[Historic]:
     """The last copy of each record, oldest record first."""
     newest: dict[tuple[str, str, float], Historic] = {}
-    for item in copies:
+    for item in items:
         known = newest.get(history.identity(item))
         if known is None or item.version > known.version:
             newest[history.identity(item)] = item
@@ -84,12 +46,12 @@ def stream(store: Store, archive: Archive, query: Query) -> Iterator[Historic]:
     # With no name it is a temporary file, of which only a small cache is in memory.
     with contextlib.closing(sqlite3.connect("", check_same_thread=False)) as seen:
         seen.execute("CREATE TABLE seen (kind, id, began, PRIMARY KEY (began, id, kind)) WITHOUT ROWID")
-        for item in map(history.without_secrets, _copies(store, archive, query)):
+        for item in map(history.without_secrets, copies(store, archive, query)):
             if seen.execute("INSERT OR IGNORE INTO seen VALUES (?, ?, ?)", history.identity(item)).rowcount:
                 yield item
 
 
-def _copies(store: Store, archive: Archive | None, query: Query) -> Iterator[Historic]:
+def copies(store: Store, archive: Archive | None, query: Query) -> Iterator[Historic]:
     """Every copy of every matching record, the later copies first."""
     if (machine := query.machine) is None:
         yield from _search(store, archive, query, (), lambda _: True)
@@ -112,6 +74,11 @@ def of_machines(store: Store, archive: Archive | None, query: Query, ids: Set[st
 def of_requests(store: Store, archive: Archive, query: Query, ids: Set[str]) -> Iterator[Historic]:
     """Every copy of each of these requests that matches."""
     return _search(store, archive, query, ids, lambda item: isinstance(item, Request) and item.id in ids)
+
+
+def nodes_of_requests(store: Store, archive: Archive, query: Query, ids: Set[str]) -> Iterator[Historic]:
+    """Every copy of each matching node of these requests."""
+    return _search(store, archive, query, ids, lambda item: isinstance(item, Node) and item.request in ids)
 
 
 def _search(
