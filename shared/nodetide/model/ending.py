@@ -43,6 +43,7 @@ class EndReason(StrEnum):
     EXITED = "exited"
     WALL_TIME = "wall_time"
     BUDGET_SPENT = "budget_spent"
+    OVER_CAP = "over_cap"
     DISOWNED = "disowned"
 
 

@@ -151,13 +151,17 @@ class HostFacts(Value, frozen=True, kw_only=True):
     rejected: bool = False  # The scheduler has refused it, before it ever joined.
     busy_since: float | None = None  # Since when an agent has seen jobs on it. Its end leaves this set.
     busy_intervals: tuple[BusyInterval, ...] = ()  # When it was busy before that, in any of its boots.
+    spare_intervals: tuple[BusyInterval, ...] = ()  # Likewise, when it was idle as a spare.
     cordons: int = 0  # Numbers them, so that a report of an earlier cordon cannot end a later drain.
     reopen: bool = False  # We cordoned its host, and want it open again.
     dropped: bool = False  # Its machine has ended, and the scheduler has no host for it any more.
 
     def restarted(self) -> "HostFacts":
         return HostFacts(
-            old_bindings=self.old_bindings, busy_intervals=self.busy_intervals, cordons=self.cordons
+            old_bindings=self.old_bindings,
+            busy_intervals=self.busy_intervals,
+            spare_intervals=self.spare_intervals,
+            cordons=self.cordons,
         )
 
 

@@ -1,5 +1,6 @@
 """What an administrator pushes: templates, their policy, and the cluster's own settings."""
 
+import math
 from collections.abc import Iterable
 from enum import StrEnum
 from typing import Any, ClassVar
@@ -10,6 +11,8 @@ from nodetide.model.machine import Choice, Market
 from nodetide.model.pause import Pause
 from nodetide.model.record import Record, Value, changed
 from nodetide.model.rollout import Makeup
+from nodetide.model.schedule import NO_CAP, Window
+from nodetide.model.spares import AUTO, AUTO_IDLE_TIMEOUT
 
 MINUTE = 60.0
 HOUR = 60 * MINUTE
@@ -56,7 +59,10 @@ class Policy(Value, frozen=True, kw_only=True):
     history_retention: float = DAY
     breaker_cooldown: float = 10 * MINUTE
     min_units: int = 0
+    spare: int | str = 0  # A number of machines, or AUTO.
+    schedule: tuple[Window, ...] = ()
     idle_timeout: float = 15 * MINUTE
+    idle_follows_spare: bool = False  # The user gave no idleTimeout, so it is short while `spare` is AUTO.
     drain_timeout: float | None = None
     max_lifetime: float | None = None
     outdated: Outdated = Outdated.KEEP
@@ -69,6 +75,25 @@ class Policy(Value, frozen=True, kw_only=True):
     drain_ahead: float = 30 * MINUTE
     fallback: Fallback = Fallback()
     warm_pool: WarmPool = WarmPool()
+
+    @property
+    def uses_auto(self) -> bool:
+        return self.spare == AUTO or any(window.spare == AUTO for window in self.schedule)
+
+    @property
+    def may_keep_idle(self) -> bool:
+        """Whether at any time it keeps machines that no job needs."""
+        return bool(self.min_units or self.spare or any(one.min_units or one.spare for one in self.schedule))
+
+    def at(self, now: float) -> "Policy":
+        """With the windows that are open. Where they disagree, the last in the list wins."""
+        found = self
+        for window in (window for window in self.schedule if window.is_open(now)):
+            given = {"min_units": window.min_units, "spare": window.spare}
+            found = changed(found, **{name: value for name, value in given.items() if value is not None})
+        if self.idle_follows_spare and found.spare == AUTO:
+            return changed(found, idle_timeout=AUTO_IDLE_TIMEOUT)
+        return found
 
 
 class Template(Value, frozen=True, kw_only=True):
@@ -93,6 +118,29 @@ class Template(Value, frozen=True, kw_only=True):
     slurm: dict[str, Any] = {}  # Its `slurm` key, each value as the text for slurm.conf.
     boot: BootPlan | None = None
     extras: dict[str, Any] = {}  # The file's other keys, which the scheduler gets as they were written.
+
+    @property
+    def has_scheduled_cap(self) -> bool:
+        return any(window.max_units is not None for window in self.policy.schedule)
+
+    def cap_at(self, now: float | None) -> int | None:
+        """Its maxNumber in units, with the windows that are open. With no time, the largest that it has."""
+        if not self.policy.schedule:
+            return self.max_units
+        caps = [self.max_units] + [
+            None if window.max_units == NO_CAP else window.max_units * self.cap_factor
+            for window in self.policy.schedule
+            if window.max_units is not None and (now is None or window.is_open(now))
+        ]
+        return max(caps, key=lambda cap: math.inf if cap is None else cap) if now is None else caps[-1]
+
+    @property
+    def largest_cap(self) -> int | None:
+        return self.cap_at(None)
+
+    def at(self, now: float) -> "Template":
+        """For showing what is in force. It must never be stored."""
+        return changed(self, max_units=self.cap_at(now), policy=self.policy.at(now))
 
     def price(self, machine_type: str, market: Market) -> float | None:
         """Of one machine for an hour. Clouds differ in how they spell a type, so `prices` has lower case."""
@@ -146,6 +194,8 @@ class TemplateSet(Value, frozen=True, kw_only=True):
             scheduler_lost_timeout=None,
             stray_nodes=StrayNodes.REPORT,
             drain_busy=False,
+            spare=0,
+            schedule=(),
         )
 
     @property

@@ -79,7 +79,7 @@ def overview(client: Client) -> Overview:
     store, now = client.store, client.now()
     current, templates = catalog.load(store)
     watch, cluster = read(store, Watch()), read(store, Cluster())
-    caps = Caps(templates.cluster, {pool.id: pool for pool in store.list(Pool)}, cluster.pauses)
+    caps = Caps(templates.cluster, {pool.id: pool for pool in store.list(Pool)}, cluster.pauses, now=now)
     caps, spend = catalog.with_money(caps, store, templates, now), spending.stored(store, templates)
     requests = sorted(store.list(Request), key=lambda request: request.created_at)
     unfinished = [request for request in requests if request.ended_at is None]

@@ -8,6 +8,7 @@ from nodetide.model.agent import HostState, PowerState
 from nodetide.model.errors import NodetideError, Unavailable
 from nodetide.model.names import Name, PlacedJob, WaitingJob
 from nodetide.model.request import Request
+from nodetide.model.spares import Spares
 from nodetide.model.template import Template
 from nodetide.model.words import some
 from nodetide.ports import PoweredScheduler
@@ -36,6 +37,7 @@ class Powering:
         states: Mapping[str, PowerState],
         requests: Mapping[str, Request],
         scaled: Sequence[Template],
+        spares: Mapping[str, Spares],
     ) -> list[Task]:
         """Takes over the removals of names that are powering up. Returns the tasks that are left to do."""
         scheduler, names = self._scheduler, self._scheduler.names()
@@ -48,10 +50,13 @@ class Powering:
         jobs = self._shield(names, states)
         pinned = unfilled.pinned(jobs)
         lost = {id: why for id, why in failed.items() if id not in pinned}
-        minimums = {
-            template.name: template.policy.min_units for template in scaled if template.policy.min_units
+        policies = {t.name: t.policy.at(self._headroom.now) for t in scaled if t.policy.may_keep_idle}
+        kept = {
+            name: (policy.min_units, spares[name].allowed if policy.spare and name in spares else 0)
+            for name, policy in policies.items()
         }
-        plan = self._decide([name for name in names if name.id not in lost], states, minimums)
+        usable = [name for name in names if name.id not in lost]
+        plan = self._decide(usable, states, {name: gate.least_up(usable, name, *kept[name]) for name in kept})
 
         # Closed first, so that a job which goes back is not given the next name that cannot be filled.
         for why, alike in plan.close.items():
@@ -63,8 +68,13 @@ class Powering:
         self._step(Step.OPEN, plan.open, scheduler.open)
         again = list(unfilled.to_ask_again(names, failed, jobs, states, requests, self._headroom))
         self._step(Step.POWER_UP, again, scheduler.power_up, "its job cannot be requeued")
-        self._step(Step.POWER_UP, plan.power_up, scheduler.power_up, "minNumber")
-        self._step(Step.KEEP_UP, self._to_keep_up(names, minimums), scheduler.keep_up, quiet=True)
+        self._step(
+            Step.POWER_UP,
+            plan.power_up,
+            scheduler.power_up,
+            "minNumber or spare" if any(spare for _, spare in kept.values()) else "minNumber",
+        )
+        self._step(Step.KEEP_UP, self._to_keep_up(names, kept), scheduler.keep_up, quiet=True)
         rest = [task for task in tasks if not (task.verb is Step.REMOVE and task.host.id in failed)]
         return rest + [Task(Step.DRAIN, name.host, making_way.WHY) for name in plan.drain]
 
@@ -115,12 +125,14 @@ class Powering:
             log.warning("cannot list the waiting jobs, so headroom is open to every template: %s", error)
             return ()
 
-    def _to_keep_up(self, names: Sequence[Name], minimums: Mapping[str, int]) -> list[Name]:
+    def _to_keep_up(self, names: Sequence[Name], counts: Mapping[str, tuple[int, int]]) -> list[Name]:
+        """`counts` has each template's minNumber and spares."""
         kept = []
-        for template, least in minimums.items():
-            timeout = self._headroom.templates.policy_of(template).idle_timeout
+        for template, (least, spare) in counts.items():
+            policy = self._headroom.templates.policy_of(template)
+            timeout = gate.SHORTEST_SUSPEND_TIME if spare else policy.idle_timeout
             after = min(timeout, gate.SHORTEST_SUSPEND_TIME) - 3 * self._interval
-            kept += gate.to_keep_up(names, template, least, after, self._headroom.now)
+            kept += gate.to_keep_up(names, template, least, after, self._headroom.now, spare)
         return kept
 
     def _step(

@@ -14,7 +14,7 @@ from nodetide.model.record import as_data, changed
 from nodetide.model.request import Request
 from nodetide.model.template import Outdated, Policy, StrayNodes, Template, TemplateSet
 from nodetide.model.words import plural
-from nodetide.templates import finance, hiding
+from nodetide.templates import finance, hiding, schedule
 from nodetide.templates.boot import handover
 from nodetide.templates.policy import shortly_before_expiry
 
@@ -149,7 +149,10 @@ def _differences(path: str, old: Any, new: Any) -> Iterator[Difference]:
 
 def _fields(value: msgspec.Struct) -> dict[str, Any]:
     """By the names that a templates file has for them."""
-    return {key_of(name): field for name, field in msgspec.structs.asdict(value).items()}
+    fields = msgspec.structs.asdict(value)
+    if isinstance(value, Policy):
+        fields["schedule"] = schedule.written(value.schedule)
+    return {key_of(name): field for name, field in fields.items()}
 
 
 def key_of(field: str) -> str:
@@ -204,7 +207,12 @@ def _effects(old: TemplateSet, new: TemplateSet, pool: Pool, replacing: Sequence
         yield f"{plural(warm, 'stopped machine')} will be ended"
     elif warm and after and after.policy.warm_pool.max_age < policy.warm_pool.max_age:
         yield "stopped machines that are older than the shorter warmPool.maxAge will be ended"
-    if after and _is_lower(after.max_units, pool.used.units):
+    if after and after.has_scheduled_cap:
+        if running and (
+            before is None or (before.max_units, policy.schedule) != (after.max_units, after.policy.schedule)
+        ):
+            yield "its schedule sets maxNumber, so an agent drains the machines beyond the cap in force"
+    elif after and _is_lower(after.max_units, pool.used.units):
         used = plural(pool.used.units, "unit")
         yield f"the use, {used}, is over the cap: none is ended for that, and none is launched"
     if running:
@@ -234,7 +242,7 @@ def _undone(name: str, old: TemplateSet, new: TemplateSet, unfinished: Sequence[
     """What the loss of a template, or a lower cap of it or ("") of the cluster, does to applications."""
     before, after = old.templates.get(name), new.templates.get(name)
     if name:
-        shrinks = before is not None and (after is None or _is_lower(after.max_units, before.max_units))
+        shrinks = before is not None and (after is None or _is_lower(after.largest_cap, before.largest_cap))
     else:
         shrinks = any(_is_lower(getattr(new.cluster, c), getattr(old.cluster, c)) for c in _CLUSTER_CAPS)
     for request in unfinished if shrinks else ():

@@ -96,7 +96,9 @@ for _name in ("name", "limit", "period", "account", "template"):
     del _BUDGET["properties"][_name]["default"]
 KEYS = {
     "currency": Key(TEXT.by(_currency), "Of every price and budget. USD by default."),
-    "timeZone": Key(TEXT.by(_zone), "For budgets and reports, such as Europe/Zurich. UTC by default."),
+    "timeZone": Key(
+        TEXT.by(_zone), "For budgets, schedules and reports, such as Europe/Zurich. UTC by default."
+    ),
     "pricing": Key(
         keys.nested({"discount": Key(PERCENTAGE, "What is taken off the prices that are fetched.")}),
         "How fetched prices are used.",

@@ -5,6 +5,7 @@ from collections.abc import Collection
 import msgspec
 
 from nodetide.model.record import V, changed
+from nodetide.model.spares import AUTO, AUTO_IDLE_TIMEOUT
 from nodetide.model.template import (
     MINUTE,
     Admission,
@@ -15,7 +16,7 @@ from nodetide.model.template import (
     StrayNodes,
     WarmPool,
 )
-from nodetide.templates import keys
+from nodetide.templates import keys, schedule
 from nodetide.templates.dialects import Launch
 from nodetide.templates.keys import BOOLEAN, CAP, DURATION, LIST, WAIT, Form, Given, Key, choice, whole
 from nodetide.templates.section import Section
@@ -71,7 +72,11 @@ KEYS = {
     "minNumber": Key(
         whole(0, 100_000), "How many units an agent keeps running even with no job.", "min_units"
     ),
-    "idleTimeout": Key(WAIT, "How long a machine is idle before an agent drains it."),
+    "spare": Key(schedule.SPARE, "How many ready, idle machines an agent keeps ahead of demand, or auto."),
+    "schedule": Key(schedule.SCHEDULE, "Windows of time that override minNumber, maxNumber or spare."),
+    "idleTimeout": Key(
+        WAIT, "How long a machine is idle before an agent drains it. With spare: auto, the default is short."
+    ),
     "drainTimeout": Key(
         _LIMIT, "Ends a machine that has been draining this long, with its jobs. Off by default."
     ),
@@ -105,14 +110,21 @@ AT_THE_TOP = Form(keys.schema_of(KEYS | CLUSTER_KEYS, Policy(), ClusterPolicy())
 _PAIRED = {"history_retention", "request_timeout"}
 
 
-def read_top(section: Section, ids: Collection[str]) -> tuple[Given, Policy, ClusterPolicy]:
+def read_top(section: Section, ids: Collection[str], zone: str) -> tuple[Given, Policy, ClusterPolicy]:
     cluster = ClusterPolicy(**keys.read(section, CLUSTER_KEYS))
-    given = _read(section, ids)
+    given = _read(section, ids, zone)
     return given, _retaining(section, _overlaid(Policy(), given), is_stated=given.keys() >= _PAIRED), cluster
 
 
 def read_own(
-    section: Section, top: Given, ids: Collection[str], *, name: str, launch: Launch, heterogeneous: bool
+    section: Section,
+    top: Given,
+    ids: Collection[str],
+    *,
+    name: str,
+    zone: str,
+    launch: Launch,
+    heterogeneous: bool,
 ) -> Policy:
     """A template's policy. Where no policy says otherwise, it does what the launch keys ask for."""
     if launch.replaces_failed:
@@ -120,7 +132,7 @@ def read_own(
     for key in CLUSTER_KEYS:
         if section.has(key):
             section.problem(f"{section.what(key)} is for the whole cluster; move it to the policy at the top")
-    own = _read(section, ids)
+    own = _read(section, ids, zone)
     if name in own["fallback"].get("templates", ()):
         section.problem(f"{section.what('fallback.templates')} names the template itself; remove it")
     merged = _overlaid(_overlaid(Policy(), top), own)
@@ -133,7 +145,14 @@ def read_own(
     is_stated = "on_demand_after" in top["fallback"] | own["fallback"]
     if heterogeneous and launch.on_demand_share == 0 and not is_stated:
         policy = _overlaid(policy, {"fallback": {"on_demand_after": shortly_before_expiry(policy)}})
-    return policy
+    return policy if "idle_timeout" in top | own else with_auto_timeout(policy)
+
+
+def with_auto_timeout(policy: Policy) -> Policy:
+    """For one with no idleTimeout of the user's. It stores the longest that it ever has."""
+    is_always = policy.spare == AUTO and all(window.spare in (None, AUTO) for window in policy.schedule)
+    timeout = AUTO_IDLE_TIMEOUT if is_always else policy.idle_timeout
+    return changed(policy, idle_timeout=timeout, idle_follows_spare=policy.uses_auto)
 
 
 def shortly_before_expiry(policy: Policy) -> float:
@@ -141,8 +160,10 @@ def shortly_before_expiry(policy: Policy) -> float:
     return policy.request_timeout - min(5 * MINUTE, policy.request_timeout / 2)
 
 
-def _read(section: Section, ids: Collection[str]) -> Given:
+def _read(section: Section, ids: Collection[str], zone: str) -> Given:
     given = keys.read_all(section, KEYS)
+    if (windows := given.pop("schedule")) is not None:
+        given["schedule"] = tuple(changed(window, zone=window.zone or zone) for window in windows)
     if missing := [other for other in given["fallback"].get("templates", ()) if other not in ids]:
         names = ", ".join(map(shown, missing[:10]))
         section.problem(

@@ -108,6 +108,7 @@ class _File:
     folder: Path
     ids: Collection[str]
     policy: Given
+    zone: str
     user_data: UserData
     unconverted: list[str] = field(default_factory=list)
 
@@ -130,11 +131,12 @@ def load_templates(
         top.warn(f"line {line}: {key} is given again; as in LSF's plug-in, it is {json.dumps(value)}")
     sections = _sections(top)
     ids = {name for name, _ in sections if name}
-    given, common_policy, cluster = policy.read_top(top.section("policy"), ids)
-    cluster = changed(cluster, finance=finance.read(top, ids))
+    money = finance.read(top, ids)
+    given, common_policy, cluster = policy.read_top(top.section("policy"), ids, money.time_zone)
+    cluster = changed(cluster, finance=money)
     typed = dict(zip(flags.NAMES, (user_data_script, provider_name, cluster_name), strict=True))
     in_force = flags.read(top, path.parent, typed, stored or {})
-    file = _File(path.parent, ids, given, flags.user_data(in_force, path.parent))
+    file = _File(path.parent, ids, given, money.time_zone, flags.user_data(in_force, path.parent))
     connections = Connections(top, path)
     templates = {
         name: _template(section, name, *provider, file)
@@ -150,7 +152,7 @@ def load_templates(
         for problem in destinations.shared(connections.with_settings):
             top.problem(problem)
     top.findings.check()
-    if all(template.max_units == 0 for template in templates.values()):
+    if all(template.largest_cap == 0 for template in templates.values()):
         top.warn("every maxNumber is 0, so nothing can be launched, and Symphony may drop the provider")
     return Loaded(
         TemplateSet(
@@ -200,7 +202,13 @@ def _template(section: Section, name: str, provider: str, connection: Connection
     launch: Launch = dialect.read_launch(section, source)
     mixed = section.tidied.get("priceType") == "heterogeneous"
     own_policy = policy.read_own(
-        section.section("policy"), file.policy, file.ids, name=name, launch=launch, heterogeneous=mixed
+        section.section("policy"),
+        file.policy,
+        file.ids,
+        name=name,
+        zone=file.zone,
+        launch=launch,
+        heterogeneous=mixed,
     )
     boot = file.user_data.boot_of(section)
     template = Template(

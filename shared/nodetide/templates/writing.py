@@ -16,7 +16,7 @@ from nodetide.model.push import Flags
 from nodetide.model.record import changed
 from nodetide.model.template import DEFAULT_PROVIDER, ClusterPolicy, Connection, Policy, Template, TemplateSet
 from nodetide.model.words import span
-from nodetide.templates import boot_key, finance, flags, keys, policy, prices, values
+from nodetide.templates import boot_key, finance, flags, keys, policy, prices, schedule, values
 from nodetide.templates.changes import key_of
 from nodetide.templates.reader import SHARED_NAMES, TEMPLATE_KEYS
 from nodetide.templates.user_data import is_inline
@@ -53,11 +53,15 @@ def policy_keys(wanted: msgspec.Struct, base: msgspec.Struct) -> Json:
     """The keys that make the one policy of the other."""
     found: Json = {}
     for field, value in msgspec.structs.asdict(wanted).items():
-        if value == getattr(base, field):
+        if value == getattr(base, field) or field == "idle_follows_spare":
             continue
+        if field == "schedule":
+            value = schedule.written(value, duration)
         if isinstance(value, msgspec.Struct):
             value = policy_keys(value, getattr(base, field))
         found[field] = "none" if value is None else duration(value) if isinstance(value, float) else value
+    if isinstance(wanted, Policy) and wanted.idle_follows_spare:
+        found.pop("idle_timeout", None)
     return {_POLICY_KEYS.get(field) or key_of(field): value for field, value in found.items()}
 
 
@@ -87,7 +91,7 @@ def _template(template: Template, stored: TemplateSet, save: Save) -> Json:
             name or prices.ANY_TYPE: by_key(prices.MARKETS, {str(market): n for market, n in one.items()})
             for name, one in template.prices.items()
         },
-        "policy": policy_keys(template.policy, inherited),
+        "policy": policy_keys(template.policy, inherited) | _given_timeout(template.policy),
         "slurm": template.slurm,
         "boot": template.boot and boot_key.written(template.boot),
         "schedulerKeys": own,
@@ -102,6 +106,12 @@ def _template(template: Template, stored: TemplateSet, save: Save) -> Json:
     }
     write = _hook(kind, "write_launch")
     return written | (write(template, save) if write else {})
+
+
+def _given_timeout(own: Policy) -> Json:
+    """Under `spare: auto`, even the usual idleTimeout differs from none."""
+    is_given = own.uses_auto and not own.idle_follows_spare
+    return {"idleTimeout": duration(own.idle_timeout)} if is_given else {}
 
 
 def _split(extras: Json, kind: str) -> tuple[Json, Json]:

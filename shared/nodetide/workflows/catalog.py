@@ -116,7 +116,7 @@ def caps(store: Store, templates: TemplateSet, now: float) -> Caps:
     pools = {pool.id: pool for pool in store.list(Pool)}
     paused = (*cluster.pauses, *templates.holds, *holds_of(pools.values()))
     waiting = aged_applications(store, templates, cluster, now)
-    found = with_money(Caps(templates.cluster, pools, paused), store, templates, now)
+    found = with_money(Caps(templates.cluster, pools, paused, now=now), store, templates, now)
     return queue.with_claims_of(waiting, found, now)
 
 

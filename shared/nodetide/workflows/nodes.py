@@ -18,7 +18,7 @@ from nodetide.model.record import Record
 from nodetide.model.sequences import chunks, grouped
 from nodetide.model.template import Template, TemplateSet
 from nodetide.ports import Store
-from nodetide.rules.demand.agents import joins
+from nodetide.rules.demand.agents import joins, spare_nodes
 from nodetide.rules.demand.agents.reports import is_silent
 from nodetide.rules.ending import calls, marks
 from nodetide.rules.ending.permit import Guards
@@ -78,7 +78,8 @@ class NodeWriter:
         if not answer.intents:
             return answer.node
         guards = self.guards(answer.node, pool, now)
-        return joins.judged(answer.node, marks.decided(answer, guards, self._ctx.notice), guards.agent)
+        after = joins.judged(answer.node, marks.decided(answer, guards, self._ctx.notice), guards.agent)
+        return spare_nodes.followed(answer.node, after, guards.agent, now) if guards.agent else after
 
     def update(self, nodes: Iterable[Node], rule: Rule) -> list[Node]:
         """Apply a rule to each node, and again to any that changes meanwhile. Returns those it changed."""

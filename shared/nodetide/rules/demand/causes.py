@@ -270,7 +270,11 @@ def _lack(template: Template, need: Demand, machines: int) -> str:
         (need.cores, shape.cores, "core"),
         (need.memory_mb, shape.memory_mb, ""),
         (need.gpus, shape.gpus, "GPU"),
-        (machines, PLENTY if template.max_units is None else template.max_units // shape.units, "machine"),
+        (
+            machines,
+            PLENTY if template.largest_cap is None else template.largest_cap // shape.units,
+            "machine",
+        ),
     )
     for wanted, has, noun in amounts:
         if wanted > has:

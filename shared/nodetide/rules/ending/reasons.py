@@ -79,7 +79,7 @@ def meaning(reason: EndReason) -> Meaning:
         case EndReason.SURPLUS:
             return Meaning(FAILURE, "no request had a use for it")
 
-        # No waiting job needs it, and it is booting, or idle for idleTimeout, or spare under drainBusy.
+        # No waiting job needs it, and it is booting, or idle for idleTimeout, or surplus under drainBusy.
         case EndReason.SCALED_IN:
             return Meaning(PLANNED, "no job needed it")
         # It was launched maxLifetime ago. A limit for the command line's machines, which cannot be drained.
@@ -110,6 +110,9 @@ def meaning(reason: EndReason) -> Meaning:
         # A budget that counts it is spent. A limit if it is set to terminate. Planned, for a warm machine.
         case EndReason.BUDGET_SPENT:
             return Meaning(DEADLINE, "its budget was spent")
+        # Its template's schedule sets maxNumber, and it is beyond the one in force.
+        case EndReason.OVER_CAP:
+            return Meaning(DEADLINE, "its schedule lowered maxNumber")
 
         # For these only the node ends. The cloud is not called.
         case EndReason.TERMINATED_OUTSIDE:

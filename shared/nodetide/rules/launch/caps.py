@@ -50,6 +50,7 @@ class Caps(NamedTuple):
     purses: tuple[Purse, ...] = ()
     prices: Prices | None = None  # Needed only with purses.
     quoted: Mapping[str, Price | None] = {}  # By template: the lowest price of the choices at hand.
+    now: float | None = None  # For the templates' schedules. With none, each has its largest cap.
 
     def pool(self, name: str) -> Pool:
         return self.pools.get(name) or Pool(id=name)
@@ -58,8 +59,9 @@ class Caps(NamedTuple):
         return self._replace(pools={**self.pools, name: changed(self.pool(name), breaker=Breaker())})
 
     def limit(self, template: Template) -> Usage:
+        units = template.cap_at(self.now)
         return Usage(
-            units=UNLIMITED if template.max_units is None else template.max_units,
+            units=UNLIMITED if units is None else units,
             machines=UNLIMITED if self.cluster.max_machines is None else self.cluster.max_machines,
             vcpus=UNLIMITED if self.cluster.max_vcpus is None else self.cluster.max_vcpus,
             rate=ANY_AMOUNT.rate,
@@ -141,7 +143,8 @@ class Caps(NamedTuple):
 
     def cap_in_words(self, template: Template, cap: Limit) -> str:
         if cap is Limit.MAX_NUMBER:
-            return f'maxNumber ({template.max_units}) of template "{template.name}"'
+            units, by = template.cap_at(self.now), ", by its schedule" * template.has_scheduled_cap
+            return f'maxNumber ({units}) of template "{template.name}"{by}'
         if cap is Limit.MAX_MACHINES:
             return f"the cluster's maxMachines ({self.cluster.max_machines})"
         return f"the cluster's maxVcpus ({self.cluster.max_vcpus})"
@@ -164,7 +167,7 @@ def available(template: Template, caps: Caps, now: float) -> Available:
     if sizes.is_unknown(template):
         return Available(0, Limit.DEFECT, f'the size of template "{template.name}" is yet to be looked up')
     sample = typical(template, pool)
-    capped = _under_caps(template, sample, caps)
+    capped = under_caps(template, sample, caps)
     if capped.units == 0 or not breaker.is_open(pool.breaker, template):
         return capped
     # A scheduler that is offered nothing asks for nothing, and the probe would never be launched.
@@ -176,7 +179,7 @@ def available(template: Template, caps: Caps, now: float) -> Available:
     return Available(probe, Limit.BREAKER, breaker.describe(pool.breaker, template))
 
 
-def _under_caps(template: Template, sample: Choice, caps: Caps) -> Available:
+def under_caps(template: Template, sample: Choice, caps: Caps) -> Available:
     found = [_under_stack_caps(template, sample, caps._replace(account="", purses=()))]
     for one, units in units_allowed(template, caps):
         limit = Limit.UNPRICED if one.is_unpriced else Limit.BUDGET if one.purse else Limit.ACCOUNT_CAP
@@ -223,7 +226,7 @@ def template_status(template: Template, caps: Caps, now: float) -> TemplateStatu
     tripped = breaker.is_open(pool.breaker, template)
     units, limit, why, _ = available(template, caps, now)
     return TemplateStatus(
-        template=template,
+        template=template.at(now),
         used=pool.used,
         available=units,
         over_budget=why if units == 0 and limit in (Limit.BUDGET, Limit.UNPRICED) else "",

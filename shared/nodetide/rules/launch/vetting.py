@@ -71,7 +71,7 @@ def vetted(
     problems: list[str] = []
     for name, template in templates.items():
         for is_fatal, words in _findings(template, trials[name], templates, name in of_agents):
-            is_refused = is_fatal and template.max_units != 0
+            is_refused = is_fatal and template.largest_cap != 0
             (problems if is_refused else warnings).append(f'template "{name}": {words}')
     untried = [name for name in templates if trials[name].passing]
     for why, names in grouped(untried, lambda name: trials[name].error).items():
@@ -87,7 +87,7 @@ def _findings(
 ) -> Iterator[tuple[bool, str]]:
     """Each with whether it stops the push."""
     if trial.error and not trial.passing:
-        way_out = ", so correct it or set its maxNumber to 0" * (template.max_units != 0)
+        way_out = ", so correct it or set its maxNumber to 0" * (template.largest_cap != 0)
         yield True, f"no launch of it can work{way_out}: {trial.error}"
     yield from ((False, why) for why in trial.missing)
     is_fatal = has_agent and sizes.has_only_small_types(template)

@@ -30,7 +30,7 @@ def of_push(templates: TemplateSet, prices: Prices, now: float) -> Iterator[str]
 def of(template: Template, prices: Prices, now: float) -> Iterator[PriceTrouble]:
     """With no budget, it is no trouble that a provider has no price list."""
     budgets = budgets_of(template, prices.finance, now)
-    if template.max_units == 0 or not (budgets or template.name in prices.sheets):
+    if template.largest_cap == 0 or not (budgets or template.name in prices.sheets):
         return
     tables, why = [prices.table(template, part) for part in PricePart], prices.problem(template)
     because, fix = (f": {why}", IF_IT_LASTS) if why else ("", GIVE_A_PRICE)

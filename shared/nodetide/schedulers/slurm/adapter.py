@@ -21,7 +21,7 @@ from nodetide.schedulers.slurm.rationing import Rationing
 
 log = logging.getLogger(__name__)
 
-MAY_BE_CALLED_OFF = (*REASONS, EndReason.BUDGET_SPENT)
+MAY_BE_CALLED_OFF = (*REASONS, EndReason.BUDGET_SPENT, EndReason.OVER_CAP)
 _ONE_HOST = re.compile(r"[A-Za-z0-9_.:-]+")  # scontrol reads commas and brackets as a list.
 
 

@@ -39,7 +39,7 @@ class Config(NamedTuple):
 
 
 def used(file: TemplateSet) -> list[Template]:
-    return [template for template in file.templates.values() if template.max_units != 0]
+    return [template for template in file.templates.values() if template.largest_cap != 0]
 
 
 def write(file: TemplateSet, options: ConfigOptions, site: Site, before: Config) -> Config:
@@ -90,7 +90,7 @@ def partition_name(template: Template) -> str:
 
 
 def _nodes(template: Template, most: int) -> str:
-    count = min(template.max_units or most, most)
+    count = min(template.largest_cap or most, most)
     return f"{stem(template)}-[1-{count}]" if count > 1 else f"{stem(template)}-1"
 
 
@@ -125,7 +125,7 @@ def resume_timeout(template: Template, file: TemplateSet) -> float:
 
 def _timers(template: Template, file: TemplateSet, suspend_timeout: float) -> dict[str, str]:
     """A node has the longest of those that its partitions set, and the cluster's only if none does."""
-    idle = max(template.policy.idle_timeout, SHORTEST_SUSPEND_TIME if template.policy.min_units else 0)
+    idle = max(template.policy.idle_timeout, SHORTEST_SUSPEND_TIME if template.policy.may_keep_idle else 0)
     times = {
         "SuspendTime": min(idle, LONGEST_SUSPEND_TIME),
         "ResumeTimeout": resume_timeout(template, file),
@@ -224,9 +224,9 @@ def _problems_of(template: Template, file: TemplateSet) -> Iterator[str]:
 def warnings(file: TemplateSet, max_nodes: int) -> Iterator[str]:
     for template in file.templates.values():
         where = f'template "{template.name}"'
-        if template.max_units == 0:
+        if template.largest_cap == 0:
             yield f"{where}: its maxNumber is 0, so it gets no nodes"
             continue
-        if (template.max_units or math.inf) > max_nodes:
+        if (template.largest_cap or math.inf) > max_nodes:
             yield f"{where}: it gets {max_nodes} nodes; --max-nodes gives more"
         yield from (f"{where}: {warning}" for warning in hardware.warnings(template, file))

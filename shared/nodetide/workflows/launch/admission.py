@@ -106,6 +106,7 @@ def read_inputs(
         account=account,
         purses=allowances.purses(finance, spend, ctx.now()),
         prices=prices,
+        now=ctx.now(),
     )
     for purse in caps.purses:
         binds = any(purse.budget.covers(item.template.name, account) for item in sources.values())

@@ -42,6 +42,7 @@ from nodetide.workflows.reconcile import (
     names,
     pools,
     reports,
+    schedules,
     shortages,
 )
 from nodetide.workflows.reconcile.observe import Observation, observe
@@ -63,6 +64,7 @@ def run_pass(ctx: Context) -> Health:
         work.check_counts()
         work.follow_prices()
         work.count_spending()
+        work.follow_schedules()
         work.recheck_templates()
         work.read_consoles()
         labels.write(ctx, work.templates, work.nodes.values())
@@ -255,6 +257,11 @@ class _Pass:
         with self.guarded("count what has been spent of the budgets"):
             spent = budgets.surely_spent(ctx, templates, self._count())
             self.nodes |= {n.id: n for n in budgets.enforce(ctx, templates, spent, self.nodes.values())}
+
+    def follow_schedules(self) -> None:
+        with self.guarded("keep to the caps of the schedules"):
+            version, nodes = self.catalog.catalog_version, self.nodes.values()
+            self.nodes |= {n.id: n for n in schedules.enforce(self.ctx, version, self.templates, nodes)}
 
     def count_first(self) -> None:
         """A budget that is yet to be counted admits nothing, so it does not wait for the clouds."""

@@ -1,5 +1,6 @@
 """When a node had jobs, kept in a record of bounded size."""
 
+from collections.abc import Sequence
 from itertools import pairwise
 
 from nodetide.model.node import Node
@@ -15,12 +16,19 @@ def begun(node: Node, now: float) -> Node:
 def ended(node: Node, now: float) -> Node:
     if node.host.busy_since is None:
         return node
-    since = round(node.host.busy_since)
+    intervals = extended(node.host.busy_intervals, node.host.busy_since, now, MOST_INTERVALS)
+    return node.with_host(busy_since=None, busy_intervals=intervals)
+
+
+def extended(
+    earlier: Sequence[BusyInterval], began: float, now: float, most: int
+) -> tuple[BusyInterval, ...]:
+    since = round(began)
     until = max(round(now), since + 1)
-    intervals = [*node.host.busy_intervals, BusyInterval(since, until, until - since)]
-    if len(intervals) > MOST_INTERVALS:
+    intervals = [*earlier, BusyInterval(since, until, until - since)]
+    if len(intervals) > most:
         # The sum stays exact. What is lost is when the pauses were, so merge where they are shortest.
         merged = [BusyInterval(one.since, two.until, one.busy + two.busy) for one, two in pairwise(intervals)]
         at = min(range(len(merged)), key=lambda n: merged[n].until - merged[n].since - merged[n].busy)
         intervals[at : at + 2] = [merged[at]]
-    return node.with_host(busy_since=None, busy_intervals=tuple(intervals))
+    return tuple(intervals)

@@ -97,4 +97,4 @@ def idle_left(node: Node, agent: Agent, policy: Policy, now: float) -> float | N
         return None
     if plugins.traits(node.owner).way is not Way.WATCHES:
         return None
-    return max(0.0, max(node.idle_since, agent.unbroken_since) + policy.idle_timeout - now)
+    return max(0.0, max(node.idle_since, agent.unbroken_since) + policy.at(now).idle_timeout - now)

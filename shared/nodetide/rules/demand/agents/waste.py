@@ -10,17 +10,18 @@ from nodetide.model.ending import Keeper
 from nodetide.model.node import IN_USE, Node
 from nodetide.model.node_parts import Activity
 from nodetide.model.template import Policy
-from nodetide.rules.demand.agents import deadlines
+from nodetide.rules.demand.agents import deadlines, spare_nodes
 
 
 def wasted(nodes: Sequence[Node], agent: Agent, policy: Policy) -> list[Node]:
     """Of one template's nodes that are in service under this agent."""
+    policy = policy.at(agent.heard_at)
     # An adopted machine that no scheduler has reported gets a day, by another rule.
     nodes = [node for node in nodes if node.kept_by or not node.boot.awaits_scheduler]
     found = {node.id: node for node in nodes if _is_unusable(node, agent, policy)}
     usable = [node for node in nodes if node.state in IN_USE and not node.drain and node.id not in found]
     beyond_minimum = sum(node.usage.units for node in usable) - policy.min_units
-    for node in usable:
+    for node in (node for node in usable if not spare_nodes.is_spare(node, agent)):
         if node.usage.units <= beyond_minimum and _is_left_idle(node, agent, policy):
             found[node.id] = node
             beyond_minimum -= node.usage.units

@@ -18,13 +18,13 @@ from nodetide.rules.launch.caps import Limit
 
 PATIENCE = 60.0  # Slurm looks at every waiting job within this. A name that it leaves does not suit the job.
 MOST_KINDS = 200  # Of waiting jobs, in one round. Each costs a look at every name.
-SHORTEST_SUSPEND_TIME = 120.0  # With a minNumber, whose hosts the agent must have time to keep up.
+SHORTEST_SUSPEND_TIME = 120.0  # With a minNumber or spares, whose hosts the agent must have time to keep up.
 
 
 class Gate(NamedTuple):
     close: Mapping[str, Sequence[Name]]  # By the cause.
     open: Sequence[Name]
-    power_up: Sequence[Name]  # For minNumber.
+    power_up: Sequence[Name]  # For minNumber and spares.
     drain: Sequence[Name]  # To make way for a job that has waited for `ageing`.
 
 
@@ -166,8 +166,17 @@ def _needs_mark(name: Name, why: str) -> bool:
     return bool(why) and (not name.closed or (not name.resting and name.why != why))
 
 
-def to_keep_up(names: Sequence[Name], template: str, least: int, after: float, now: float) -> list[Name]:
-    """The idle hosts that make up minNumber, once they have been idle for `after`."""
+def least_up(names: Sequence[Name], template: str, minimum: int, spare: int) -> int:
+    """How many names must be up or coming, so that `spare` of them have no job."""
+    own = (n for n in names if n.template == template and (n.is_coming or n.host.state is HostState.UP))
+    return max(minimum, spare and spare + sum(name.host.busy_cores > 0 for name in own))
+
+
+def to_keep_up(
+    names: Sequence[Name], template: str, least: int, after: float, now: float, spare: int = 0
+) -> list[Name]:
+    """The idle hosts that make up minNumber or are spares, once they have been idle for `after`."""
     up = [name for name in names if name.template == template and name.host.state is HostState.UP]
+    least = least_up(up, template, least, spare)
     kept = sorted(up, key=lambda name: not name.host.busy_cores)[:least]
     return [name for name in kept if not name.host.busy_cores and now - name.idle_since >= after]

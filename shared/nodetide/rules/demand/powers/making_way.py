@@ -55,7 +55,7 @@ def _movable(names: Sequence[Name], headroom: SharedHeadroom) -> Iterator[Name]:
     up = (name for name in names if name.host.state is HostState.UP and name.id not in kept)
     for template, alike in grouped(up, lambda name: name.template).items():
         if not pauses.in_force(headroom.caps.pauses, Paused.TERMINATIONS, template):
-            yield from alike[headroom.templates.policy_of(template).min_units :]
+            yield from alike[headroom.templates.policy_of(template).at(headroom.now).min_units :]
 
 
 def _kept(headroom: SharedHeadroom) -> set[str]:

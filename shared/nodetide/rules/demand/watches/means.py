@@ -19,6 +19,10 @@ class Means:
         self._known: dict[tuple[str, str, bool], int | None] = {}
         self.binds = bool(self._caps.purses or self._caps.cluster.finance.accounts)
 
+    @property
+    def caps(self) -> Caps:
+        return self._caps
+
     def bars(self, template: Template, account: str) -> bool:
         """Whether its jobs may not even start on a machine that runs."""
         return bars.against(self._spent, template.name, account) is not None

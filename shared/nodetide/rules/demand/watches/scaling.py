@@ -1,5 +1,6 @@
 """From a scheduler's waiting jobs and hosts to the machines to launch, bring back, cancel and drain."""
 
+import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from nodetide.model.agent import Agent, Demand, HostReport, HostState, Stall
@@ -8,8 +9,11 @@ from nodetide.model.money import NO_ACCOUNT
 from nodetide.model.node import IN_SERVICE, Node, Proposal
 from nodetide.model.record import changed
 from nodetide.model.sequences import grouped
+from nodetide.model.spares import Spares
+from nodetide.rules.demand import spares
 from nodetide.rules.demand.watches import stalls
 from nodetide.rules.demand.watches.means import Means
+from nodetide.rules.demand.watches.packing import Headroom
 from nodetide.rules.demand.watches.sheet import Fleet, Plan, Sheet
 from nodetide.rules.ending.reasons import intent
 
@@ -43,7 +47,21 @@ def plan(
             fitting[0].waiting += group.left
         elif group.left:
             unfit.append(group.job)
-    return {sheet.template.name: sheet.plan(agent, now) for sheet in sheets}, _by_size(unfit)
+        group.note_unplaced()
+    kept = _spares(sheets, agent, means, now)
+    plans = {sheet.template.name: sheet.plan(agent, now, kept[sheet.template.name]) for sheet in sheets}
+    return plans, _by_size(unfit)
+
+
+def _spares(sheets: Sequence[Sheet], agent: Agent, means: Means, now: float) -> dict[str, Spares]:
+    found = {sheet.template.name: sheet.spares_wanted(agent) for sheet in sheets}
+    if any(one.wanted for one in found.values()):
+        stocks = [sheet.stock(found[sheet.template.name].wanted) for sheet in sheets]
+        limits = spares.allowed(stocks, means.caps, now)
+        for name, one in found.items():
+            count, why = limits.get(name, (0, "its budget is spent" if one.wanted else ""))
+            found[name] = changed(one, allowed=count, why=why)
+    return found
 
 
 class _Placement:
@@ -79,6 +97,12 @@ class _Placement:
         for tier in ("open", "new"):
             for sheet in self.able:
                 self._take(sheet, tier, self.left)
+
+    def note_unplaced(self) -> None:
+        """With each template that could run them: any one of those may be the one that a cap holds back."""
+        for sheet in self.able if self.left else ():
+            if jobs := min(self.left, self._quotas[sheet]):
+                sheet.unplaced[self.account] += math.ceil(jobs / Headroom.new(sheet.shape).holds(self.job))
 
     def _take(self, sheet: Sheet, tier: str, most: int) -> int:
         offered = min(most, self.left, self._quotas[sheet])

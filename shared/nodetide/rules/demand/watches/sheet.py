@@ -12,8 +12,10 @@ from nodetide.model.money import NO_ACCOUNT
 from nodetide.model.node import IN_SERVICE, IN_USE, Node, NodeState
 from nodetide.model.record import changed
 from nodetide.model.sequences import grouped
+from nodetide.model.spares import Spares
 from nodetide.model.template import Template
-from nodetide.rules.demand.agents import deadlines
+from nodetide.rules.demand import spares
+from nodetide.rules.demand.agents import deadlines, spare_nodes
 from nodetide.rules.demand.agents.joins import is_coming
 from nodetide.rules.demand.watches import packing, stalls
 from nodetide.rules.demand.watches.means import Means
@@ -47,6 +49,7 @@ class Plan(NamedTuple):
     undrain: Sequence[Node] = ()
     retire: Sequence[Node] = ()
     withdraw: bool = False  # No job needs what is pending.
+    spares: Spares = spares.NONE  # For the agent's record.
 
     @property
     def launch(self) -> int:
@@ -68,6 +71,7 @@ class Sheet:
         self.now, self.lately = now, now - agent.interval / 2
         self.stalls = {stall.kind: stall for stall in agent.stalls if stall.template == fleet.template.name}
         self.template, self.shape = fleet.template, Shape.of(fleet.template)
+        self.policy = fleet.template.policy.at(now)
         self.hosts = hosts = {n.id: _sized(hosts[n.id], self.shape) for n in fleet.nodes if n.id in hosts}
         self.nodes = [node for node in fleet.nodes if node.state in IN_SERVICE]
         self.tiers: dict[str, list[Node]] = {"open": [], "coming": [], "closed": []}
@@ -92,6 +96,7 @@ class Sheet:
         self.new: list[Headroom] = []
         self.asked: Counter[tuple[str, bool]] = Counter()  # Machines, by account and `no_fallback`.
         self.waiting = 0
+        self.unplaced: Counter[str] = Counter()  # By account: machines that jobs need, and cannot ask for.
         self._untouched = dict(self.headrooms)
         self._own: dict[str, list[Headroom]] = {}
 
@@ -193,14 +198,21 @@ class Sheet:
             self._means.take(self.template, job.account, machines * self.shape.units)
         return left
 
-    def _requests(self, machines: int) -> list[Wanted]:
-        """For up to that many machines. Those that no job asks for make up the minimum."""
+    def _requests(self, machines: int, spare: int) -> list[Wanted]:
+        """For up to that many machines. Those that no job asks for make up the minimum, and are spares."""
         given: Counter[tuple[str, bool]] = Counter()
         for key, asked in sorted(self.asked.items(), key=lambda item: not item[0][1]):
             given[key] = min(asked, machines - given.total())
         if rest := min(machines - given.total(), self._most_for(NO_ACCOUNT)):
             given[NO_ACCOUNT, False] += rest
             self._means.take(self.template, NO_ACCOUNT, rest * self.shape.units)
+        # A fallback's machine would be no spare of this template, which would ask again and again.
+        if (
+            spare > rest
+            and (more := min(spare - rest, self._most_for(NO_ACCOUNT), self.most_new - given.total())) > 0
+        ):
+            given[NO_ACCOUNT, True] += more
+            self._means.take(self.template, NO_ACCOUNT, more * self.shape.units)
         return [Wanted(count * self.shape.units, *key) for key, count in given.items() if count]
 
     def _is_needed(self, node: Node) -> bool:
@@ -213,9 +225,40 @@ class Sheet:
             self.shape.cores - min(self.shape.cores, host.busy_cores if host else 0) for host in closed
         )
 
-    def plan(self, agent: Agent, now: float) -> Plan:
+    def _free(self, tier: str) -> list[Node]:
+        return [node for node in self.tiers[tier] if not (self._is_needed(node) or self._load(node))]
+
+    def _free_requested(self) -> int:
+        return sum(one.machines for kind in self.pending.values() for one in kind if not one.taken)
+
+    def spares_wanted(self, agent: Agent) -> Spares:
+        if not (self.policy.spare or self.policy.uses_auto):
+            return spares.NONE
+        before = agent.spares.get(self.template.name, spares.NONE)
+        if self.policy.uses_auto:
+            before = spares.with_boot_timed(before, self.nodes, agent, self.now)
+        level = sum(bool(self._load(node) or self._is_needed(node)) for node in self.nodes)
+        level += packing.used([*self.pending[False], *self.pending[True], *self.new])
+        return spares.wanted(before, self.policy, level, self.now)
+
+    def stock(self, wanted: int) -> spares.Stock:
+        lacking = self.unplaced.copy()
+        for (account, _), machines in self.asked.items():
+            lacking[account] += machines
+        wanted = 0 if self._means.is_spent(self.template) else wanted
+        free = wanted and len(self._free("open")) + len(self._free("coming")) + self._free_requested()
+        requested = sum(one.machines for kind in self.pending.values() for one in kind)
+        return spares.Stock(self.template, self._fleet.nodes, wanted, free, +lacking, requested)
+
+    def plan(self, agent: Agent, now: float, own: Spares = spares.NONE) -> Plan:
+        ready = self._free("open") if own.allowed else []
+        coming = self._free("coming") if own.allowed else []
+        found = self._plan(agent, now, own.allowed, ready, coming)
+        return found._replace(spares=own)
+
+    def _plan(self, agent: Agent, now: float, spare: int, ready: list[Node], coming: list[Node]) -> Plan:
         requested = [*self.pending[False], *self.pending[True]]
-        policy, pending = self.template.policy, sum(headroom.machines for headroom in requested)
+        policy, pending = self.policy, sum(headroom.machines for headroom in requested)
         undrain = [node for node in self.tiers["closed"] if self._is_needed(node)]
         least = 0 if self._means.is_spent(self.template) else math.ceil(policy.min_units / self.shape.units)
 
@@ -225,15 +268,19 @@ class Sheet:
             machines = sum(max(1, node.usage.units // self.shape.units) for node in self.nodes) + pending
             return capacity(machines, drained, self.shape.cores, discount=discount)
 
-        spare = [node for node in self.tiers["closed"] if not self._is_needed(node)]
+        unneeded = [node for node in self.tiers["closed"] if not self._is_needed(node)]
         # As few of them as make up the minimum.
         enough = bisect_left(
-            range(len(spare)), least, key=lambda n: counted(policy.discount_drained, spare[:n])
+            range(len(unneeded)), least, key=lambda n: counted(policy.discount_drained, unneeded[:n])
         )
-        undrain += spare[:enough]
+        undrain += unneeded[:enough]
+        short = spare - len(ready) - len(coming) - self._free_requested()
+        short -= sum(not self._load(node) for node in unneeded[:enough])
+        reopened = [node for node in unneeded[enough:] if not self._load(node)][: max(0, short)]
+        undrain += reopened
         have, for_jobs = counted(policy.discount_drained), packing.used(self.new)
         wanted = max(least, counted(True) + for_jobs) if for_jobs else least
-        launches = self._requests(max(0, wanted - have))
+        launches = self._requests(max(0, wanted - have), short - len(reopened))
         launch = sum(one.units for one in launches) // self.shape.units
         gauges = Gauges(
             requested=len(self.tiers["coming"]) + pending + launch,
@@ -246,12 +293,15 @@ class Sheet:
         # Machines that are draining have gone already, as far as this count goes.
         staying = len(self.tiers["open"]) + len(self.tiers["coming"]) + pending
         withdraw = pending > 0 and not packing.used(requested) and staying - pending >= least
+        withdraw = withdraw and (pending > spare or len(ready) + len(coming) >= spare)
+        # A spare that boots is not traded for one that is ready, nor ended because a short job has.
+        kept = {node.id for node in (*spare_nodes.longest_idle(ready, spare), *coming[:spare])}
         surplus = staying - (pending if withdraw else 0) - least
-        return Plan(gauges, retire=self._retiring(max(0, surplus), agent, now), withdraw=withdraw)
+        return Plan(gauges, retire=self._retiring(max(0, surplus), kept, agent, now), withdraw=withdraw)
 
-    def _retiring(self, most: int, agent: Agent, now: float) -> list[Node]:
+    def _retiring(self, most: int, kept: Collection[str], agent: Agent, now: float) -> list[Node]:
         """Those still booting, newest first; then working ones, least loaded first."""
-        policy = self.template.policy
+        policy = self.policy
 
         def is_idle(node: Node) -> bool:
             return deadlines.idle_left(node, agent, policy, now) == 0
@@ -264,11 +314,13 @@ class Sheet:
             # Keep as many machines as the running jobs would fill.
             hosts = [self.hosts[node.id] for node in self.tiers["open"]]
             free = sum(self.headrooms[node.id].cores for node in self.tiers["open"])
+            free -= sum(self.headrooms[node.id].cores for node in self.tiers["open"] if node.id in kept)
+            working = [node for node in working if node.id not in kept]
             working = working[: free // max((host.cores for host in hosts if host.cores), default=1)]
         chosen = [node for node in working if is_idle(node) or (policy.drain_busy and self._load(node))]
         # A host that has never been open serves nobody, so the minimum does not keep it.
         shut = [node for node in self.nodes if node.id not in self.headrooms and is_idle(node)]
-        return [*[*booting, *chosen][:most], *shut]
+        return [*[node for node in (*booting, *chosen) if node.id not in kept][:most], *shut]
 
 
 def _sized(host: HostReport, shape: Shape) -> HostReport:
