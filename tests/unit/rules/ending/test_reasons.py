@@ -34,6 +34,7 @@ spot_reclaimed      deadline  failed   the cloud took it back
 retired_by_cloud    deadline  failed   the cloud scheduled its retirement
 wall_time           deadline  .        its wall time ran out
 budget_spent        deadline  .        its budget was spent
+over_cap        deadline  .        its schedule lowered maxNumber
 terminated_outside  gone      failed   something other than nodetide terminated it
 vanished            gone      failed   it vanished
 never_booted        gone      failed   its job ended before it had booted
