@@ -25,6 +25,7 @@ from nodetide.cli import (  # noqa: F401 (each module adds its commands to the r
     pausing,
     plan,
     redrive,
+    replay,
     report,
     requests,
     restore,

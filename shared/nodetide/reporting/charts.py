@@ -3,11 +3,13 @@
 import math
 from bisect import bisect_right
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from itertools import pairwise
+from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
+from nodetide.model.sequences import grouped
 from nodetide.model.template import DAY, MINUTE
 from nodetide.model.words import span
 from nodetide.reporting import words
@@ -102,16 +104,58 @@ def waits(seconds: Iterable[float]) -> Markup:
     return _plot(height, "Boots by their time to ready", grid, shapes)
 
 
+class Point(NamedTuple):
+    x: float
+    y: float
+    label: str
+    kind: str  # Its class. A line joins the points of one kind.
+    is_below: bool  # Of its label.
+
+
+def scatter(points: Sequence[Point], across: str) -> Markup:
+    """The first point is a ring with no label, so that another in its place still shows."""
+    height, low, high = 320, min(one.x for one in points), max(one.x for one in points)
+    grid, top = _grid(max(one.y for one in points), height)
+    step = _fifth((high - low) or high or 1)
+    first, last = math.ceil(low / step - 1.2), math.floor(high / step + 1.4)
+    first, decimals = max(0, first), max(0, -math.floor(math.log10(step)))
+    ticks = [
+        _tick((n - first) / (last - first), f"{n * step:,.{decimals}f}", height, is_minor=n % 2 == 1)
+        for n in range(first, last + 1)
+    ]
+    places = {
+        one: ((one.x / step - first) / (last - first), round(TOP + height * (1 - one.y / top), 1))
+        for one in points
+    }
+    shapes = [
+        tag(f"line.series.{kind}", x1=_share(one[0]), y1=one[1], x2=_share(two[0]), y2=two[1])
+        for kind, alike in grouped(points, lambda point: point.kind).items()
+        for one, two in pairwise(places[point] for point in alike)
+    ]
+    for point, (x, y) in places.items():
+        size, title = 9 if point == points[0] else 5, tag("title", point.label)
+        shapes.append(tag(f"circle.{point.kind}", title, cx=_share(x), cy=y, r=size))
+    for point, (x, y) in ((one, places[one]) for one in points[1:]):
+        dx, dy = (-6, 17) if point.is_below else (8, -10)
+        kinds = f"text.label.{point.kind}" + ".level" * point.is_below
+        shapes.append(tag(kinds, point.label, x=_share(x), y=y, dx=dx, dy=dy))
+    return tag("div", _plot(height, "A point for each row of the table", grid, ticks, shapes), tag("p.axis", across))
+
+
 def _plot(height: int, label: str, *content: Iterable[Markup] | Markup) -> Markup:
     return tag("div.plot", tag("svg", content, height=TOP + height + BOTTOM, role="img", aria_label=label))
+
+
+def _fifth(length: float) -> float:
+    """Five of them cover it."""
+    power = 10.0 ** math.floor(math.log10(length / 5))
+    return next(n * power for n in (1, 2, 5, 10) if n * power * 5 >= length)
 
 
 def _grid(most: float, height: int) -> tuple[list[Markup], float]:
     """Lines at round numbers, and the number at the top."""
     most = most or 1
-    power = 10 ** math.floor(math.log10(most / 5))
-    step = next(n * power for n in (1, 2, 5, 10) if n * power * 5 >= most)
-    step = max(step, 1) if most >= 1 else step
+    step = max(_fifth(most), 1) if most >= 1 else _fifth(most)
     count = math.ceil(most / step)
     lines = []
     for n in range(count + 1):

@@ -38,12 +38,16 @@ _MEANINGS = {
 def as_html(report: Figures, stack: str) -> bytes:
     period = words.period(report.window, report.zone)
     subject = words.short(stack) + (f", template {words.short(report.template)}" if report.template else "")
-    style = Markup(files(__package__).joinpath("page.css").read_text("utf-8"))
-    head = tag("head", _HEAD, tag("title", f"nodetide report: {subject}, {period}"), tag("style", style))
     header = tag("header", tag("p.brand", "nodetide report"), tag("h1", subject), tag("p", period))
     footer = tag("footer", f"Made at {words.when(report.made_at, report.zone)} by nodetide report.")
-    body = tag("body", charts.textures(), header, tag("main", _sections(report)), footer)
-    return f"<!doctype html>\n{tag('html', head, body, lang='en')}\n".encode(errors="replace")
+    main = tag("main", _sections(report))
+    return document(f"nodetide report: {subject}, {period}", charts.textures(), header, main, footer)
+
+
+def document(title: str, *body: Content) -> bytes:
+    style = Markup(files(__package__).joinpath("page.css").read_text("utf-8"))
+    head = tag("head", _HEAD, tag("title", title), tag("style", style))
+    return f"<!doctype html>\n{tag('html', head, tag('body', body), lang='en')}\n".encode(errors="replace")
 
 
 def _sections(report: Figures) -> Iterator[Markup]:
@@ -65,7 +69,7 @@ def _sections(report: Figures) -> Iterator[Markup]:
         yield _hours(report, uses, "Template", ranked(report.rows, lambda row: row.template))
         yield _spending(report, uses)
     else:
-        yield _section(
+        yield section(
             "Fleet over time", "", tag("p.empty", "No machine ran in this time. Try an earlier --since.")
         )
     if report.boots:
@@ -77,11 +81,11 @@ def _sections(report: Figures) -> Iterator[Markup]:
         yield _prices(report)
 
 
-def _section(title: str, lead: str, *content: Content) -> Markup:
+def section(title: str, lead: str, *content: Content) -> Markup:
     return tag("section", tag("h2", title), tag("p.lead", lead) if lead else "", content)
 
 
-def _table(header: Sequence[str], rows: Iterable[Sequence[Content]], kinds: Sequence[str] = ()) -> Markup:
+def table(header: Sequence[str], rows: Iterable[Sequence[Content]], kinds: Sequence[str] = ()) -> Markup:
     """A row's first cell names it. Other columns hold numbers, unless `kinds` gives them a class."""
     kinds = [*kinds, *["number"] * len(header)]
     top = tag("tr", (tag(f"th.{['name', *kinds][n]}", name, scope="col") for n, name in enumerate(header)))
@@ -96,12 +100,12 @@ def _table(header: Sequence[str], rows: Iterable[Sequence[Content]], kinds: Sequ
     return tag("table", tag("thead", top), tag("tbody", body))
 
 
+def figure(name: str, amount: str, detail: str) -> Markup:
+    return tag("div", tag("p.what", name), tag("p.amount", amount), tag("p", detail))
+
+
 def _headlines(report: Figures) -> Iterator[Markup]:
     whole, waste, rate = total(report.rows), total(report.rows, WASTE), total(report.present)
-
-    def figure(name: str, amount: str, detail: str) -> Markup:
-        return tag("div", tag("p.what", name), tag("p.amount", amount), tag("p", detail))
-
     known = whole.cost is not None
     lacking = (
         f"{words.hours(whole.unpriced)} with no price" if whole.unpriced else "every machine has a price"
@@ -163,11 +167,11 @@ def _budgets(report: Figures) -> Markup:
         "State",
     ]
     kinds = ("spent", "reserved", "forecast")
-    return _section(
+    return section(
         "Budgets",
         "As they stand now. The forecast is for each budget's whole period, at its pace so far.",
         tag("ul.legend", (tag("li", charts.swatch(kind), kind.capitalize()) for kind in kinds)),
-        _table(header, map(line, shown), ["graph", "text", "text"]),
+        table(header, map(line, shown), ["graph", "text", "text"]),
         _more(report.budgets, shown, "--json"),
     )
 
@@ -178,7 +182,7 @@ def _fleet(report: Figures, uses: Sequence[Use]) -> Markup:
     since, until = report.fleet.edges[0], report.fleet.edges[-1]
     if (since, until) != report.window:
         lead += f" None ran outside {words.when(since, report.zone)} to {words.when(until, report.zone)}."
-    return _section("Fleet over time", lead, legend, charts.fleet(report.fleet, report.zone))
+    return section("Fleet over time", lead, legend, charts.fleet(report.fleet, report.zone))
 
 
 def _spending(report: Figures, uses: Sequence[Use]) -> Markup:
@@ -195,8 +199,8 @@ def _spending(report: Figures, uses: Sequence[Use]) -> Markup:
                     *(amounts if use in uses else ["", amounts[1]]),
                 ]
             )
-    table = _table(["Use", "Meaning", "Time", "Share", "Cost"], rows, ["prose"])
-    return _section("Where the hours went", words.HANDED_OVER if Use.HANDED_OVER in uses else "", table)
+    listed = table(["Use", "Meaning", "Time", "Share", "Cost"], rows, ["prose"])
+    return section("Where the hours went", words.HANDED_OVER if Use.HANDED_OVER in uses else "", listed)
 
 
 def _hours(report: Figures, uses: Sequence[Use], name: str, found: Iterable[tuple[str, list[Row]]]) -> Markup:
@@ -224,7 +228,7 @@ def _hours(report: Figures, uses: Sequence[Use], name: str, found: Iterable[tupl
     lead = _DIVIDED * (
         name == "Account"
     ) + f" The {shown} that cost most are shown, and --json has all." * bool(rest)
-    return _section(f"Machine-hours by {name.lower()}", lead.strip(), _table(header, lines, ["graph"]))
+    return section(f"Machine-hours by {name.lower()}", lead.strip(), table(header, lines, ["graph"]))
 
 
 def _boots(boots: Sequence[Boots]) -> Markup:
@@ -243,15 +247,15 @@ def _boots(boots: Sequence[Boots]) -> Markup:
     lead = f"From launch or restart. Of {count:,} boots, half took up to {half}, and 90% up to {most}."
     if count == 1:
         lead = f"From launch or restart. The one boot took {half}."
-    table = [_table(["Template", "Boots", "Median", "90%", "Longest"], rows), _more(boots, shown, "--json")]
-    return _section(
-        "Time to ready", lead, tag("div.pair", charts.waits(everything.seconds), tag("div", table))
+    listed = [table(["Template", "Boots", "Median", "90%", "Longest"], rows), _more(boots, shown, "--json")]
+    return section(
+        "Time to ready", lead, tag("div.pair", charts.waits(everything.seconds), tag("div", listed))
     )
 
 
 def _failures(title: str, failures: Sequence[Failure], otherwise: str, report: Figures) -> Markup:
     if not failures:
-        return _section(title, "", tag("p.empty", otherwise))
+        return section(title, "", tag("p.empty", otherwise))
     shown = failures[:MOST_REASONS]
 
     def item(failure: Failure) -> Markup:
@@ -266,7 +270,7 @@ def _failures(title: str, failures: Sequence[Failure], otherwise: str, report: F
             tag("p", f"Last at {words.when(failure.last_at, report.zone)}: ", said),
         )
 
-    return _section(title, "", tag("ul.failures", map(item, shown)), _more(failures, shown, "--json"))
+    return section(title, "", tag("ul.failures", map(item, shown)), _more(failures, shown, "--json"))
 
 
 def _prices(report: Figures) -> Markup:
@@ -292,8 +296,8 @@ def _prices(report: Figures) -> Markup:
         lead += " A plus after a cost means that some of its hours have no price."
     if not report.currency:
         lead += " Amounts are in the currency of the prices."
-    table = _table(["Template", "Type", "Market", "Price from", "An hour", "Time"], rows, ["text"] * 3)
-    return _section("Prices", lead, table, _more(groups, rows, "the CSV"))
+    listed = table(["Template", "Type", "Market", "Price from", "An hour", "Time"], rows, ["text"] * 3)
+    return section("Prices", lead, listed, _more(groups, rows, "the CSV"))
 
 
 def _more(everything: Sequence[object], shown: Sequence[object], where: str) -> str:
