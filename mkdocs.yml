@@ -40,6 +40,7 @@ nav:
       - operate/capacity.md
       - operate/spending.md
       - operate/costs.md
+      - operate/replay.md
       - operate/templates.md
       - operate/new-image.md
       - operate/monitoring.md

@@ -10,10 +10,21 @@ from tests.benchmarks import page
 from tests.benchmarks.rows import listed, rows_of
 
 # Each is a module or package here, whose `rows()` yields a Row for each target.
-NAMES = ("scripts", "bursts", "passes", "templates", "archive", "costs", "cold_starts", "bill", "install")
+NAMES = (
+    "scripts",
+    "bursts",
+    "passes",
+    "templates",
+    "archive",
+    "costs",
+    "cold_starts",
+    "bill",
+    "install",
+    "waiting",
+)
 
 # These mostly count, or go by a virtual clock. So they run beside `scripts`.
-BESIDE = ("bursts", "templates", "archive", "costs", "bill", "install")
+BESIDE = ("bursts", "templates", "archive", "costs", "bill", "install", "waiting")
 
 
 def _all_rows(names):

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from nodetide.model.spares import AUTO, AUTO_IDLE_TIMEOUT
 from nodetide.model.template import DAY, Policy, Template, TemplateSet
-from nodetide.reporting.replay.outcomes import Replay, ReplayOutcome
+from nodetide.reporting.replay.outcomes import ReplayOutcome, TraceReplay
 from nodetide.reporting.replay.policies import with_policy
 from nodetide.reporting.replay.rounds import ReplayTiming
 from nodetide.reporting.replay.traces import read_trace
@@ -46,7 +46,7 @@ def _timed(work, *arguments):
 def _pairs(path, days):
     trace, reading = _timed(read_trace, path)
     for day in days:
-        replay = Replay(trace.part(day * DAY, 2 * DAY), ONE_CORE, ReplayTiming())
+        replay = TraceReplay(trace.part(day * DAY, 2 * DAY), ONE_CORE, ReplayTiming())
         auto, one = _timed(replay.play, with_policy(replay, AUTO_IDLE_TIMEOUT, {"one": AUTO}))
         fixed, two = _timed(replay.play, with_policy(replay, Policy().idle_timeout, {}))
         yield Pair(auto, fixed, reading + max(one, two))

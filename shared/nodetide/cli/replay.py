@@ -50,8 +50,8 @@ def replay(
 ) -> None:
     """Show what past jobs would have cost in the cloud, and how long they would have waited.
 
-    TRACE is the output of sacct, or in the Standard Workload Format, and may be gzipped. It needs no cloud and
-    no stack.
+    TRACE is the output of sacct, or in the Standard Workload Format, and may be gzipped. It needs no cloud
+    and no stack.
 
     \b
     Examples:
@@ -61,7 +61,7 @@ def replay(
     from zoneinfo import ZoneInfo
 
     from nodetide.reporting.replay import page, policies
-    from nodetide.reporting.replay.outcomes import Replay
+    from nodetide.reporting.replay.outcomes import TraceReplay
     from nodetide.reporting.replay.rounds import ReplayTiming
     from nodetide.reporting.replay.traces import read_trace
 
@@ -71,8 +71,10 @@ def replay(
     templates, _ = load(file)
     with _progress() as show:
         show("reading the trace", 0)
-        found = read_trace(trace, ZoneInfo(templates.cluster.finance.time_zone)).part(skip, length or math.inf)
-        played = Replay(found, templates, ReplayTiming(boot, interval))
+        found = read_trace(trace, ZoneInfo(templates.cluster.finance.time_zone)).part(
+            skip, length or math.inf
+        )
+        played = TraceReplay(found, templates, ReplayTiming(boot, interval))
         tried = policies.compared(played, show, with_others=path is not None)
     own = tried[0].outcome
     output.warn(warnings := played.warnings(own))

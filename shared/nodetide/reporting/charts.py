@@ -139,7 +139,9 @@ def scatter(points: Sequence[Point], across: str) -> Markup:
         dx, dy = (-6, 17) if point.is_below else (8, -10)
         kinds = f"text.label.{point.kind}" + ".level" * point.is_below
         shapes.append(tag(kinds, point.label, x=_share(x), y=y, dx=dx, dy=dy))
-    return tag("div", _plot(height, "A point for each row of the table", grid, ticks, shapes), tag("p.axis", across))
+    return tag(
+        "div", _plot(height, "A point for each row of the table", grid, ticks, shapes), tag("p.axis", across)
+    )
 
 
 def _plot(height: int, label: str, *content: Iterable[Markup] | Markup) -> Markup:

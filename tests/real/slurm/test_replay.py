@@ -20,7 +20,9 @@ def test_each_layout_of_sacct_gives_the_jobs_that_ran(tmp_path):
             assert "UNREADABLE" not in [why.name for why in trace.omissions]
             return sorted((job.cores, job.memory_mb, job.machines) for job in trace.jobs)
 
-        slurm.until(lambda: slurm.run("sacct", "-nXo", "State").count("COMPLETED") == 3, "the jobs have ended")
+        slurm.until(
+            lambda: slurm.run("sacct", "-nXo", "State").count("COMPLETED") == 3, "the jobs have ended"
+        )
         layouts = (f"sacct {flag} --format {FIELDS}" for flag in ("--parsable2", "--parsable", ""))
         for command in (sacct.COMMAND, *layouts):
             assert sizes(command) == [(2, 200, 1), (2, 200, 1), (16, 2048, 2)], command

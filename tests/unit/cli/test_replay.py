@@ -123,8 +123,15 @@ def test_the_page_compares_policies_and_keeps_a_name_as_text(run, tmp_path):
     result = run([(0, 1000, 1)], None, "-o", tmp_path / "page.html", name="<b>&.swf")
     paid = {one["name"]: round(one["paid_hours"] * 3600) for one in result.json["policies"]}
     assert paid == {
-        **{"the file's own": 2220, "idle 1m": 1380, "idle 5m": 1620, "idle 15m": 2220, "idle 1h": 4920},
-        **{"1 spare": 1380 + 1300, "2 spare": 1380 + 2600, "3 spare": 1380 + 3900, "auto": 1380},
+        "the file's own": 2220,
+        "idle 1m": 1380,
+        "idle 5m": 1620,
+        "idle 15m": 2220,
+        "idle 1h": 4920,
+        "1 spare": 1380 + 1300,
+        "2 spare": 1380 + 2600,
+        "3 spare": 1380 + 3900,
+        "auto": 1380,
     }
     page = (tmp_path / "page.html").read_text()
     assert "<h1>&lt;b&gt;&amp;.swf</h1>" in page and page.count("<circle") == 9

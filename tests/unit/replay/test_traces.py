@@ -63,7 +63,11 @@ def columns(rows, width=19):
 
 @pytest.mark.parametrize(
     "saved",
-    [str.encode, lambda text: gzip.compress(text.encode()), lambda t: t.replace("\n", "\r\n").encode("utf-16")],
+    [
+        str.encode,
+        lambda text: gzip.compress(text.encode()),
+        lambda t: t.replace("\n", "\r\n").encode("utf-16"),
+    ],
 )
 def test_the_standard_format(read, saved):
     jobs, left_out, _ = read(saved(SWF))
@@ -71,10 +75,16 @@ def test_the_standard_format(read, saved):
     assert left_out == {"NEVER_RAN": 2, "STEP": 1, "UNREADABLE": 3}
 
 
-@pytest.mark.parametrize("text", [bars(SACCT), bars(SACCT, "|"), columns(SACCT), bars(SACCT).replace("|", ",")])
+@pytest.mark.parametrize(
+    "text", [bars(SACCT), bars(SACCT, "|"), columns(SACCT), bars(SACCT).replace("|", ",")]
+)
 def test_each_layout_of_sacct(read, text):
     jobs, left_out, _ = read(text)
-    assert jobs == [(NOON, 93_784, 8, 1536, 0, 2), (NOON + 10, 30, 2, 1000, 0, 1), (NOON + 10, 30, 2, 4096, 0, 2)]
+    assert jobs == [
+        (NOON, 93_784, 8, 1536, 0, 2),
+        (NOON + 10, 30, 2, 1000, 0, 1),
+        (NOON + 10, 30, 2, 4096, 0, 2),
+    ]
     assert left_out == {"STEP": 1, "NEVER_RAN": 2, "UNFINISHED": 1}
 
 
@@ -106,6 +116,11 @@ def test_a_job_arrives_when_it_is_eligible_and_has_the_size_of_its_tres(read, tr
     assert jobs == [(160, 30, *size)]
 
 
+def test_a_name_that_is_not_ascii_takes_more_of_its_column(read):
+    text = columns(SACCT[:2]).replace(" wide", "café")
+    assert read(text)[0] == [(NOON, 93_784, 8, 1536, 0, 2)]
+
+
 def test_columns_that_are_cut_short_are_not_guessed_at(read):
     rows = [
         ["JobID", "Partition", "Submit", "ElapsedRaw", "NCPUS", "AllocTRES"],
@@ -121,7 +136,10 @@ def test_columns_that_are_cut_short_are_not_guessed_at(read):
 @pytest.mark.parametrize(
     ("text", "said"),
     [
-        (columns([["JobID", "Partition", "AllocCPUS", "State"]]), "no column Submit or Elapsed; make it with"),
+        (
+            columns([["JobID", "Partition", "AllocCPUS", "State"]]),
+            "no column Submit or Elapsed; make it with",
+        ),
         (bars(SACCT[1:]), "no header of sacct's"),
         ("", "no job in the Standard Workload Format"),
         (bars(SACCT[:2]).replace(f"{AT}00", "01/02/26"), 'line 2: its submit is "01/02/26"'),
@@ -138,7 +156,9 @@ def test_the_manual_gives_the_command_that_errors_give():
     assert sacct.COMMAND in " ".join(page.replace("\\\n", "").split())
 
 
-CELLS = st.sampled_from(["", "-1", "0", "7", "1e99", "inf", "²", "4Gc", "1:00", "cpu=2", "a=b=c", "9" * 30, "+"])
+CELLS = st.sampled_from(
+    ["", "-1", "0", "7", "1e99", "inf", "²", "4Gc", "1:00", "cpu=2", "a=b=c", "9" * 30, "+"]
+)
 
 
 @settings(max_examples=150, derandomize=True, deadline=None)

@@ -11,7 +11,7 @@ from nodetide.reporting.replay.jobs import TracedJob
 from nodetide.rules.demand.watches.packing import Headroom, Shape
 
 
-class Needs:
+class JobSizer:
     """A need's `count` is its machines. A job of several has them to itself, and all of one template."""
 
     def __init__(self, templates: Sequence[Template]) -> None:

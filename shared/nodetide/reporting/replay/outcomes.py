@@ -13,7 +13,7 @@ from nodetide.model.money import MILLION
 from nodetide.model.template import HOUR, Template, TemplateSet
 from nodetide.model.words import plural, some
 from nodetide.reporting.replay.jobs import Omission, Omissions, TracedJob
-from nodetide.reporting.replay.needs import Needs
+from nodetide.reporting.replay.needs import JobSizer
 from nodetide.reporting.replay.rounds import ReplayTiming, Rounds
 from nodetide.reporting.replay.traces import Trace
 from nodetide.rules.money import prices
@@ -35,7 +35,7 @@ class ReplayOutcome(NamedTuple):
     hours_by_template: Mapping[str, float]
 
 
-class Replay:
+class TraceReplay:
     def __init__(self, trace: Trace, file: TemplateSet, timing: ReplayTiming) -> None:
         self.source, self.timing, self.currency = trace.source, timing, file.cluster.finance.currency
         self.templates = [one for one in file.templates.values() if sizes.told(one).cpus is not None]
@@ -44,9 +44,9 @@ class Replay:
             raise BadInput(f"no template's size is known, {_GIVE_A_SIZE}")
         unfit = Omissions()
         self.jobs: list[tuple[TracedJob, Demand]] = []
-        needs = Needs(self.templates)
+        sizer = JobSizer(self.templates)
         for job in trace.jobs:
-            if need := needs.of(job):
+            if need := sizer.of(job):
                 self.jobs.append((job, need))
             else:
                 unfit.add(Omission.UNFIT, job.line, _size(job))
@@ -59,7 +59,10 @@ class Replay:
         self._warnings = [
             *trace.warnings,
             *(f'template "{name}" is left out, {_GIVE_A_SIZE}' for name in unsized),
-            *(f"left out{' of the whole trace:' * trace.is_part} {one}" for one in trace.omissions.in_words()),
+            *(
+                f"left out{' of the whole trace:' * trace.is_part} {one}"
+                for one in trace.omissions.in_words()
+            ),
             *(f"left out {one}" for one in unfit.in_words()),
         ]
         if ignored := list(_not_replayed(file)):

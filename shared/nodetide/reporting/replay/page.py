@@ -6,15 +6,17 @@ from pathlib import Path
 from nodetide.model.words import about, span
 from nodetide.reporting import charts, page, words
 from nodetide.reporting.markup import Markup, tag
-from nodetide.reporting.replay.outcomes import Replay, ReplayOutcome
+from nodetide.reporting.replay.outcomes import ReplayOutcome, TraceReplay
 from nodetide.reporting.replay.policies import FAMILIES, Tried
 
 
-def as_html(replay: Replay, tried: Sequence[Tried]) -> bytes:
+def as_html(replay: TraceReplay, tried: Sequence[Tried]) -> bytes:
     """The first of `tried` is the file's own policy."""
     name, timing = words.short(Path(replay.source).name), replay.timing
     length = about(replay.jobs[-1][0].submitted_at - replay.jobs[0][0].submitted_at)
-    lead = f"{words.counted(len(replay.jobs), 'job')} submitted in {length}, with boots of {span(timing.boot)}"
+    lead = (
+        f"{words.counted(len(replay.jobs), 'job')} submitted in {length}, with boots of {span(timing.boot)}"
+    )
     header = tag("header", tag("p.brand", "nodetide replay"), tag("h1", name), tag("p", lead))
     main = tag("main", _sections(replay, tried))
     return page.document(f"nodetide replay: {name}", header, main, tag("footer", "Made by nodetide replay."))
@@ -24,7 +26,7 @@ def cost(outcome: ReplayOutcome, currency: str) -> str:
     return "no price" if outcome.cost is None else words.money(outcome.cost, currency)
 
 
-def _sections(replay: Replay, tried: Sequence[Tried]) -> Iterator[Markup]:
+def _sections(replay: TraceReplay, tried: Sequence[Tried]) -> Iterator[Markup]:
     own = tried[0].outcome
     machines = f"{words.counted(own.machines, 'machine')}, at most {own.peak_machines:,} at once"
     busy = f"{words.percent(own.busy_hours, own.paid_hours)} of the paid time"

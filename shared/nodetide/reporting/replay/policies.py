@@ -8,7 +8,7 @@ from nodetide.model.record import changed
 from nodetide.model.spares import AUTO, AUTO_IDLE_TIMEOUT
 from nodetide.model.template import HOUR, MINUTE, Template
 from nodetide.model.words import span
-from nodetide.reporting.replay.outcomes import Replay, ReplayOutcome
+from nodetide.reporting.replay.outcomes import ReplayOutcome, TraceReplay
 
 OWN = "the file's own"
 TIMEOUTS = (MINUTE, 5 * MINUTE, 15 * MINUTE, HOUR)
@@ -27,7 +27,7 @@ class Tried(NamedTuple):
     outcome: ReplayOutcome
 
 
-def with_policy(replay: Replay, idle_timeout: float, spares: Mapping[str, int | str]) -> list[Template]:
+def with_policy(replay: TraceReplay, idle_timeout: float, spares: Mapping[str, int | str]) -> list[Template]:
     """`spares` are by template. Minimums and caps stay, in a schedule's windows too."""
 
     def one(template: Template) -> Template:
@@ -43,7 +43,9 @@ def with_policy(replay: Replay, idle_timeout: float, spares: Mapping[str, int | 
     return [one(template) for template in replay.templates]
 
 
-def compared(replay: Replay, progress: Callable[[str, float], None], *, with_others: bool) -> list[Tried]:
+def compared(
+    replay: TraceReplay, progress: Callable[[str, float], None], *, with_others: bool
+) -> list[Tried]:
     """The file's own comes first. `progress` is told the policy, and what share of everything is done."""
     tried: list[Tried] = []
     total = 2 + len(TIMEOUTS) + len(SPARES) if with_others else 1
@@ -60,7 +62,7 @@ def compared(replay: Replay, progress: Callable[[str, float], None], *, with_oth
     return tried
 
 
-def _others(replay: Replay, own: ReplayOutcome) -> Iterator[tuple[str, str, list[Template]]]:
+def _others(replay: TraceReplay, own: ReplayOutcome) -> Iterator[tuple[str, str, list[Template]]]:
     for timeout in TIMEOUTS:
         yield f"idle {span(timeout)}", "timeouts", with_policy(replay, timeout, {})
     length = max(job.submitted_at + job.seconds for job, _ in replay.jobs) - replay.jobs[0][0].submitted_at

@@ -115,7 +115,9 @@ class Rounds:
         reported = self._report()
         caps = Caps(_NO_CLUSTER_CAPS, {name: self._pool(name) for name in self._templates}, now=now)
         fleets = [self._fleet(template, caps) for template in self._templates.values()]
-        plans, _ = scaling.plan(fleets, self._scheduler.demand(), self._reports, self._agent, now, Means(caps))
+        plans, _ = scaling.plan(
+            fleets, self._scheduler.demand(), self._reports, self._agent, now, Means(caps)
+        )
         self._agent = changed(self._agent, spares={name: plan.spares for name, plan in plans.items()})
         for name, plan in plans.items():
             self._follow(self._templates[name], plan)
@@ -152,7 +154,9 @@ class Rounds:
         if own and own.timed in self._nodes:  # `auto` is timing its boot.
             shown = shown | {own.timed: self._nodes[own.timed]}
         units = 0 if self._scheduler.is_done else available(template, caps, self._now).units
-        return Fleet(template, [*shown.values()], available=units, full=self._live[template.name] - len(shown))
+        return Fleet(
+            template, [*shown.values()], available=units, full=self._live[template.name] - len(shown)
+        )
 
     def _follow(self, template: Template, plan: Plan) -> None:
         for _ in range(plan.launch // self._shapes[template.name].units):
@@ -165,7 +169,9 @@ class Rounds:
     def _launch(self, template: Template) -> None:
         self._launched += 1
         shape, now, id = self._shapes[template.name], self._now, f"replay/{self._launched:09d}"
-        host = ReplayedHost(id, self._launched, template.name, shape, shape.cores, shape.memory_mb, shape.gpus)
+        host = ReplayedHost(
+            id, self._launched, template.name, shape, shape.cores, shape.memory_mb, shape.gpus
+        )
         self._hosts[id] = host
         self._booting.append((now + self._timing.boot, host))
         self._live[template.name] += 1
@@ -203,7 +209,9 @@ class Rounds:
     def _pool(self, name: str) -> Pool:
         drains_busy, live = self._templates[name].policy.drain_busy, self._live[name]
         disrupted = sum(node.exit.budgeted for node in self._shown[name].values()) if drains_busy else 0
-        return Pool(id=name, used=Usage(units=live * self._shapes[name].units, machines=live), disrupted=disrupted)
+        return Pool(
+            id=name, used=Usage(units=live * self._shapes[name].units, machines=live), disrupted=disrupted
+        )
 
     def _store(self, node: Node) -> None:
         self._nodes[node.id] = node

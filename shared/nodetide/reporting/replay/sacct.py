@@ -35,6 +35,7 @@ _ABSENT = ("", "unknown", "none", "n/a", "invalid")
 _UNFINISHED = ("RUNNING", "SUSPENDED")
 _AMOUNT = re.compile(r"([0-9]{1,12}(?:\.[0-9]+)?)([KMGTP]?)([cn?]?)")
 _ELAPSED = re.compile(r"(?:(?:([0-9]{1,4})-)?([0-9]{1,5}):)?([0-9]{1,2}):([0-9]{2}(?:\.[0-9]+)?)")
+_WIDE = re.compile("[^\0-\x7f\ufffd]")
 _POWERS = "KMGTP"
 _LATEST = 10**10
 T = TypeVar("T")
@@ -67,7 +68,8 @@ class SacctReader:
         """None for a header, which may come again where files were joined. Raises Omitted."""
         if not any(map(str.isdigit, line)):
             if is_header(line):
-                return self._take_header(line)
+                self._take_header(line)
+                return None
             if not line.strip("- "):
                 self._columns = [slice(*rule.span()) for rule in re.finditer("-+", line)]
                 return None
@@ -84,7 +86,9 @@ class SacctReader:
                 raise Omitted(Omission.STEP)
         job = self._job(row, number)
         if self._has_own_ids and id and not id.endswith("+"):
-            if (key := (id, row.get("cluster", ""), row.get("start", ""), str(job.submitted_at))) in self._seen:
+            if (
+                key := (id, row.get("cluster", ""), row.get("start", ""), str(job.submitted_at))
+            ) in self._seen:
                 raise Omitted(Omission.REPEATED)
             self._seen.add(key)
         return job
@@ -104,6 +108,7 @@ class SacctReader:
 
     def _row(self, line: str) -> dict[str, str]:
         if self._delimiter is None:
+            line = _WIDE.sub(lambda wide: "?" * len(wide[0].encode()), line)  # sacct pads by bytes.
             cells = [line[column] for column in self._columns] or line.split()
             if any(line[column.stop : column.stop + 1].strip() for column in self._columns):
                 raise Omitted(Omission.UNREADABLE, "it is out of line with the header; use --parsable2")

@@ -8,7 +8,7 @@ import zlib
 from collections.abc import Iterator
 from datetime import UTC, tzinfo
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from nodetide.model.errors import BadInput
 from nodetide.model.words import about, span
@@ -75,11 +75,13 @@ def _reader(head: list[str], source: str, zone: tzinfo) -> swf.SwfReader | sacct
 
 def _lines(path: Path) -> Iterator[str]:
     try:
-        with path.open("rb", buffering=_SAMPLE) as file:
-            data = io.BufferedReader(gzip.open(file), _SAMPLE) if file.peek().startswith(_GZIP) else file
-            encoding = documents.encoding_of(data.peek())
+        with io.BufferedReader(io.FileIO(path), _SAMPLE) as file:
+            is_packed = file.peek().startswith(_GZIP)
+            data: io.BufferedReader[Any] = (
+                io.BufferedReader(gzip.GzipFile(fileobj=file), _SAMPLE) if is_packed else file
+            )
             # Only names can hold a byte that is not text, and no name is used.
-            with io.TextIOWrapper(data, encoding, errors="replace") as text:
+            with io.TextIOWrapper(data, documents.encoding_of(data.peek()), errors="replace") as text:
                 yield from (line.rstrip("\n").lstrip("\ufeff") for line in text)
     except (EOFError, zlib.error, gzip.BadGzipFile) as error:
         raise BadInput(f"{path}: is a damaged gzip file ({error}); copy it again") from None

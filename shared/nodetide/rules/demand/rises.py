@@ -1,16 +1,18 @@
 """How `spare: auto` learns: spares should cover the rise in demand that comes while a machine boots.
 
 A rise is how far demand stands above its lowest point within one boot time. The largest rise of each slice
-of time is kept for a while, and the spares are a quantile of those. So one burst buys no spares, and a
-quiet cluster falls to none. Demand is taken to have stood still between two calls, however far apart.
+of time is kept for two hours, and the spares are twice the mean of those, without the largest. So one burst
+buys no spares, and a quiet cluster falls to none. Any other buys about ten idle minutes for each of its
+machines, where the default idleTimeout would have spent fifteen after their jobs. Demand is taken to have
+stood still between two calls, however far apart.
 """
 
 from nodetide.model.spares import Rises
 
 USUAL_BOOT = 300  # Until one has been measured.
 SLICE = 300
-SLICES = 12
-QUANTILE = 0.5
+SLICES = 24
+MARGIN = 2
 MOST_LOWS = 10
 
 
@@ -30,5 +32,4 @@ def learned(before: Rises, level: int, boot: float, now: float) -> Rises:
 
 
 def spares(rises: Rises) -> int:
-    peaks = sorted([*[0] * (SLICES - len(rises.peaks)), *rises.peaks])
-    return peaks[int(QUANTILE * (SLICES - 1))]
+    return round(MARGIN * (sum(rises.peaks) - max(rises.peaks, default=0)) / (SLICES - 1))

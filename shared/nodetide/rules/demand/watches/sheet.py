@@ -41,6 +41,7 @@ class Fleet(NamedTuple):
     pending: Sequence[Wanted] = ()  # Requested, and with no machine yet.
     available: int | None = None  # Units that can be launched beyond those; None for no limit.
     resting: Collection[str] = ()  # The accounts whose own limits have just refused a request.
+    full: int = 0  # Open machines with no free core that are not among `nodes`. A replay saves time so.
 
 
 class Plan(NamedTuple):
@@ -238,7 +239,7 @@ class Sheet:
         if self.policy.uses_auto:
             before = spares.with_boot_timed(before, self.nodes, agent, self.now)
         level = sum(bool(self._load(node) or self._is_needed(node)) for node in self.nodes)
-        level += packing.used([*self.pending[False], *self.pending[True], *self.new])
+        level += self._fleet.full + packing.used([*self.pending[False], *self.pending[True], *self.new])
         return spares.wanted(before, self.policy, level, self.now)
 
     def stock(self, wanted: int) -> spares.Stock:
@@ -266,7 +267,7 @@ class Sheet:
             back = {node.id for node in (*undrain, *also)}
             drained = self._drained_cores([node for node in self.nodes if node.id not in back])
             machines = sum(max(1, node.usage.units // self.shape.units) for node in self.nodes) + pending
-            return capacity(machines, drained, self.shape.cores, discount=discount)
+            return capacity(machines + self._fleet.full, drained, self.shape.cores, discount=discount)
 
         unneeded = [node for node in self.tiers["closed"] if not self._is_needed(node)]
         # As few of them as make up the minimum.
@@ -291,7 +292,7 @@ class Sheet:
         if launch or undrain:
             return Plan(gauges, launches, undrain)
         # Machines that are draining have gone already, as far as this count goes.
-        staying = len(self.tiers["open"]) + len(self.tiers["coming"]) + pending
+        staying = self._fleet.full + len(self.tiers["open"]) + len(self.tiers["coming"]) + pending
         withdraw = pending > 0 and not packing.used(requested) and staying - pending >= least
         withdraw = withdraw and (pending > spare or len(ready) + len(coming) >= spare)
         # A spare that boots is not traded for one that is ready, nor ended because a short job has.
