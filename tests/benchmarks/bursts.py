@@ -23,8 +23,8 @@ BOOT = 0.5
 def _calls(small, large):
     sizes = {1000: small, BURST: large}
     return Row(
-        "A request for N machines that share their user data, and their return",
-        "About N/100 launch calls, and N/1,000 terminate calls",
+        "Calls to launch and end N machines with the same user data",
+        "About N/100 and N/1,000",
         "; ".join(f"{n:,}: {b.cloud['launch']} and {b.cloud['terminate']}" for n, b in sizes.items()),
         all(
             b.cloud["launch"] <= ABOUT * n / 100 and b.cloud["terminate"] <= ABOUT * n / 1000
@@ -34,19 +34,21 @@ def _calls(small, large):
 
 
 def _pace(large, raised):
-    def minutes(phase):
-        return f"{phase.seconds / MINUTE:.1f} min, where EC2 alone needs {phase.ideal / MINUTE:.1f}"
-
-    return Row(
-        f"A burst of {BURST:,}, under one partition's limits and EC2's buckets",
-        "EC2 sets the pace",
-        f"Launched in {minutes(large.launch)}. Ended in {minutes(large.ending)}. "
-        f"EC2 throttled {large.cloud['throttled']} calls. With its buckets out of the way: "
-        f"{raised.launch.seconds / MINUTE:.1f} and {raised.ending.seconds / MINUTE:.1f} min",
-        all(phase.seconds <= PACE * phase.ideal for phase in (large.launch, large.ending))
-        and all((b.handed_out, b.left, b.cloud["throttled"]) == (BURST, 0, 0) for b in (large, raised)),
-        data={"launched": large.launched, "unhindered": raised.launched},
-    )
+    is_clean = all((b.handed_out, b.left, b.cloud["throttled"]) == (BURST, 0, 0) for b in (large, raised))
+    curves = {"launched": large.launched, "unhindered": raised.launched}
+    for work, phase, free, data in (
+        ("Launching", large.launch, raised.launch, curves),
+        ("Ending", large.ending, raised.ending, {}),
+    ):
+        yield Row(
+            f"{work} {BURST:,} machines",
+            "EC2 sets the pace, and never throttles",
+            f"{phase.seconds / MINUTE:.1f} min; {free.seconds / MINUTE:.1f} without EC2's limit",
+            is_clean and phase.seconds <= PACE * phase.ideal,
+            baseline=f"EC2 alone {phase.ideal / MINUTE:.1f} min",
+            ratio=f"{phase.seconds / phase.ideal:.2f}",
+            data=data,
+        )
 
 
 def _on_the_local_stack():
@@ -72,15 +74,14 @@ def _delays():
     yield Row(
         "From a machine's state event to `succeed` in the table",
         f"Under {MOST_SECONDS} s with no tick; a burst of events shares its reads",
-        f"{ready:.1f} s, and {reads:.0f} reads for {EVENTS} machines. "
-        f"On the local stack, with the launch: {local_ready:.1f} s",
+        f"{ready.median:.1f} s, at most {max(ready.values):.1f}; "
+        f"{reads.median:.0f} reads for {EVENTS} machines; local stack {local_ready.median:.1f} s",
         max(*ready.values, *local_ready.values) < MOST_SECONDS and max(reads.values) < EVENTS / 5,
     )
     yield Row(
         "From `requestMachines` to the launch call",
         "No tick and no batching window in between",
-        f"{launch:.2f} s with the timers off; the window is {requests.window} s. "
-        f"On the local stack, with the call: {local_launch:.2f} s",
+        f"{launch.median:.2f} s; local stack {local_launch.median:.2f} s",
         requests.window == requests.delay == 0 and max(launch.values) < 1,
     )
 
@@ -95,8 +96,8 @@ def _crowd():
     return Row(
         f"{CROWD} concurrent requests on one template, with a cap of {CAP}",
         f"All finish, the cap holds, under {MOST_TRIES} tries each",
-        f"{finished} finished, {launched} launched, {tries:.2f} tries. "
-        f"With a function for each at once, {most:.2f}",
+        f"{finished} finished, {launched} launched, {tries.median:.2f} tries; "
+        f"{most.median:.2f} with unlimited functions",
         all(
             (run.finished, run.launched) == (CROWD, CAP) and run.tries < MOST_TRIES for run in deployed + free
         ),
@@ -108,4 +109,4 @@ def rows():
     yield _calls(burst(1000), large)
     yield from _delays()
     yield _crowd()
-    yield _pace(large, burst(BURST, raised=100))
+    yield from _pace(large, burst(BURST, raised=100))

@@ -100,8 +100,9 @@ def rows():
         others = " and ".join(sorted(loaded & OTHER_SDKS))
         yield Row(
             work=f"Cold start of {function}, through {work}",
-            target="at most 2.5 x the floor's CPU; no other provider's SDK",
-            figure=f"{own.median:.2f} s on Python {version}: {own.over(floors):.2f} x floor; "
-            f"loads {others or 'no other SDK'}",
+            target="At most 2.5 floors; no other provider's SDK",
+            figure=f"{own.median:.2f} s on Python {version}" + f"; loads {others}" * bool(others),
+            baseline=f"Floor {floors.median:.2f} s",
+            ratio=f"{own.over(floors).median:.2f}",
             met=own.over(floors).median <= 2.5 and not others,
         )

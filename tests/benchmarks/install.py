@@ -80,8 +80,7 @@ def rows():
     spare = sorted({_plain(package) for package in loaded} & only_for_extras())
     yield Row(
         work="Install for the scheduler's host",
-        target="nothing that only the functions or the local stack need",
-        figure=f"{len(loaded)} packages, {size / 1e6:.0f} MB; of the extras': {', '.join(spare) or 'none'}; "
-        "scripts, agent and CLI run",
+        target="No package that only an extra needs",
+        figure=f"{len(loaded)} packages, {size / 1e6:.0f} MB" + "".join(f", with {name}" for name in spare),
         met=not spare,
     )

@@ -80,6 +80,6 @@ def rows():
             "Under 1 MB",
             f"{ours / 1e6:.2f} MB",
             ours < MOST_BYTES,
-            baseline=f"Uncached: {theirs / 1e6:.0f} MB",
+            baseline=f"Uncached {theirs / 1e6:.0f} MB",
             ratio=f"{ours / theirs:.3f}",
         )

@@ -27,22 +27,27 @@ def _measure(*pieces):
 
 def _memory(work, results, correct, note=""):
     small, large = results[SMALL]["peak_mb"], results[LARGE]["peak_mb"]
-    figure = f"{small:.0f} MB at 100,000 records, {large:.0f} MB at a million{note}"
-    data = {"small_mb": small, "large_mb": large}
-    return Row(work, "Streamed in flat memory", figure, correct and large <= small * FLAT, data=data)
+    return Row(
+        f"{work}, a million records",
+        "Flat memory",
+        f"{large:.0f} MB{note}",
+        correct and large <= small * FLAT,
+        baseline=f"A tenth {small:.0f} MB",
+        ratio=f"{large / small:.2f}",
+        data={"small_mb": small, "large_mb": large},
+    )
 
 
 def _reads(work, found, whole):
-    figure = (
-        f"{found['objects']} of {whole['objects']:,} objects, {found['indexes']} of the index, "
-        f"{found['lists']} listings; {found['bytes'] / 1e6:.1f} of {whole['bytes'] / 1e6:.0f} MB"
-    )
+    figure = f"{found['objects']} objects, {found['bytes'] / 1e6:.1f} MB"
     met = (
         found["found"] > 0
         and found["objects"] < whole["objects"] / 10
         and found["bytes"] < whole["bytes"] / 2
     )
-    return Row(work, "Does not read the whole archive", figure, met, data=found)
+    baseline = f"All {whole['objects']:,}, {whole['bytes'] / 1e6:.0f} MB"
+    ratio = f"{found['bytes'] / whole['bytes']:.3f}"
+    return Row(work, "Reads only a part", figure, met, baseline=baseline, ratio=ratio, data=found)
 
 
 def _command(*arguments):
@@ -63,7 +68,7 @@ def history_rows():
                 f"Flat, under {MOST_MB} MB",
                 f"{peak:.0f} MB; {small['peak_mb']:.0f} for a tenth",
                 is_whole and peak < min(MOST_MB, small["peak_mb"] * FLAT),
-                baseline=f"Unstreamed: {held['peak_mb']:.0f} MB",
+                baseline=f"Unstreamed {held['peak_mb']:.0f} MB",
                 ratio=f"{peak / held['peak_mb']:.2f}",
             )
 
@@ -76,6 +81,6 @@ def rows():
     drained = sum(runs["moved"]) == LARGE and runs["longest"] < TIMEOUT
     yield _memory("Archival of a backlog", backlog["drain"], drained, f", in {len(runs['moved'])} runs")
     yield _memory("`history` for one machine", year["look_up"], found["id"]["found"] == 3)
-    yield _memory("The whole history, as a stream", year["stream"], year["stream"][LARGE]["found"] == LARGE)
+    yield _memory("Streaming the history", year["stream"], year["stream"][LARGE]["found"] == LARGE)
     for name, words in (("id", "machine id"), ("name", "a reused host name"), ("day", "date")):
-        yield _reads(f"A look-up by {words}, in a year of a million records", found[name], whole)
+        yield _reads(f"A look-up by {words}, a million records", found[name], whole)

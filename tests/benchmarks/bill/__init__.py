@@ -22,9 +22,7 @@ def rows():
     yield _row(work, f"Under ${MOST_IDLE:.0f}", idle, rounds, MOST_IDLE)
     fleet = FLEET * C5_XLARGE_HOUR * MONTH / HOUR
     work = f"The monthly bill, with {FLEET:,} c5.xlarge running"
-    yield _row(
-        work, f"Under {MOST_SHARE:.1%} of their ${fleet:,.0f}", busy, rounds, MOST_SHARE * fleet, fleet
-    )
+    yield _row(work, f"Under {MOST_SHARE:.1%}", busy, rounds, MOST_SHARE * fleet, fleet)
 
 
 def _row(work, target, usages, rounds, limit, fleet=None):
@@ -36,10 +34,12 @@ def _row(work, target, usages, rounds, limit, fleet=None):
     totals = {name: Spread(tuple(sum(lines.values()) for lines in bills[name])) for name in bills}
     dearest, *others = sorted(totals, key=lambda name: -totals[name].median)
     total, lines = totals[dearest], bills[dearest][len(rounds) // 2]
-    share = f", or {total.median / fleet:.3%}," if fleet else ""
     rest = ", ".join(f"{name} ${totals[name].median:.2f}" for name in others)
-    figure = f"${total:.2f}{share} with {dearest}: {_by_service(lines)}. With {rest}"
-    return Row(work, target, figure, total.median < limit, data={"lines": lines})
+    figure = f"{dearest} ${total.median:.2f} ({_by_service(lines)}); {rest}"
+    beside = (
+        {"baseline": f"The machines ${fleet:,.0f}", "ratio": f"{total.median / fleet:.3%}"} if fleet else {}
+    )
+    return Row(work, target, figure, total.median < limit, data={"lines": lines}, **beside)
 
 
 def _by_service(lines):

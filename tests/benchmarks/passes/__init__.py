@@ -23,9 +23,9 @@ def _quiet():
     counts = [quiet_pass(scheduler, nodes) for scheduler in LIVES for nodes in SIZES[:2]]
     listings, writes = ({count[name] for count in counts} for name in ("list", "items_written"))
     return Row(
-        "A pass when nothing has changed",
+        "A pass with no change, over 1,000 or 10,000 nodes",
         "One paged listing for each provider, and a constant number of writes",
-        f"Listings: {_either(listings)}. Records written: {_either(writes)}. At 1,000 and at 10,000 nodes",
+        f"{_either(listings)} listing, {_either(writes)} write",
         listings == {1} and len(writes) == 1,
     )
 
@@ -40,9 +40,9 @@ def _life(scheduler):
         for singly in (False, True)
     )
     return Row(
-        f"A machine's whole life, in a request of 100: {scheduler}",
-        f"At most {MOST_UNITS} write units, counted from bytes",
-        f"{together:.1f}; with events and returns one at a time, {singly:.1f}",
+        f"A machine's life, in a request of 100: {scheduler}",
+        f"At most {MOST_UNITS} write units",
+        f"{together.median:.1f}; with unbatched messages, at most {max(singly.values):.1f}",
         max(*together.values, *singly.values) <= MOST_UNITS,
     )
 
@@ -70,31 +70,29 @@ def _growth(scheduler, runs):
     }
     # Each size has its own process, and a shared machine's speed drifts between them.
     steadied = [run["seconds"].over(run["yardstick"]).median for run in runs]
-    times = ", ".join(f"{run['seconds']:.3f}" for run in runs)
+    times = ", ".join(f"{run['seconds'].median:.2f}" for run in runs)
     return Row(
         f"A pass over 1,000, 10,000 and 100,000 nodes: {scheduler}",
         "Time and memory grow linearly",
-        f"{times} s; {', '.join(f'{size:.0f}' for size in data['megabytes'])} MB. "
-        f"Against the yardstick, ten times the nodes take {steadied[1] / steadied[0]:.1f} and then "
-        f"{steadied[2] / steadied[1]:.1f} times as long",
+        f"{times} s; {', '.join(f'{size:.0f}' for size in data['megabytes'])} MB",
         _is_linear(steadied) and _is_linear(data["megabytes"]),
+        baseline="The size before",
+        ratio=f"{steadied[1] / steadied[0]:.1f}, {steadied[2] / steadied[1]:.1f}",
         data=data,
     )
 
 
 def _headline(scheduler, run):
     ratio = run["seconds"].over(run["decoding"])
-    busy = (
-        "A report of every host"
-        if plugins.traits(LIVES[scheduler].owner).has_agent
-        else "One that finds them all gone"
-    )
+    busy = "full report" if plugins.traits(LIVES[scheduler].owner).has_agent else "all gone"
     return Row(
         f"A pass over 10,000 nodes: {scheduler}",
-        f"Under {MOST_DECODINGS} times the decoding of their records, in {MOST_MEGABYTES} MB",
-        f"{ratio:.1f} times, in {run['megabytes']:.0f} MB. "
-        f"{busy}: {run['busy'] / run['decoding'].median:.1f} times, in {run['most']:.0f} MB",
+        f"Ratio under {MOST_DECODINGS}, in {MOST_MEGABYTES} MB",
+        f"{run['seconds'].median:.2f} s, {run['megabytes']:.0f} MB; "
+        f"{busy}: {run['busy']:.1f} s, {run['most']:.0f} MB",
         ratio.median < MOST_DECODINGS and run["most"] <= MOST_MEGABYTES,
+        baseline=f"Decoding them {run['decoding'].median:.2f} s",
+        ratio=f"{ratio.median:.1f}",
     )
 
 

@@ -81,10 +81,11 @@ def _small_rows(ours, theirs, table):
         of_floor, of_peer = own.over(floors), own.over(others).median
         yield Row(
             work=f"{script}, small input",
-            target="at most 1.3 x the floor's CPU, and 1/3 of the peer's",
-            figure=f"{own.median:.2f} s: {of_floor:.2f} x floor, {of_peer:.2f} x peer",
+            target="CPU at most 1.3 floors, and 1/3 of ORB's",
+            figure=f"{own.median:.2f} s",
             met=of_floor.median <= 1.3 and of_peer <= 1 / 3,
-            baseline=f"{others:.2f} s",
+            baseline=f"Floor {floors.median:.2f} s; ORB {others.median:.2f} s",
+            ratio=f"{of_floor.median:.2f}; {of_peer:.2f}",
             data={"script": script, "floor": floors.median, "ours": own.median, "peer": others.median},
         )
 
@@ -119,11 +120,13 @@ def _large_row(ours, name, work, reads, peer_call):
     few, many = (counts["read_units"] for counts in reads)
     return Row(
         work=name,
-        target="at most 2 x floor; no EC2 call; reads follow the input",
-        figure=f"{times['own'].median:.2f} s: {ratio:.2f} x floor; {ec2_calls} EC2 calls; "
-        f"{few:,} read units, {many:,} with {MORE_NODES:,} more nodes",
+        target="At most 2 floors; no EC2 call; reads follow the input",
+        figure=f"{times['own'].median:.2f} s, {few:,} read units"
+        + f", {many:,} with {MORE_NODES:,} more nodes" * (few != many)
+        + f", {ec2_calls} EC2 calls" * bool(ec2_calls),
         met=ratio.median <= 2 and not ec2_calls and few == many,
-        baseline=f"{peer_call.cpu:.1f} s, {peer_call.ec2_calls} EC2 calls (one run)",
+        baseline=f"Floor {times['floor'].median:.2f} s; ORB {peer_call.cpu:.1f} s",
+        ratio=f"{ratio.median:.2f}; {times['own'].median / peer_call.cpu:.2g}",
     )
 
 
