@@ -2,6 +2,7 @@
 
 import base64
 import random
+from collections import Counter
 from unittest import mock
 
 from nodetide.model.pool import Pool
@@ -10,20 +11,37 @@ from nodetide.model.record import changed
 from nodetide.model.template import MINUTE, StoredTemplate
 from tests.benchmarks.passes import lives
 from tests.benchmarks.rows import Row
-from tests.support.meters import MeteredStore, item_size
+from tests.support.meters import item_size
 
 TEMPLATES, STORED_BYTES = 200, 12_000
 MOST_BYTES = 1_000_000
 
 
-class _ByteMeter(MeteredStore):
-    def _read(self, calls, records, units):
-        self.counts["bytes_read"] += sum(
-            map(item_size, records.values() if isinstance(records, dict) else records)
-        )
+class _ByteMeter:
+    """It counts `bytes_read`, and works out the size of each version of a record only once."""
+
+    def __init__(self, store, counts=None):
+        self.store, self.write, self._sizes = store, store.write, {}
+        self.counts = Counter() if counts is None else counts
+
+    def get(self, kind, id):
+        return self.get_many(kind, [id]).get(id)
+
+    def get_many(self, kind, ids, *, skip=None):
+        return {one.id: one for one in self._counted(self.store.get_many(kind, ids, skip=skip).values())}
+
+    def list(self, kind, prefix="", *, skip=None):
+        return self._counted(self.store.list(kind, prefix, skip=skip))
 
     def scan(self, kind, *, skip=None):
         return iter(self.list(kind, skip=skip))
+
+    def _counted(self, records):
+        for record in records:
+            if (key := (record.kind, record.id, record.version)) not in self._sizes:
+                self._sizes[key] = item_size(record)
+            self.counts["bytes_read"] += self._sizes[key]
+        return records
 
 
 def _fill(life, count):
