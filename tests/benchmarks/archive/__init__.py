@@ -6,6 +6,7 @@ import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 
+from nodetide.model.words import plural
 from tests.benchmarks.rows import Row
 
 SMALL, LARGE = 100_000, 1_000_000
@@ -39,7 +40,7 @@ def _memory(work, results, correct, note=""):
 
 
 def _reads(work, found, whole):
-    figure = f"{found['objects']} objects, {found['bytes'] / 1e6:.1f} MB"
+    figure = f"{plural(found['objects'], 'object')}, {found['bytes'] / 1e6:.1f} MB"
     met = (
         found["found"] > 0
         and found["objects"] < whole["objects"] / 10
