@@ -180,7 +180,7 @@ class Oracle:
             return
         self._check_zone(ask, machines)
         made = [m for m in self._of(ask) if not (m.late or m.refused) and m.tags.get(Tag.MEMBER) == member]
-        made = [m for m in made if not self._looks_refused(m)]
+        made = [m for m in made if not self.looks_refused(m)]
         if ask.is_application:
             # An earlier machine of the member's may be failing, or giving way, before the cloud is told.
             sound = [m for m in made if m.alive and not self._may_have_failed(m) and not self._yields(ask, m)]
@@ -197,7 +197,7 @@ class Oracle:
         is_unused = (ask.by_scheduler or ask.by_agent) and machine not in ask.got.values()
         return self._may_have_failed(machine) or bool(has_notice and is_unused)
 
-    def _looks_refused(self, machine):
+    def looks_refused(self, machine):
         """It died before anybody had it, on a cloud that says only when each choice last ran out."""
         node = self.world.node_of(machine)
         is_unused = not machine.alive and node and node.ready_at is None
@@ -216,7 +216,7 @@ class Oracle:
             m.choice.zone
             for m in together
             # An application that starts again has ended its earlier machines, or keeps a failed one.
-            if not (m.late or m.refused or self._looks_refused(m))
+            if not (m.late or m.refused or self.looks_refused(m))
             and (not ask.is_application or (m.alive and not self._may_have_failed(m)))
         }
         require(len(zones) <= 1, "one zone", f"{ask.id} has machines in {sorted(zones)}")

@@ -92,6 +92,8 @@ class Books:
         new = Shown(_billings(node, last), is_in_use, began, now)
         if last is None and node.machine.state not in GONE:  # One look cannot tell what came before it.
             new.since = 0.0
+        if node.reason == "refused" and self.world.oracle.looks_refused(entry.machine):
+            new.since = 0.0
         if not (node.machine.type and node.machine.zone):
             entry.guessed_at = now
         if node.state is NodeState.TERMINATED and node.machine.missing_since:
@@ -249,6 +251,8 @@ def _billings(node, last):
     if facts.state is MachineState.UNKNOWN and last:
         return last.billings
     starts = {RUNS} if node.state is NodeState.BOOTING and not facts.queued else set()
+    if facts.state is MachineState.STOPPING:  # If it is next seen running, it may never have stopped.
+        starts = {RUNS}
     return frozenset({billing(facts)} | starts | ({IS_FREE} if facts.refusal else set()))
 
 

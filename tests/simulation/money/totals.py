@@ -39,10 +39,11 @@ class Totals:
         """A sound pass, which began then, has just counted. Returns the budgets that it found spent."""
         found, now = [], self.kernel.time
         for pot, spent in self._spent() if self.budgets.pushes[-1].at < began else ():
-            _compare(f'budget "{pot.budget.name}"', spent, self.budgets.spent(pot, now, began))
+            carried = self.budgets.most_rate(pot, began) * (now - began) / HOUR  # From the count to now.
+            books = self.budgets.spent(pot, now, began) + Range(0, carried)
+            _compare(f'budget "{pot.budget.name}"', spent, books)
             self.tally["money: counts of a budget checked"] += 1
-            at_the_count = spent - self.budgets.most_rate(pot, began) * (now - began) / HOUR
-            found += [pot] * (at_the_count >= pot.limit and pot.period(began) == pot.period(now))
+            found += [pot] * (spent - carried >= pot.limit and pot.period(began) == pot.period(now))
         return found
 
     def note_the_past(self):
