@@ -5,6 +5,7 @@ import pytest
 from nodetide.model import job_archive
 from nodetide.model.errors import Unavailable
 from nodetide.model.job_run import JobBatch
+from nodetide.model.machine import MachineState
 from nodetide.model.messages import JobNews
 from nodetide.model.pool import Watch
 from nodetide.model.record import changed
@@ -127,13 +128,28 @@ def test_a_log_that_cannot_be_read_stops_no_round_and_shows_in_doctor_until_it_i
     site.batch.runs, log = fail, site.batch.runs
     site.working(1, minutes=2)
     site.wait(15)
-    assert not site.alive() and len(site.sent(JobNews)) == 1
+    assert not site.alive()
+    assert [bool(one.problem) for one in site.sent(JobNews)] == [False, True]  # The first begins the journal.
     [finding] = findings(site)
     assert finding.state == "warning" and "squeue" in finding.found
     site.batch.runs = log
     site.wait(2)
     assert check(site, site.batch)
     assert [finding.state for finding in findings(site)] == ["ok"]
+
+
+def test_a_scheduler_s_first_job_is_recorded_though_its_agent_is_away_for_longer_than_history_is_kept(site):
+    """Seeds 1315 and 2635."""
+    site.define(history_retention=10 * MINUTE)
+    site.submit(1, minutes=1)
+    site.wait_until(site.alive)
+    site.agent_runs = False
+    site.wait_until(lambda: site.batch.finished)
+    site.cloud.harm(site.alive()[0], MachineState.TERMINATED)
+    site.wait(30)
+    site.agent_runs = True
+    site.wait(3)
+    assert len(runs(site)) == 1
 
 
 def test_what_an_unreadable_batch_held_is_asked_for_again(site):

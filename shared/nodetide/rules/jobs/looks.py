@@ -26,6 +26,8 @@ def is_due(agent: Agent, nodes: Iterable[Node], after: float, tick: float, now: 
     """In the first round after each pass, which was `after`, and in every round if passes have stopped."""
     if agent.seen_at >= after and now - after <= 2 * tick:
         return False
+    if not agent.seen_at or after - agent.unbroken_since < tick:  # It may have yet to begin the journal.
+        return True
     was_away = is_silent(agent, tick, after) or after - agent.unbroken_since < QUIET_AFTER
     return any(was_away or last_ran_at(node) > after - QUIET_AFTER for node in nodes)
 
@@ -138,6 +140,7 @@ def batch(journal: Journal, message: JobNews, now: float) -> JobBatch | None:
     progress = journal.progress
     if message.at is None:
         is_news = message.after >= progress.newest[0] and message.problem != progress.problem
+        is_news |= not journal.last  # An empty message begins the journal.
         return journal.next_batch((), changed(progress, problem=message.problem), now) if is_news else None
     look = _look(message, progress, skew(progress.skew, message.at, message.after, now))
     stays = Stays(journal, look)
