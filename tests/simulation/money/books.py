@@ -199,6 +199,8 @@ class Books:
             found += [(at, until, one) for one in (billing(shown), *unmade)]
         found += [(one.since, one.until, each) for one in entry.shown for each in one.billings]
         launched = machine.story[0][0]
+        if machine.late and entry.recorded_at > _last_change(machine) and not machine.alive:
+            found += [(launched, _last_change(machine), one) for one in (RUNS, IS_FREE)]  # It went unseen.
         found = [(max(at, launched), until, one) for at, until, one in found] + [
             (launched, launched, IS_FREE)
         ]

@@ -92,7 +92,7 @@ class Money:
         self.kernel.run(TICK)
         if any(pot.refuses for pot, _ in self.overshoot.spent_at):
             self.kernel.run(STALL + TICK + TO_DRAIN)
-        if world.templates.cluster.finance.budgets:
+        if world.templates.cluster.finance.budgets or world.templates.cluster.finance.accounts:
             self.treasurer.pay_for_everything()
 
     def keeps_nodes_for(self):

@@ -122,4 +122,7 @@ class Treasurer:
         templates, flat = self.world.templates, {"": dict.fromkeys(Market, A_SMALL_MACHINE)}
         budgets = {name: changed(one, limit=AMPLE) for name, one in templates.cluster.finance.budgets.items()}
         priced = [changed(one, prices=flat | one.prices) for one in templates.templates.values()]
-        self.world.site_templates.refinance(changed(templates.cluster.finance, budgets=budgets), priced)
+        finance = changed(templates.cluster.finance, budgets=budgets)
+        if len(self.world.site_templates.shares) > 1:  # One user's machines could fill a cap for ever.
+            finance = changed(finance, accounts={})
+        self.world.site_templates.refinance(finance, priced)
