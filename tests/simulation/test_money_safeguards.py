@@ -69,7 +69,7 @@ def test_money_that_is_not_written_atomically_is_caught():
 
         world.store.write = last_writer_wins
 
-    rates = {"stalls": 0.03}
+    rates = {"stalls": 0.03, "message doubled": 0.5}
     assert caught("P8", take_away, rates, seeds(rates, budget=lambda budget: budget.refuses))
 
 
