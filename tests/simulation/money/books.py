@@ -92,6 +92,8 @@ class Books:
         new = Shown(_billings(node, last), is_in_use, began, now)
         if last is None and node.machine.state not in GONE:  # One look cannot tell what came before it.
             new.since = 0.0
+        if node.reason == "refused" and self.world.oracle.looks_refused(entry.machine):
+            new.since = 0.0
         if not (node.machine.type and node.machine.zone):
             entry.guessed_at = now
         if node.state is NodeState.TERMINATED and node.machine.missing_since:
@@ -197,6 +199,8 @@ class Books:
             found += [(at, until, one) for one in (billing(shown), *unmade)]
         found += [(one.since, one.until, each) for one in entry.shown for each in one.billings]
         launched = machine.story[0][0]
+        if machine.late and entry.recorded_at > _last_change(machine) and not machine.alive:
+            found += [(launched, _last_change(machine), one) for one in (RUNS, IS_FREE)]  # It went unseen.
         found = [(max(at, launched), until, one) for at, until, one in found] + [
             (launched, launched, IS_FREE)
         ]
@@ -249,6 +253,8 @@ def _billings(node, last):
     if facts.state is MachineState.UNKNOWN and last:
         return last.billings
     starts = {RUNS} if node.state is NodeState.BOOTING and not facts.queued else set()
+    if facts.state is MachineState.STOPPING:  # If it is next seen running, it may never have stopped.
+        starts = {RUNS}
     return frozenset({billing(facts)} | starts | ({IS_FREE} if facts.refusal else set()))
 
 
