@@ -113,7 +113,7 @@ class Point(NamedTuple):
 
 
 def scatter(points: Sequence[Point], across: str) -> Markup:
-    """The first point is a ring with no label, so that another in its place still shows."""
+    """The first is a ring, so that another in its place still shows. A legend names those that are alone."""
     height, low, high = 320, min(one.x for one in points), max(one.x for one in points)
     grid, top = _grid(max(one.y for one in points), height)
     step = _fifth((high - low) or high or 1)
@@ -132,13 +132,14 @@ def scatter(points: Sequence[Point], across: str) -> Markup:
         for kind, alike in grouped(points, lambda point: point.kind).items()
         for one, two in pairwise(places[point] for point in alike)
     ]
-    for point, (x, y) in places.items():
-        size, title = 9 if point == points[0] else 5, tag("title", point.label)
-        shapes.append(tag(f"circle.{point.kind}", title, cx=_share(x), cy=y, r=size))
-    for point, (x, y) in ((one, places[one]) for one in points[1:]):
+    sizes = Counter(point.kind for point in points)
+    for point, (x, y) in ((one, places[one]) for one in points if sizes[one.kind] > 1):
         dx, dy = (-6, 17) if point.is_below else (8, -10)
         kinds = f"text.label.{point.kind}" + ".level" * point.is_below
         shapes.append(tag(kinds, point.label, x=_share(x), y=y, dx=dx, dy=dy))
+    for point, (x, y) in places.items():
+        size, title = 9 if point == points[0] else 5, tag("title", point.label)
+        shapes.append(tag(f"circle.{point.kind}", title, cx=_share(x), cy=y, r=size))
     return tag(
         "div", _plot(height, "A point for each row of the table", grid, ticks, shapes), tag("p.axis", across)
     )
