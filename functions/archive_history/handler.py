@@ -14,7 +14,7 @@ def handler(event: Json, context: LambdaContext) -> Json:
         return deletion_guard.answer(event, context)
     if deletion_guard.is_from_terraform(event):
         return deletion_guard.answer_terraform(event, context)
-    with invocation(context) as ctx:
+    with invocation(context, "archive_history") as ctx:
         if not is_timer(event):
             raise BadInput("archive_history takes only a timer's event")
         return {"archived": mover.run(ctx)}

@@ -9,5 +9,5 @@ from nodetide.workflows import call_in
 
 
 def handler(event: Json, context: LambdaContext) -> Json:
-    with invocation(context) as ctx:
+    with invocation(context, "call_in") as ctx:
         return response_of(call_in.answer(ctx, *request_of(event)))

@@ -8,5 +8,5 @@ from nodetide.workflows.launch import create
 
 
 def handler(event: Json, context: LambdaContext) -> Json:
-    with invocation(context) as ctx:
+    with invocation(context, "create_request") as ctx:
         return each_message(ctx, "requests", event, create.handle)

@@ -10,7 +10,7 @@ from nodetide.workflows import reconcile
 
 
 def handler(event: Json, context: LambdaContext) -> Json:
-    with invocation(context) as ctx:
+    with invocation(context, "reconcile_status") as ctx:
         if not is_timer(event):
             return all_messages(ctx, "events", event, reconcile.handle_events)
         health = reconcile.run_pass(ctx)

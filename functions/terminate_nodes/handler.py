@@ -8,7 +8,7 @@ from nodetide.workflows import terminate
 
 
 def handler(event: Json, context: LambdaContext) -> Json:
-    with invocation(context) as ctx:
+    with invocation(context, "terminate_nodes") as ctx:
         if not is_timer(event):
             return each_message(ctx, "terminations", event, terminate.handle)
         terminate.sweep(ctx)

@@ -2,21 +2,46 @@
 
 import os
 import threading
+from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
 from botocore.config import Config
+from botocore.credentials import CredentialProvider, CredentialResolver, DeferredRefreshableCredentials
 from botocore.exceptions import NoCredentialsError
 from botocore.session import Session
 
 _lock = threading.Lock()  # Threads may share a client, but not a session.
 
 
+class Role(CredentialProvider):
+    """Credentials that `assume` fetches at the first call, and again as they near their expiry."""
+
+    def __init__(self, assume: Callable[[], Any]) -> None:
+        super().__init__()
+        self.credentials = DeferredRefreshableCredentials(assume, "assume-role")
+
+    def load(self) -> Any:
+        return self.credentials
+
+
 def client(
-    service: str, profile: str | None, region: str | None, endpoint: str | None, config: Config
+    service: str,
+    profile: str | None,
+    region: str | None,
+    endpoint: str | None,
+    config: Config,
+    role: Role | None = None,
 ) -> Any:
     with _lock:
-        return _signed_in(profile).create_client(service, region, endpoint_url=endpoint, config=config)
+        session = own = _signed_in(profile)
+        if role:
+            session = Session(profile=profile)
+            session.register_component(
+                "data_loader", own.get_component("data_loader")
+            )  # EC2's model is large.
+            session.register_component("credential_provider", CredentialResolver([role]))
+        return session.create_client(service, region, endpoint_url=endpoint, config=config)
 
 
 def credentials(profile: str | None) -> Any:

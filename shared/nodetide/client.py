@@ -114,7 +114,7 @@ class Client:
         """
         from nodetide.workflows import pushing, settling
 
-        proposal = pushing.proposal_of(self.store, templates)
+        proposal = pushing.proposal_of(self.store, templates)._replace(aws_home=self.backend.aws_home)
         if isinstance(templates, Path | str):
             proposal = self.vet(proposal)
         if dry_run:

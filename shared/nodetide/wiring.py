@@ -14,7 +14,7 @@ from nodetide import plugins
 from nodetide.model.checkup import Recipients
 from nodetide.model.errors import BadInput, NoCredentials, Unavailable
 from nodetide.model.messages import QueueName
-from nodetide.model.template import DEFAULT_PROVIDER, Connection, Template
+from nodetide.model.template import DEFAULT_PROVIDER, AwsPlace, Connection, Template
 from nodetide.ports import Archive, Dns, Provider, Queue, Setup, Store
 from nodetide.settings import Settings
 
@@ -28,6 +28,7 @@ class Backend:
     store: Store
     queues: Mapping[QueueName, Queue]
     archive: Archive
+    aws_home: Callable[[], AwsPlace] = AwsPlace  # It may take a call.
 
 
 def backend(settings: Settings, *, patient: bool = True, checks_account: bool = True) -> Backend:
@@ -54,7 +55,7 @@ def _aws(settings: Settings, patient: bool, checks_account: bool) -> Backend:
 
     aws = Aws(settings, patient=patient, checks_account=checks_account)
     queues = {name: SqsQueue(aws, name) for name in get_args(QueueName)}
-    return Backend(store=DynamoStore(aws), queues=queues, archive=S3Archive(aws))
+    return Backend(store=DynamoStore(aws), queues=queues, archive=S3Archive(aws), aws_home=aws.home)
 
 
 def _azure(settings: Settings, patient: bool) -> Backend:
@@ -92,25 +93,34 @@ def backups(settings: Settings) -> dict[str, float]:
     return backups.listed(account.StorageAccount(settings))
 
 
-def context(settings: Settings, deadline: float, as_user: bool = False) -> "Context":
+def context(settings: Settings, deadline: float, as_user: bool = False, function: str = "stack") -> "Context":
     """For one invocation of a function. Warm invocations share their clients, providers and templates."""
     from nodetide.workflows.context import Context
     from nodetide.workflows.set_aside import TolerantStore
 
     state, dns = _kept_warm(settings)
+
+    def connect(name: str, connection: Connection) -> Provider:
+        # Only a role tells the functions apart, so those in one process share any other provider.
+        caller = (
+            "stack" if "role_arn" not in connection.settings else "administrator" if as_user else function
+        )
+        return _connected(settings, name, msgspec.json.encode(connection), as_user, caller)
+
     return Context(
         stack=settings.stack,
         store=TolerantStore(state.store),
         queues=state.queues,
         archive=state.archive,
-        provider=_providers(settings, state.store, as_user),
-        connect=lambda name, connection: _connected(settings, name, msgspec.json.encode(connection), as_user),
+        provider=_providers(state.store, connect),
+        connect=connect,
         dns=dns,
         now=time.time,
         token=lambda: os.urandom(16).hex(),
         deadline=deadline,
         tick=settings.tick,
         gathering=min(3.0, settings.tick / 20) if settings.backend == "aws" else 0.0,
+        aws_home=AwsPlace(settings.account or "", settings.region or ""),
         call_in_url=settings.call_in_url,
         call_in_key=_call_in_key(settings),
         recipients=partial(_recipients, settings, settings.alarms) if settings.alarms else None,
@@ -158,7 +168,7 @@ def _recipients(settings: Settings, target: str) -> Recipients:
     return alarms.recipients(session.Aws(settings, patient=False), target)
 
 
-def _providers(settings: Settings, store: Store, as_user: bool) -> Callable[[str], Provider]:
+def _providers(store: Store, connect: Callable[[str, Connection], Provider]) -> Callable[[str], Provider]:
     """For one invocation, which sees a push that has changed a provider's settings."""
     from nodetide.workflows import catalog
 
@@ -168,13 +178,13 @@ def _providers(settings: Settings, store: Store, as_user: bool) -> Callable[[str
         connection = None if name == DEFAULT_PROVIDER else pushed().connections.get(name)
         if name != DEFAULT_PROVIDER and connection is None and pushed().version < 0:
             raise Unavailable(f'provider "{name}": the catalog, which has its settings, is unreadable')
-        return _connected(settings, name, msgspec.json.encode(connection or Connection(kind=name)), as_user)
+        return connect(name, connection or Connection(kind=name))
 
     return provider
 
 
 @lru_cache(maxsize=32)
-def _connected(settings: Settings, name: str, encoded: bytes, as_user: bool) -> Provider:
+def _connected(settings: Settings, name: str, encoded: bytes, as_user: bool, function: str) -> Provider:
     from nodetide.providers.guard import guarded
     from nodetide.providers.secrets import Secrets
     from nodetide.workflows import catalog
@@ -193,6 +203,8 @@ def _connected(settings: Settings, name: str, encoded: bytes, as_user: bool) -> 
         secret=Secrets(settings).value,
         templates=templates,
         as_user=as_user,
+        function=function,
+        aws_account=settings.account if settings.backend == "aws" else None,
         aws_region=settings.region,
         aws_endpoint=settings.endpoint,
         aws_profile=settings.profile,

@@ -31,9 +31,9 @@ class Burst(NamedTuple):
     launched: list  # Each launch call's seconds since the request, and the machines until then.
 
 
-def burst(count, raised=1, seed=0):
+def burst(count, raised=1, seed=0, bucket=None):
     """A scheduler asks for machines, polls until it has them all, and gives them all back."""
-    with Deployed(seed, raised=raised) as site:
+    with Deployed(seed, raised=raised, bucket=bucket) as site:
         return site.play(lambda: _life(site, count), within=count + 3600)
 
 

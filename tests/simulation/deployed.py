@@ -7,7 +7,7 @@ from nodetide.client import Client
 from nodetide.local.blueprint import document
 from nodetide.model.machine import MachineState
 from nodetide.model.node import Owner
-from nodetide.model.template import Template, TemplateSet
+from nodetide.model.template import ClusterPolicy, Template, TemplateSet
 from nodetide.schedulers.hostfactory.calls import CALLS
 from nodetide.wiring import Backend
 from tests.simulation.faults import Faulty
@@ -82,8 +82,8 @@ class TriggeredQueue(SimQueue):
 class Deployed(World):
     """It has one template, "t". `scaled_out` gives every message a function of its own, at once."""
 
-    def __init__(self, seed=0, *, cap=None, raised=1, partitions=1, scaled_out=False):
-        super().__init__(seed, rates={}, cloud=partial(LimitedCloud, raised=raised))
+    def __init__(self, seed=0, *, cap=None, raised=1, bucket=None, partitions=1, scaled_out=False):
+        super().__init__(seed, rates={}, cloud=partial(LimitedCloud, raised=raised, bucket=bucket))
         for name in self.queues:
             free = {"batch": 1, "window": 0, "concurrency": NEVER} if scaled_out else {}
             self.queues[name] = TriggeredQueue(name, self, trigger(name)._replace(**free))
@@ -103,7 +103,8 @@ class Deployed(World):
         self.cloud.on_event = lambda machine: machine.state is MachineState.PENDING or publish(machine)
         # The simulated cloud puts the image into an attempt's parameters, as EC2 does the user data.
         template = Template(name="t", max_units=cap, revision="1", spec={"image": USER_DATA})
-        self.push(TemplateSet(templates={"t": template}))
+        cluster = ClusterPolicy(launch_rates={template.provider: bucket} if bucket else {})
+        self.push(TemplateSet(templates={"t": template}, cluster=cluster))
 
     def _backend(self, tries):
         return Backend(

@@ -115,15 +115,20 @@ def _times(rate, factor):
 
 
 class LimitedCloud(SimCloud):
-    """EC2's default buckets, and the EC2 provider's own rates, both `raised` times over."""
+    """EC2's default buckets, and the EC2 provider's own rates, both `raised` times over.
 
-    def __init__(self, kernel, faults, raised=1):
+    `bucket` is a LaunchRate that AWS has granted. The provider does not know of it.
+    """
+
+    def __init__(self, kernel, faults, raised=1, bucket=None):
         super().__init__(kernel, faults)
         self.counts = Counter()  # Calls by verb, and throttled.
         self.launches, self.launch_calls, self.endings, self.ending_calls = (
             Bucket(kernel, size * raised, per_second * raised)
             for size, per_second in ((1000, 2), (5, 2), (1000, 20), (100, 5))
         )
+        if bucket:
+            self.launches = Bucket(kernel, bucket.burst, bucket.per_second)
         launch_rate = _times(Ec2Provider.launch_rate, raised)
         self.launch_rate = changed(launch_rate, calls=_times(launch_rate.calls, raised))
         self.terminate_rate = _times(Ec2Provider.terminate_rate, raised)

@@ -242,6 +242,8 @@ class Traits(Value, frozen=True, kw_only=True):
     deletes_refused: bool = False
     # The market may be set outside the template. Where it offers only spot machines, those are meant.
     sets_market: bool = False
+    # It is another region or account. A fallback to it, or from it, also stands in during an outage.
+    is_remote: bool = False
     inspects: bool = False  # It is an `Inspector` too.
     reads_consoles: bool = False  # It is a `ConsoleReader` too.
     labels: bool = False  # `label` does something.

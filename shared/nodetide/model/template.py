@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable
 from enum import StrEnum
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 from nodetide.model.boot_plan import BootPlan
 from nodetide.model.budget import Finance
@@ -154,6 +154,20 @@ class Connection(Value, frozen=True, kw_only=True):
     settings: dict[str, Any] = {}
 
 
+class AwsPlace(NamedTuple):
+    """Either part is empty if it is not known."""
+
+    account: str = ""
+    region: str = ""
+
+
+class LaunchRate(Value, frozen=True, kw_only=True):
+    """A provider's bucket of machines, where it is not the cloud's usual one."""
+
+    burst: int
+    per_second: float
+
+
 class Admission(StrEnum):
     FIFO = "fifo"
     SMALLEST = "smallest"
@@ -166,6 +180,7 @@ class ClusterPolicy(Value, frozen=True, kw_only=True):
     ageing: float = 30 * MINUTE  # An application that has waited this long is no longer overtaken.
     queue_timeout: float = DAY  # How long an application may wait to start.
     finance: Finance = Finance()
+    launch_rates: dict[str, LaunchRate] = {}  # By provider.
 
 
 class TemplateSet(Value, frozen=True, kw_only=True):

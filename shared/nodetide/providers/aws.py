@@ -58,13 +58,14 @@ def client(
     profile: str | None,
     attempts: int,
     timeout: float = 0,
+    role: aws_clients.Role | None = None,
 ) -> Any:
     config = Config(
         connect_timeout=CONNECT_TIMEOUT,
         read_timeout=timeout or READ_TIMEOUT,
         retries={"mode": "standard", "total_max_attempts": attempts},
     )
-    made = aws_clients.client(service, profile, region, endpoint, config)
+    made = aws_clients.client(service, profile, region, endpoint, config, role)
     made.meta.events.register_first("needs-retry.*.*", _give_up_if_hung)
     return made
 

@@ -36,6 +36,12 @@ def is_hung(watch: Watch, provider: str) -> bool:
     return is_slow(watch, provider) and bool(watch.lags[provider].error) and not watch.lags[provider].in_part
 
 
+def is_out(watch: Watch, provider: str, now: float) -> bool:
+    """Whether no read of it has worked for a tick, which is more than one failed pass."""
+    lag = watch.lags.get(provider)
+    return lag is not None and bool(lag.error) and not lag.in_part and now - lag.since >= watch.tick
+
+
 def outages(watch: Watch, providers: Iterable[str], now: float) -> Iterator[str]:
     """In words, for each of these providers that is unreachable, or can be read only in part."""
     for name in dict.fromkeys(providers):

@@ -6,8 +6,8 @@ from pathlib import Path
 from nodetide import plugins
 from nodetide.model.errors import BadInput
 from nodetide.model.record import as_data
-from nodetide.model.template import DEFAULT_PROVIDER, Connection
-from nodetide.templates import ibm
+from nodetide.model.template import DEFAULT_PROVIDER, Connection, LaunchRate
+from nodetide.templates import ibm, keys
 from nodetide.templates.keys import TEXT, Form, Key, defined
 from nodetide.templates.section import Section
 from nodetide.templates.values import folded, shown, word, wrong
@@ -19,9 +19,16 @@ CYCLECLOUD_FILE = re.compile(r"(azurecc|cyclecloud)prov_templates", re.IGNORECAS
 _OTHER_FILE = re.compile(r"openshiftprov_templates|ibmcloudgen2_templates", re.IGNORECASE)
 PROVIDER = Form({**defined("provider"), "type": ["string", "object", "null"]})
 PROVIDERS = Form({"type": ["object", "null"], "additionalProperties": defined("provider")})
+RATE_KEYS = {
+    "burst": Key(keys.whole(1, 1_000_000), "The machines that can be launched at once.", required=True),
+    "perSecond": Key(keys.number(0.01, 100_000), "The machines a second after that.", required=True),
+}
 KEYS = {
     "type": Key(Form({**TEXT.schema, "examples": [*plugins.BUILT_IN]}), "Its type. By default, its name."),
     "name": Key(TEXT, "For a provider that is defined where it is used. By default, its type."),
+    "launchRate": Key(
+        keys.nested(RATE_KEYS), "The cloud's limit on launches, if your account's is not the usual one."
+    ),
 }
 
 
@@ -39,6 +46,7 @@ class Connections:
         self._path, self._folder = path, path.parent
         self._top = top
         self._found: dict[str, Connection | None] = {}
+        self._rates: dict[str, LaunchRate | None] = {}
         listed = top.section("providers")
         for key, _ in listed.items():
             if name := listed.attempt(lambda: _name(key, "a provider's name")):  # noqa: B023
@@ -53,6 +61,10 @@ class Connections:
     @property
     def with_settings(self) -> dict[str, Connection]:
         return {name: one for name, one in self._found.items() if one and name != DEFAULT_PROVIDER}
+
+    @property
+    def launch_rates(self) -> dict[str, LaunchRate]:
+        return {name: rate for name, rate in self._rates.items() if rate}
 
     def of(self, template: Section) -> tuple[str, Connection] | None:
         """None if there is a problem, which has been noted."""
@@ -117,18 +129,28 @@ class Connections:
         return name or ""
 
     def _define(self, section: Section, name: str) -> None:
-        connection = None
+        connection = rate = None
+        if section.has("launchRate"):
+            rate = keys.fill(LaunchRate, keys.read_all(section.section("launchRate"), RATE_KEYS))
         kind = section.get("type", _name) if section.has("type") else name
-        if kind and (kind == DEFAULT_PROVIDER) != (name == DEFAULT_PROVIDER):
-            section.problem(f'only the provider named "{DEFAULT_PROVIDER}" is of that type')
+        if kind and name == DEFAULT_PROVIDER != kind:
+            section.problem(f'the provider named "{DEFAULT_PROVIDER}" is of that type; use another name')
         elif kind and (dialect := section.attempt(lambda: plugins.dialect(kind))):
             settings = as_data(dialect.read_connection(section, self._folder))
             section.refuse_unknown()
+            if name == DEFAULT_PROVIDER and settings:
+                section.problem(
+                    f'the provider named "{name}" is the stack\'s own account and region; for another '
+                    f'place, define one such as "west": {{"type": "{name}", "region": "us-west-2"}}'
+                )
             connection = Connection(kind=kind, settings=settings)
         else:
             for key in section.unknown():
                 section.suspect(key, section.hint(key))
-        if self._found.setdefault(name, connection) != connection:
+        if (self._found.setdefault(name, connection), self._rates.setdefault(name, rate)) != (
+            connection,
+            rate,
+        ):
             section.problem(f"provider {shown(name)} has two definitions; give each its own name")
 
 

@@ -13,15 +13,18 @@ import msgspec
 
 from nodetide import plugins
 from nodetide.model.errors import BadInput
-from nodetide.model.template import Connection
+from nodetide.model.template import DEFAULT_PROVIDER, AwsPlace, Connection
 from nodetide.templates.dialects import Destination, is_reference
 
+UNKNOWN = AwsPlace()
 
-def of(connection: Connection) -> Destination:
+
+def of(connection: Connection, home: AwsPlace = UNKNOWN) -> Destination:
     """For a provider that declares none, or is no longer installed, every setting but its credentials."""
     with suppress(BadInput, msgspec.ValidationError):
         if declared := getattr(plugins.dialect(connection.kind), "destination", None):
-            return Destination(*declared(connection.settings))
+            from_home = (home,) if connection.kind == DEFAULT_PROVIDER else ()
+            return Destination(*declared(connection.settings, *from_home))
     where = json.dumps(_without_credentials(connection.settings), sort_keys=True)
     return Destination(f"{connection.kind} {where}", connection.settings)
 
@@ -32,9 +35,10 @@ def _without_credentials(value: Any) -> Any:
     return {key: _without_credentials(item) for key, item in value.items() if not is_reference(item)}
 
 
-def shared(connections: Mapping[str, Connection]) -> Iterator[str]:
+def shared(connections: Mapping[str, Connection], home: AwsPlace = UNKNOWN) -> Iterator[str]:
     """A problem for each provider of a file that reaches the same place as an earlier one."""
-    found = {name: of(connection) for name, connection in connections.items()}
+    everyone = {DEFAULT_PROVIDER: Connection(kind=DEFAULT_PROVIDER), **connections}
+    found = {name: of(connection, home) for name, connection in everyone.items()}
     for name, destination in found.items():
         if (first := next(other for other in found if found[other] == destination)) != name:
             yield (
@@ -44,12 +48,15 @@ def shared(connections: Mapping[str, Connection]) -> Iterator[str]:
 
 
 def changed_unsafely(
-    known: Mapping[str, Connection], pushed: Mapping[str, Connection], in_use: Callable[[str], str]
+    known: Mapping[str, Connection],
+    pushed: Mapping[str, Connection],
+    in_use: Callable[[str], str],
+    home: AwsPlace = UNKNOWN,
 ) -> Iterator[str]:
     """A problem for each provider that may not change so. `in_use` tells what one still has, if anything."""
-    left_out = {name: of(connection) for name, connection in known.items() if name not in pushed}
+    left_out = {name: of(connection, home) for name, connection in known.items() if name not in pushed}
     for name, connection in pushed.items():
-        new, old = of(connection), of(known[name]) if name in known else None
+        new, old = of(connection, home), of(known[name], home) if name in known else None
         if old and known[name].kind != connection.kind:
             yield f'provider "{name}" has been of type {known[name].kind}; use another name'
         elif old and old.where != new.where and (has := in_use(name)):

@@ -143,6 +143,7 @@ def load_templates(
         for name, section in sections
         if (provider := connections.of(section))
     }
+    cluster = changed(cluster, launch_rates=connections.launch_rates)
     orb.refuse_unconverted(top, file.unconverted, path)
     for name, section in sections:
         _check_fallbacks(section, templates.get(name), templates)

@@ -32,12 +32,18 @@ def document(stored: TemplateSet, given: Flags, save: Save) -> Json:
     if script := given.get(flags.SCRIPT):
         written[flags.SCRIPT] = _script("common", script.path, script.value, save)
     used = {template.provider for template in stored.templates.values()} - {DEFAULT_PROVIDER}
+    providers = {name: _provider(one, save) for name, one in stored.connections.items() if name in used}
+    for name, rate in (rates := stored.cluster.launch_rates).items():
+        if name in providers or name == DEFAULT_PROVIDER:
+            providers.setdefault(name, {})["launchRate"] = {"burst": rate.burst, "perSecond": rate.per_second}
     top = {
         "flags": by_key(flags.KEYS, written),
         **finance.written(stored.cluster.finance, duration),
-        "policy": policy_keys(stored.cluster, ClusterPolicy(finance=stored.cluster.finance))
+        "policy": policy_keys(
+            stored.cluster, ClusterPolicy(finance=stored.cluster.finance, launch_rates=rates)
+        )
         | policy_keys(stored.policy, Policy()),
-        "providers": {name: _provider(one, save) for name, one in stored.connections.items() if name in used},
+        "providers": providers,
         "templates": [_template(template, stored, save) for template in stored.templates.values()],
     }
     return {key: value for key, value in top.items() if value}

@@ -9,7 +9,7 @@ from nodetide.model import messages
 from nodetide.model.checkup import Recipients
 from nodetide.model.errors import NodetideError
 from nodetide.model.messages import Message, QueueName
-from nodetide.model.template import DEFAULT_PROVIDER
+from nodetide.model.template import DEFAULT_PROVIDER, AwsPlace
 from nodetide.ports import LONGEST_CALL, LONGEST_LAUNCH, Archive, Dns, Provider, Queue
 from nodetide.rules.ending.marks import Notice
 from nodetide.rules.launch import rate_limits
@@ -77,6 +77,7 @@ class Context:
     sleep: Callable[[float], None] = time.sleep
     gathering: float = 0.0  # Seconds for which a burst of events may gather, if the host delivers batches.
     home_providers: tuple[str, ...] = (DEFAULT_PROVIDER,)  # Watched even if the templates are lost.
+    aws_home: AwsPlace = AwsPlace()  # noqa: RUF009 (It is a tuple.)
     call_in_url: str | None = None
     call_in_key: Callable[[], str] | None = None  # None with no endpoint. Calling it may raise Unavailable.
     recipients: Callable[[], Recipients] | None = None  # None with no alarms. It may raise Unavailable.

@@ -2,7 +2,7 @@
 
 import logging
 import secrets
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,7 +17,7 @@ from nodetide.model.push import Flags, LastPush
 from nodetide.model.record import Record, changed
 from nodetide.model.request import Attempt, Request
 from nodetide.model.sequences import chunks, grouped
-from nodetide.model.template import Catalog, StoredTemplate, Template, TemplateSet
+from nodetide.model.template import DEFAULT_PROVIDER, AwsPlace, Catalog, StoredTemplate, Template, TemplateSet
 from nodetide.model.words import plural
 from nodetide.ports import Store
 from nodetide.rules.lifecycle import replacement
@@ -45,6 +45,7 @@ class ProposedPush(NamedTuple):
     warnings: Sequence[str] = ()
     verb: Verb = Verb.PUSH
     sheets: Sequence[PriceSheet] = ()  # The prices that were fetched for it.
+    aws_home: Callable[[], AwsPlace] = AwsPlace  # Where the stack is, if that can be told.
 
 
 class PushReview(NamedTuple):
@@ -115,7 +116,7 @@ def review(store: Store, proposal: ProposedPush, now: float) -> PushReview:
     (before, old), templates = catalog.load(store), proposal.templates
     if proposal.based_on not in (None, before.catalog_version):
         raise Conflict(_OVERTAKEN)
-    _check_connections(store, before, templates)
+    _check_connections(store, before, proposal)
     _check_call_in(store, templates)
     nodes = [node for node in store.scan(Node) if node.ended_at is None]
     revisions = {node.purpose.revision for node in nodes}
@@ -309,7 +310,7 @@ def _version_to_replace(store: TolerantStore, kind: type[Record], id: str) -> in
     raise Conflict(_OVERTAKEN)
 
 
-def _check_connections(store: Store, before: Catalog, templates: TemplateSet) -> None:
+def _check_connections(store: Store, before: Catalog, proposal: ProposedPush) -> None:
     def in_use(provider: str) -> str:
         unread: list[Unreadable] = []  # Each may be a machine or a launch of this provider.
         machines = sum(node.ended_at is None for node in store.list(Node, f"{provider}/", skip=unread.append))
@@ -317,7 +318,10 @@ def _check_connections(store: Store, before: Catalog, templates: TemplateSet) ->
         launches = sum(attempt.open and attempt.provider == provider for attempt in attempts)
         return _counted({"machine": machines, "open launch call": launches, "unreadable record": len(unread)})
 
-    if problems := [*destinations.changed_unsafely(before.connections, templates.connections, in_use)]:
+    pushed = proposal.templates.connections
+    home = proposal.aws_home() if any(one.kind == DEFAULT_PROVIDER for one in pushed.values()) else AwsPlace()
+    twins = destinations.shared(pushed, home) if home.account else ()  # The file's reader saw the others.
+    if problems := [*twins, *destinations.changed_unsafely(before.connections, pushed, in_use, home)]:
         raise BadInput(*problems)
 
 

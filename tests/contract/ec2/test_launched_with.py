@@ -312,7 +312,7 @@ def test_a_fleet_configurations_tags_go_on_what_they_are_for(aws):
 
 def test_a_template_for_another_region_launches_nothing(aws, template):
     assert aws.prepare(template(region=aws.ec2.meta.region_name))
-    with pytest.raises(Refused, match="region is eu-north-1, and this stack launches in"):
+    with pytest.raises(Refused, match="region is eu-north-1, and its provider launches in"):
         aws.prepare(template(region="eu-north-1"))
 
 

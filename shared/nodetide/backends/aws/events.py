@@ -1,7 +1,8 @@
 """Lambda's events: timers, and batches from SQS in which each message succeeds or fails alone."""
 
 import contextlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 from typing import Any
 
 from aws_lambda_powertools.utilities.batch import BatchProcessor, EventType, process_partial_response
@@ -12,6 +13,8 @@ from nodetide.backends.host import cloud_event
 from nodetide.model import messages
 from nodetide.model.errors import BadInput, NodetideError, Unavailable
 from nodetide.model.messages import Message, QueueName
+from nodetide.model.template import AwsPlace, Connection
+from nodetide.workflows import catalog
 from nodetide.workflows.context import WIND_DOWN, Context, OutOfTime
 
 Json = dict[str, Any]
@@ -48,9 +51,13 @@ def all_messages(
     readable: dict[str, Message] = {}
     errors: dict[str, Exception | None] = {}
     bodies = {record["messageId"]: record["body"] for record in _records(event)}
+    connections = cache(lambda: catalog.read(ctx.store).connections)
     for id, body in bodies.items():
         try:
-            readable[id] = _read(body)
+            if (message := _read(body, ctx.aws_home, connections)) is None:
+                errors[id] = None
+            else:
+                readable[id] = message
         except Exception as error:
             errors[id] = error
     had_time = ctx.now() < ctx.deadline - WIND_DOWN
@@ -83,15 +90,19 @@ def _is_record(record: object) -> bool:
     return isinstance(record, dict) and all(isinstance(record.get(key), str) for key in ("messageId", "body"))
 
 
-def _read(body: str) -> Message:
+def _read(body: str, home: AwsPlace, connections: Callable[[], Mapping[str, Connection]]) -> Message | None:
+    """None for an event from a place in which the stack has no provider."""
     try:
         return messages.decode(body)
     except BadInput:
         if (event := cloud_event(body)).get("source") != "aws.ec2":
             raise
-    from nodetide.providers.ec2.events import machine_event
+    from nodetide.providers.ec2.events import machine_event, provider_of
 
-    return machine_event(event)
+    if provider := provider_of(event, home, connections):
+        return machine_event(event, provider)
+    logger.info("no provider is in account %s and region %s", event.get("account"), event.get("region"))
+    return None
 
 
 def _log_failure(message_id: str, message: Message | None, error: Exception) -> None:

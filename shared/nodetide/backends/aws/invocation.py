@@ -35,8 +35,8 @@ if "AWS_LAMBDA_RUNTIME_API" in os.environ:
 
 
 @contextmanager
-def invocation(running: LambdaContext) -> Iterator[Context]:
+def invocation(running: LambdaContext, function: str) -> Iterator[Context]:
     host = HOST.get()
     deadline = time.time() + running.get_remaining_time_in_millis() / 1000
     with LOG.during(running.function_name, running.aws_request_id):
-        yield host.adapt(wiring.context(Settings.load(environ=host.environ), deadline))
+        yield host.adapt(wiring.context(Settings.load(environ=host.environ), deadline, function=function))

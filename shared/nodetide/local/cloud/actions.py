@@ -19,14 +19,17 @@ MAX_CONSOLE = 64 * 1024
 MAX_LAUNCH_TEMPLATES = 5000
 
 
-def serve(world: World, region_name: str, action: str, parameters: Data, keep: int | None) -> Data | None:
+def serve(
+    world: World, account: str, region_name: str, action: str, parameters: Data, keep: int | None
+) -> Data | None:
     """The result of an action, or None if it is moto's to serve."""
-    if region_name not in world.regions:
+    place = region_name if account == world.account else f"{account}/{region_name}"
+    if place not in world.regions:
         try:
-            world.regions[region_name] = Region(world, region_name)
+            world.regions[place] = Region(world, account, region_name)
         except KeyError:
             raise AwsError("InvalidParameterValue", f"There is no region '{region_name}'.") from None
-    region = world.regions[region_name]
+    region = world.regions[place]
     if action != "DescribePlacementGroups" or "GroupIds" not in parameters:  # Those are no security groups.
         stand_ins.provide(region, parameters)
     names_template = parameters.keys() & {"LaunchTemplateId", "LaunchTemplateName"}

@@ -16,7 +16,7 @@ from moto.core.exceptions import ServiceException
 from moto.moto_server.werkzeug_app import DomainDispatcherApplication, create_backend_app
 from werkzeug import Response
 
-from nodetide.local.cloud import storage
+from nodetide.local.cloud import roles, storage
 from nodetide.local.cloud.control import PREFIX
 from nodetide.local.cloud.faults import ApiCall, Fault, strike
 from nodetide.local.cloud.wire import AwsError, Data, Incoming, ec2_reply, error_reply
@@ -31,7 +31,7 @@ _moto = DomainDispatcherApplication(create_backend_app)
 
 
 @cache
-def _load_ec2() -> Callable[[World, str, str, Data, int | None], Data | None]:
+def _load_ec2() -> Callable[[World, str, str, str, Data, int | None], Data | None]:
     """moto's EC2 loads on first use. Its catalogues are so large that each collection would stall on them."""
     collecting = gc.isenabled()
     gc.disable()
@@ -55,14 +55,15 @@ class Gateway:
         self.closed = False
 
     def reset(self) -> None:
-        storage.erase(self.world.account)
+        for account in {self.world.account, *(region.account for region in self.world.regions.values())}:
+            storage.erase(account)
         self.world = World(self.world.account, self.world.boot_seconds)
         self.faults.clear()
         self.calls.clear()
 
     def __call__(self, environ: Data, start_response: Any) -> Iterable[bytes]:
-        environ["HTTP_X_MOTO_ACCOUNT_ID"] = self.world.account
         request = Incoming(environ)
+        environ["HTTP_X_MOTO_ACCOUNT_ID"] = roles.account_of(request.access_key) or self.world.account
         try:
             if environ["PATH_INFO"].startswith(PREFIX):
                 reply = self._control(environ, request.body)
@@ -112,8 +113,13 @@ class Gateway:
             if self.closed:
                 raise AwsError("ServiceUnavailable", "The embedded cloud has stopped.", 503)
             self.world.advance()
+            if request.action == "AssumeRole":
+                return roles.assume(request.parameters)
+            account = roles.account_of(request.access_key) or self.world.account
             if request.service == "ec2":
-                result = _load_ec2()(self.world, request.region, request.action, request.parameters, keep)
+                result = _load_ec2()(
+                    self.world, account, request.region, request.action, request.parameters, keep
+                )
                 if result is not None:
                     return ec2_reply(request.action, result)
             if request.action == "GetProducts":
@@ -123,9 +129,7 @@ class Gateway:
                 return Response(json.dumps(get_products(self.world, request.region, request.parameters)))
             if request.action == "GetParameters":
                 names = [name for name in request.parameters["Names"] if name not in self.world.forgotten]
-                return Response(
-                    json.dumps(storage.image_parameters(self.world.account, request.region, names))
-                )
+                return Response(json.dumps(storage.image_parameters(account, request.region, names)))
             if request.action == "TransactWriteItems":
                 with storage.cheap_rollback(self.world.account, request.region, request.parameters):
                     return Response.from_app(_moto, request.environ(), buffered=True)

@@ -74,7 +74,7 @@ def _passes(region: Region, instance: Any, name: str, values: list[str]) -> bool
 def reservation_data(region: Region, reservation: Any, instances: list[Any]) -> Data:
     return {
         "ReservationId": reservation.id,
-        "OwnerId": region.world.account,
+        "OwnerId": region.account,
         "Instances": [_instance_data(region, instance) for instance in instances],
     }
 
@@ -164,6 +164,6 @@ def _attachments(region: Region, instance: Any) -> Data:
         # Not moto's name, which would resolve on the internet.
         data |= {"PublicIpAddress": nic.public_ip, "PublicDnsName": f"{instance.id}.localhost"}
     if profile := instance.spec.data.get("IamInstanceProfile"):
-        prefix = f"arn:{region.backend.partition}:iam::{region.world.account}:instance-profile/"
+        prefix = f"arn:{region.backend.partition}:iam::{region.account}:instance-profile/"
         data["IamInstanceProfile"] = {"Arn": profile.get("Arn") or prefix + profile.get("Name", "")}
     return data

@@ -50,10 +50,11 @@ class MachineSpec:
 
 
 class Region:
-    def __init__(self, world: World, name: str) -> None:
+    def __init__(self, world: World, account: str, name: str) -> None:
         self.world = world
+        self.account = account
         self.name = name
-        self.backend: Any = ec2_backends[world.account][name]
+        self.backend: Any = ec2_backends[account][name]
         vars(self.backend)["get_instance"] = self.instance  # moto's own searches every reservation.
         self.instances: dict[str, Any] = {}
         self.replies: dict[tuple[str, str], tuple[Data, Any]] = {}  # By action and client token.
@@ -93,7 +94,7 @@ class Region:
                 timers.pop(instance_id)[1]()
 
     def new_reservation(self) -> Any:
-        reservation = Reservation(random_reservation_id(), self.world.account)
+        reservation = Reservation(random_reservation_id(), self.account)
         self.backend.reservations[reservation.id] = reservation
         return reservation
 
@@ -244,7 +245,7 @@ class Region:
         self._publish("EC2 Instance State-change Notification", {"instance-id": instance.id, "state": state})
 
     def _publish(self, detail_type: str, detail: Data) -> None:
-        account = self.world.account
+        account = self.account
         arn = f"arn:{self.backend.partition}:ec2:{self.name}:{account}:instance/{detail['instance-id']}"
         storage.publish(account, self.name, detail_type, arn, detail)
 

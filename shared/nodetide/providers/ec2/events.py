@@ -1,5 +1,6 @@
 """EC2's events, as EventBridge delivers them."""
 
+from collections.abc import Callable, Mapping
 from datetime import datetime
 from typing import Annotated, Any, Literal
 
@@ -7,7 +8,7 @@ import msgspec
 
 from nodetide.model.errors import BadInput
 from nodetide.model.messages import MachineEvent
-from nodetide.model.template import DEFAULT_PROVIDER
+from nodetide.model.template import DEFAULT_PROVIDER, AwsPlace, Connection
 
 STATE_CHANGE = "EC2 Instance State-change Notification"
 SPOT_WARNING = "EC2 Spot Instance Interruption Warning"
@@ -25,7 +26,19 @@ class _Event(msgspec.Struct, rename="kebab"):
     detail: _Detail
 
 
-def machine_event(event: dict[str, Any]) -> MachineEvent:
+def provider_of(
+    event: dict[str, Any], home: AwsPlace, connections: Callable[[], Mapping[str, Connection]]
+) -> str | None:
+    """By the account and region that EventBridge has put on it. None if no provider is there."""
+    place = AwsPlace(str(event.get("account", home.account)), str(event.get("region", home.region)))
+    if place.region == home.region and home.account in ("", place.account):
+        return DEFAULT_PROVIDER
+    from nodetide.providers.ec2 import places
+
+    return places.provider_at(place, connections(), home)
+
+
+def machine_event(event: dict[str, Any], provider: str = DEFAULT_PROVIDER) -> MachineEvent:
     try:
         read = msgspec.convert(event, _Event)
         if read.detail_type not in (STATE_CHANGE, SPOT_WARNING):
@@ -33,7 +46,7 @@ def machine_event(event: dict[str, Any]) -> MachineEvent:
         at = read.time.timestamp()
         fields = {
             "sent_at": at,
-            "provider": DEFAULT_PROVIDER,
+            "provider": provider,
             "machine": read.detail.instance_id,
             "reclaim_at": at + SPOT_NOTICE if read.detail_type == SPOT_WARNING else None,
         }

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 from nodetide.model.errors import BadInput
@@ -10,15 +9,18 @@ from nodetide.providers import keys as shared
 from nodetide.providers import safety
 from nodetide.providers.ec2 import hardware_keys
 from nodetide.providers.ec2.fleet_config import FleetConfig, load_fleet
+from nodetide.providers.ec2.places import CONNECTION_KEYS, destination, read_connection
 from nodetide.providers.ec2.settings import Ec2Spec
 from nodetide.providers.ec2.values import ON_DEMAND_STRATEGIES, SPOT_STRATEGIES, price_text, version
 from nodetide.templates import keys, pairs
 from nodetide.templates.boot_key import MachineRole
 from nodetide.templates.dialects import Launch, Source
-from nodetide.templates.keys import BOOLEAN, LIST, RATIO, TEXT, Given, Key, Keys, choice, number, whole
+from nodetide.templates.keys import BOOLEAN, LIST, RATIO, TEXT, Given, Key, choice, number, whole
 from nodetide.templates.section import Section
 from nodetide.templates.user_data import SCRIPT_KEYS
 from nodetide.templates.values import as_number, shown, wrong
+
+__all__ = ["CONNECTION_KEYS", "LAUNCH_KEYS", "destination", "read_connection", "read_launch"]
 
 _UNSUPPORTED_KEYS = (
     "abisInstanceRequirements",
@@ -41,7 +43,6 @@ _IDS = {
 }
 _PRICE = number(0, 100_000).by(shared.price)
 
-CONNECTION_KEYS: Keys = {}
 LAUNCH_KEYS = {
     "region": Key(TEXT, "If it is given, it must be the region in which the provider launches."),
     "imageId": Key(TEXT, "An AMI, or the Systems Manager parameter that names one."),
@@ -91,13 +92,10 @@ LAUNCH_KEYS = {
 }
 
 
-def read_connection(section: Section, folder: Path) -> dict[str, str]:
-    """EC2 is reached in the functions' own region, with their own credentials."""
-    return {}
-
-
 def read_launch(template: Section, source: Source) -> Launch:
     given = keys.read(template, LAUNCH_KEYS)
+    if (region := source.settings.get("region")) and given.get("region", region).lower() != region:
+        template.problem(f"region is {shown(given['region'])}, and its provider's is {region}; correct one")
     fleet = _fleet(template, given, source)
     share = _on_demand_share(template, given, fleet)
     types, on_demand_types, weights = _types(template, given, share, fleet)

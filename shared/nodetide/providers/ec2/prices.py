@@ -80,7 +80,7 @@ def list_region(region: str, partition: str) -> str:
 
 class Ec2Prices:
     def __init__(self, new_client: Callable[[str, str | None], Any]) -> None:
-        """It makes a client from a service and a region. None is the stack's region."""
+        """It makes a client from a service and a region. None is the provider's region."""
         self._client = cache(new_client)
         self._silent: dict[str, tuple[float, str]] = {}
 

@@ -82,8 +82,8 @@ def resolve(template: Template, placement: Placement, lookups: Ec2Lookups) -> Re
         raise refused(f"template {template.name!r} has EC2 settings that cannot be read: {error}") from error
     if spec.region not in ("", lookups.region):
         raise refused(
-            f"region is {spec.region}, and this stack launches in {lookups.region}; "
-            "push the template to a stack in that region, or correct it"
+            f"region is {spec.region}, and its provider launches in {lookups.region}; "
+            "name a provider that has that region, or correct it"
         )
     markets = [Market.ON_DEMAND, Market.SPOT]
     if placement.host:

@@ -1,13 +1,20 @@
-"""For an export: the fleet configuration that a stored template was read with."""
+"""For an export: a provider's place, and the fleet configuration that a stored template was read with."""
 
 import json
+from collections.abc import Mapping
 from fractions import Fraction
+from typing import Any
 
 from nodetide.model.template import Template
+from nodetide.providers.ec2.places import CONNECTION_KEYS
 from nodetide.providers.ec2.values import present
 from nodetide.templates import pairs
 from nodetide.templates.section import Findings, Section
-from nodetide.templates.writing import Json, Save
+from nodetide.templates.writing import Json, Save, by_key
+
+
+def write_connection(settings: Mapping[str, Any], save: Save) -> Json:
+    return by_key(CONNECTION_KEYS, settings)
 
 
 def write_launch(template: Template, save: Save) -> Json:

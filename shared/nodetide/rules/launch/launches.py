@@ -34,6 +34,7 @@ class Offering(NamedTuple):
     rate: Rate
     missing: Sequence[str] = ()  # What it names that the cloud does not have. That may leave no choice.
     too_small: Collection[str] = ()  # Types whose stopped machines this request must not get either.
+    is_out: bool = False  # Its provider is unreachable, and was not asked.
 
 
 class Call(NamedTuple):

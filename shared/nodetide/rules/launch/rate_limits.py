@@ -2,15 +2,19 @@
 
 import math
 import random
+from collections.abc import Container, Iterable, Sequence
 
 from nodetide.model.machine import Rate
 from nodetide.model.pool import Bucket, Cluster
 from nodetide.model.record import changed
+from nodetide.model.request import Attempt
+from nodetide.model.template import LaunchRate
 
 FIRST_BACKOFF = 2.0
 LONGEST_BACKOFF = 60.0
 RESERVE = 100  # Tokens that large jobs leave, so that a small one behind them need not wait.
 LONGEST_TURN = 4.0  # A function sleeps this long for its turn to call. A longer wait is stored.
+USUAL = LaunchRate(burst=1000, per_second=2.0)  # EC2's. No other cloud that can serve Slurm is slower.
 CONFLICT_PAUSES = (4.0, 16.0)
 MOST_HOPS = 10  # Lambda's own loop detection is off, so this is what ends a chain of follow-ups.
 
@@ -19,6 +23,19 @@ class RateWithCalls(Rate, frozen=True, kw_only=True):
     """The rate of a cloud that counts launch calls as well as machines."""
 
     calls: Rate
+
+
+def as_set(usual: Rate, given: LaunchRate | None) -> Rate:
+    """A provider's rate under its launchRate. A call takes half the bucket at most, or it would overflow."""
+    if given is None:
+        return usual
+    batch = min(usual.batch, max(1, given.burst // 2))
+    return changed(usual, batch=batch, burst=given.burst, per_second=given.per_second)
+
+
+def longest_pacing(machines: int, given: Iterable[LaunchRate]) -> float:
+    """Seconds until the last of so many is launched. A raised rate is not relied on: calls have one too."""
+    return max(max(0, machines - rate.burst) / rate.per_second for rate in (USUAL, *given))
 
 
 def backoff(failures: int, longest: float = LONGEST_BACKOFF) -> float:
@@ -46,6 +63,14 @@ def left_to_pass(wait: float, hops: int, tick: float) -> bool:
     A pass comes in time for a long wait, which leaves a whole chain for the short ones that may follow.
     """
     return hops >= MOST_HOPS or math.ceil(wait) >= tick
+
+
+def keeps_pace(attempts: Sequence[Attempt], rates: Container[str], now: float, tick: float) -> bool:
+    """Whether a request has just got machines under a launchRate. Its chain of follow-ups then goes on.
+
+    Such a bucket may be full long before the next pass, and the request's count bounds the chain.
+    """
+    return any(one.provider in rates and one.gave and now - one.created_at < tick for one in attempts[-1:])
 
 
 def launches(provider: str) -> str:

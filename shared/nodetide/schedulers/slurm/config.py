@@ -11,7 +11,7 @@ from nodetide.model.errors import BadInput
 from nodetide.model.template import Template, TemplateSet
 from nodetide.model.words import span
 from nodetide.rules.demand.powers.gate import SHORTEST_SUSPEND_TIME
-from nodetide.rules.launch import requests
+from nodetide.rules.launch import rate_limits, requests
 from nodetide.schedulers.slurm import conffile, hardware
 from nodetide.schedulers.slurm.conffile import NODE, NODE_SET, PARTITION, Line
 from nodetide.schedulers.slurm.keys import LONGEST_STEM, MEMORY_DEFAULTS
@@ -61,7 +61,7 @@ def write(file: TemplateSet, options: ConfigOptions, site: Site, before: Config)
             size = _retyped(size, template, "") if _has_untyped_gpus(earlier.get(first)) else size
             gres += [Line({NODE: nodes, "AutoDetect": "off", **device}) for device in size.devices()]
         note = f"Template {template.name}, version {version(template, file)}"
-        timers = _timers(template, file, options.suspend_timeout)
+        timers = _timers(template, file, options)
         partition = _partition_line(template, nodes, size, timers, site)
         lines += [
             _node_line(template, nodes, size, site)._replace(note=note),
@@ -75,7 +75,9 @@ def write(file: TemplateSet, options: ConfigOptions, site: Site, before: Config)
 def version(template: Template, file: TemplateSet) -> str:
     """It changes when the template's lines would, whatever the site and the options are."""
     size, nodes = hardware.of(template, file), _nodes(template, LONGEST_TIMEOUT)
-    partition = _partition_line(template, nodes, size, _timers(template, file, 1), Site())
+    partition = _partition_line(
+        template, nodes, size, _timers(template, file, ConfigOptions(suspend_timeout=1)), Site()
+    )
     return ids.digest(f"{_node_line(template, nodes, size, Site())} {partition}", 8)
 
 
@@ -113,23 +115,33 @@ def _node_line(template: Template, nodes: str, size: hardware.Hardware, site: Si
     return Line({NODE: nodes, "State": "CLOUD", **settings})
 
 
-def resume_timeout(template: Template, file: TemplateSet) -> float:
+def resume_timeout(template: Template, file: TemplateSet, pacing: float = 0.0) -> float:
     """The longest that a power-up can take. Our deadlines must come before Slurm's, since they say why."""
     waits = []
     for source in filter(None, map(file.templates.get, (template.name, *template.policy.fallback.templates))):
         boot = max(source.policy.boot_timeout, template.policy.boot_timeout)
         waits.append(boot + max(source.policy.rejoin_timeout, template.policy.rejoin_timeout))
     # A resume is accepted until it is requestTimeout old, and then has requestTimeout to launch.
-    return 2 * template.policy.request_timeout + max(waits)
+    unpaced = 2 * template.policy.request_timeout + max(waits)
+    # Pacing is no part of requestTimeout. It counts twice too, since later and smaller requests go first.
+    return max(unpaced, min(2 * pacing + max(waits), LONGEST_TIMEOUT))
 
 
-def _timers(template: Template, file: TemplateSet, suspend_timeout: float) -> dict[str, str]:
+def _pacing(file: TemplateSet, max_nodes: int) -> float:
+    """The longest wait for a provider's launch rate, which is when Slurm powers every node up at once."""
+    nodes = sum(min(template.max_units or max_nodes, max_nodes) for template in used(file))
+    return rate_limits.longest_pacing(
+        min(nodes, file.cluster.max_machines or nodes), file.cluster.launch_rates.values()
+    )
+
+
+def _timers(template: Template, file: TemplateSet, options: ConfigOptions) -> dict[str, str]:
     """A node has the longest of those that its partitions set, and the cluster's only if none does."""
     idle = max(template.policy.idle_timeout, SHORTEST_SUSPEND_TIME if template.policy.may_keep_idle else 0)
     times = {
         "SuspendTime": min(idle, LONGEST_SUSPEND_TIME),
-        "ResumeTimeout": resume_timeout(template, file),
-        "SuspendTimeout": min(suspend_timeout, LONGEST_TIMEOUT),
+        "ResumeTimeout": resume_timeout(template, file, _pacing(file, options.max_nodes)),
+        "SuspendTimeout": min(options.suspend_timeout, LONGEST_TIMEOUT),
     }
     return {key: str(max(1, math.ceil(seconds))) for key, seconds in times.items()}
 

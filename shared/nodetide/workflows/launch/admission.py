@@ -87,13 +87,17 @@ def note_exhaustion(ctx: Context, template: Template, why: str) -> None:
 def read_inputs(
     ctx: Context, templates: TemplateSet, sources: Mapping[str, Offering], account: str
 ) -> LaunchInputs:
-    finance = templates.cluster.finance
+    finance, rates = templates.cluster.finance, templates.cluster.launch_rates
+    sources = {
+        name: item._replace(rate=rate_limits.as_set(item.rate, rates.get(item.template.provider)))
+        for name, item in sources.items()
+    }
     names = {item.template.name for item in sources.values()}  # An application's sources are by group.
     prices = pricing.read(ctx.store, templates, None if finance.budgets else names)
     spend = counting.fresh(ctx, templates)
     # The cluster is read first: whoever takes room after this read makes our write to it fail.
     cluster = read(ctx.store, Cluster())
-    providers = {item.template.provider for item in sources.values()}
+    providers = {item.template.provider for item in sources.values() if not item.is_out}
     capped = templates.cluster.max_machines is not None or templates.cluster.max_vcpus is not None
     if cluster.version != STAND_IN and (new := providers - set(cluster.adopted)):
         everywhere = {template.provider for template in templates.templates.values()}

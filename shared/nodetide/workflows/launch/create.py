@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+from collections.abc import Sequence
 from functools import partial
 
 from nodetide import plugins
@@ -10,9 +11,11 @@ from nodetide.model.machine import RefusalKind, Refused
 from nodetide.model.messages import Cancel, Check, Continue, LaunchCommand, Message
 from nodetide.model.node import Owner
 from nodetide.model.pause import Pause, Paused
+from nodetide.model.pool import Watch
 from nodetide.model.record import changed
 from nodetide.model.request import Attempt, Request
 from nodetide.model.template import Catalog, Template, TemplateSet
+from nodetide.rules import isolation
 from nodetide.rules.applications import checks, queue
 from nodetide.rules.demand.powers.named_requests import fail_fast, for_slurm_nodes
 from nodetide.rules.ending import pauses, pending
@@ -24,7 +27,7 @@ from nodetide.workflows.context import Context, OutOfTime
 from nodetide.workflows.launch import admission, applications, calls, progress
 from nodetide.workflows.launch.progress import Progress
 from nodetide.workflows.nodes import NodeWriter
-from nodetide.workflows.writing import retrying
+from nodetide.workflows.writing import read, retrying
 
 log = logging.getLogger(__name__)
 
@@ -141,6 +144,10 @@ def _step(ctx: Context, pushed: Catalog, templates: TemplateSet, request_id: str
         now = ctx.now()
         request = requests.end_rate_limit_wait(request, now)
         rate_limited_since = now if outcome.rate_limited else None
+        if outcome.rate_limited and rate_limits.keeps_pace(
+            state.attempts, templates.cluster.launch_rates, now, ctx.tick
+        ):
+            hops = 0
         left = rate_limits.left_to_pass(outcome.until - now, hops, ctx.tick)
         request = changed(
             request, retry_at=outcome.until, left_to_pass=left, rate_limited_since=rate_limited_since
@@ -168,6 +175,22 @@ def _hold(templates: TemplateSet, request: Request) -> Pause | None:
     return next(filter(None, holds), None)
 
 
+def _outage(ctx: Context, first: Template, fallbacks: Sequence[Template]) -> str:
+    """Why its provider is to be passed over, if that is out and a fallback is in another region or account."""
+    names = {first.provider, *(one.provider for one in fallbacks)}
+
+    def is_remote(name: str) -> bool:
+        with contextlib.suppress(Unavailable):
+            return ctx.provider(name).traits.is_remote
+        return False
+
+    if len(names) == 1 or not any(map(is_remote, sorted(names))):
+        return ""
+    watch, now = read(ctx.store, Watch()), ctx.now()
+    is_out = isolation.is_out(watch, first.provider, now)
+    return next(isolation.outages(watch, [first.provider], now)) if is_out else ""
+
+
 def _sources(
     ctx: Context, templates: TemplateSet, state: Progress, first: Template
 ) -> tuple[dict[str, Offering], str]:
@@ -177,9 +200,16 @@ def _sources(
         found = admission.source(ctx, template)
         return vetting.large_enough(found, first) if plugins.traits(state.request.owner).has_agent else found
 
-    sources, unanswered = {first.name: source(first)}, ""
+    others = list(filter(None, map(templates.templates.get, first.policy.fallback.templates)))
+    unanswered = "" if state.request.no_fallback else _outage(ctx, first, others)
+    rate = ctx.provider(first.provider).launch_rate
+    sources = {
+        first.name: Offering(first, (), rate, (unanswered,), is_out=True) if unanswered else source(first)
+    }
     if launches.may_fall_back(*state, sources[first.name], ctx.now()):
-        for other in filter(None, map(templates.templates.get, first.policy.fallback.templates)):
+        for other in (
+            one for one in others if not (sources[first.name].is_out and one.provider == first.provider)
+        ):
             try:
                 if other.provider != first.provider:
                     seats.refuse_if_hung(ctx, other.provider)

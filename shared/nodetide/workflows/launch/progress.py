@@ -104,6 +104,12 @@ def _review(ctx: Context, templates: TemplateSet, request_id: str) -> Progress |
         NodeWriter(ctx, templates).update(
             leftovers, lambda n, _: Proposal(n, (wish,) if n.ref in boots else ())
         )
+
+    def given_time(node: Node, now: float) -> Node:
+        return named_requests.waiting_for_the_rest(node, request, templates.policy_of(node.template), now)
+
+    if request.together and (due := [node for node in nodes if given_time(node, now) is not node]):
+        NodeWriter(ctx, templates).update(due, given_time)
     return Progress(request, attempts) if has_step else None
 
 

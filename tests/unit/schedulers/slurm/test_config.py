@@ -77,6 +77,11 @@ def test_slurm_waits_for_the_latest_resume_and_the_slowest_machine(config, own, 
     assert resume_timeout(config([first, template("b", policy=fallback)])) == minutes * 60
 
 
+@pytest.mark.parametrize(("nodes", "seconds"), [(4600, 6000), (10_000, 2 * 4500 + 2400), (65_000, 65_533)])
+def test_slurm_waits_for_the_last_node_of_a_burst_that_is_paced(config, nodes, seconds):
+    assert resume_timeout(config([template("a", maxNumber=nodes)], "--max-nodes", nodes)) == seconds
+
+
 def test_a_batch_sites_queue_does_not_make_the_whole_file_unusable(tmp_path):
     def config():
         site = {"type": "batch_site", "scheduler": "slurm"}

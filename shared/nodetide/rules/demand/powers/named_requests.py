@@ -3,9 +3,10 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from nodetide.model.node import IN_SERVICE, Node
+from nodetide.model.node import IN_SERVICE, Node, NodeState
 from nodetide.model.record import changed
 from nodetide.model.request import Attempt, Request
+from nodetide.model.template import Policy
 from nodetide.model.usage import Usage
 from nodetide.rules.launch import breaker, cooldowns, requests
 from nodetide.rules.launch.launches import Halt, LaunchInputs, Step, Wait, fallback_at, pause_wait
@@ -61,6 +62,16 @@ def reviewed(request: Request, nodes: Sequence[Node]) -> Request:
     if request.halted or request.ended_at is not None or not lost:
         return request
     return changed(request, halted=True, message="; ".join(requests.why_lost(lost)))
+
+
+def waiting_for_the_rest(node: Node, request: Request, policy: Policy, now: float) -> Node:
+    """No machine of a request for all or none joins before the last, so pacing is no part of claimTimeout."""
+    is_paced = request.rate_limited_since is not None or request.rate_limited_for > 0
+    is_open = request.together and not request.halted and request.ended_at is None
+    waits = node.state is NodeState.READY and node.request == request.id
+    if is_paced and is_open and waits and (node.boot.claim_by or 0) - now < policy.claim_timeout / 2:
+        return node.with_boot(claim_by=now + policy.claim_timeout)
+    return node
 
 
 def leftovers(request: Request, nodes: Sequence[Node]) -> list[Node]:
