@@ -47,7 +47,7 @@ lint: .venv/.synced .tools/cfn-lint/bin/cfn-lint .tools/shellcheck/bin/shellchec
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	grep -rlIE '^#!.*[/ ](ba)?sh$$' infra --exclude-dir='.*' | xargs .tools/shellcheck/bin/shellcheck
-	.tools/cfn-lint/bin/cfn-lint --regions ALL_REGIONS --template template.yaml infra/aws/kept.yaml
+	.tools/cfn-lint/bin/cfn-lint --regions ALL_REGIONS --template template.yaml infra/aws/*.yaml
 
 # The manual, in dist/manual. A broken link or anchor fails it.
 docs: .tools/mkdocs/bin/mkdocs

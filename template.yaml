@@ -57,6 +57,20 @@ Parameters:
     Type: CommaDelimitedList
     Default: ""
     Description: The secrets in Secrets Manager that providers' credentials may refer to. Empty allows none.
+  ProviderRegions:
+    Type: CommaDelimitedList
+    Default: ""
+    AllowedPattern: "([a-z]+(-[a-z]+)+-[0-9]+)?"
+    Description: The other regions of this account in which providers may launch. Keep one listed until its machines are gone.
+  ProviderRoleArns:
+    Type: CommaDelimitedList
+    Default: ""
+    Description: The roles that providers may give as roleArn. Keep one listed until its machines are gone.
+  EventAccounts:
+    Type: CommaDelimitedList
+    Default: ""
+    AllowedPattern: "([0-9]{12})?"
+    Description: The accounts, this one too, that forward EC2's events with infra/aws/forward-events.yaml.
   CallIn:
     Type: String
     Default: "false"
@@ -88,6 +102,9 @@ Conditions:
   HasImageParameters: !Not [!Equals [!Join ["", !Ref ImageParameterArns], ""]]
   InVpc: !Not [!Equals [!Join ["", !Ref SubnetIds], ""]]
   HasSecrets: !Not [!Equals [!Join ["", !Ref SecretArns], ""]]
+  HasRegions: !Not [!Equals [!Join ["", !Ref ProviderRegions], ""]]
+  HasRoles: !Not [!Equals [!Join ["", !Ref ProviderRoleArns], ""]]
+  HasForwarding: !Not [!Equals [!Join ["", !Ref EventAccounts], ""]]
   HasCallIn: !Equals [!Ref CallIn, "true"]
   HasDashboard: !Equals [!Ref Dashboard, "true"]
   LimitsCallIn: !Not [!Equals [!Ref CallInConcurrency, "0"]]
@@ -455,6 +472,40 @@ Resources:
       Targets:
         - {Id: events, Arn: !GetAtt EventsQueue.Arn}
 
+  # Other regions and accounts send theirs here. EventBridge itself writes an event's account and region, which
+  # is how it is matched to a provider, and lets nobody else use the source aws.ec2.
+
+  ForwardedEvents:
+    Type: AWS::Events::EventBus
+    Condition: HasForwarding
+    Properties:
+      Name: !Sub ${AWS::StackName}-forwarded
+
+  ForwardedEventsPolicy:
+    Type: AWS::Events::EventBusPolicy
+    Condition: HasForwarding
+    Properties:
+      EventBusName: !Ref ForwardedEvents
+      StatementId: forwarders
+      Statement:
+        Effect: Allow
+        Principal: {AWS: !Ref EventAccounts}
+        Action: events:PutEvents
+        Resource: !GetAtt ForwardedEvents.Arn
+
+  ForwardedRule:
+    Type: AWS::Events::Rule
+    Condition: HasForwarding
+    DependsOn: ForwardedEventsPolicy
+    Properties:
+      EventBusName: !Ref ForwardedEvents
+      EventPattern:
+        source: [aws.ec2]
+        account: !Ref EventAccounts
+        detail-type: [EC2 Instance State-change Notification, EC2 Spot Instance Interruption Warning]
+      Targets:
+        - {Id: events, Arn: !GetAtt EventsQueue.Arn}
+
   EventsQueuePolicy:
     Type: AWS::SQS::QueuePolicy
     DependsOn: Table # No event is let in until it can be handled.
@@ -469,7 +520,10 @@ Resources:
             Resource: !GetAtt EventsQueue.Arn
             Condition:
               ArnEquals:
-                aws:SourceArn: [!GetAtt StateChangeRule.Arn, !GetAtt SpotWarningRule.Arn]
+                aws:SourceArn:
+                  - !GetAtt StateChangeRule.Arn
+                  - !GetAtt SpotWarningRule.Arn
+                  - !If [HasForwarding, !GetAtt ForwardedRule.Arn, !Ref AWS::NoValue]
 
   # Roles. `make test-iam` holds each one against the calls that its function makes, and some that it must not.
 
@@ -609,6 +663,66 @@ Resources:
                   - !Sub arn:${AWS::Partition}:ec2:${AWS::Region}:${AWS::AccountId}:instance/*
                 Condition:
                   StringEquals: {"aws:ResourceTag/nodetide:stack": !Ref AWS::StackName}
+              - &roles !If
+                - HasRoles
+                - Sid: ProviderRoles
+                  Effect: Allow
+                  Action: sts:AssumeRole
+                  Resource: !Ref ProviderRoleArns
+                - !Ref AWS::NoValue
+              - !If
+                - HasRegions
+                - Sid: LaunchElsewhere
+                  Effect: Allow
+                  Action: [ec2:RunInstances, ec2:CreateFleet, ec2:CreateLaunchTemplate]
+                  Resource: !Sub arn:${AWS::Partition}:ec2:*:${AWS::AccountId}:*
+                  Condition:
+                    StringEquals:
+                      aws:RequestedRegion: !Ref ProviderRegions
+                      "aws:RequestTag/nodetide:stack": !Ref AWS::StackName
+                - !Ref AWS::NoValue
+              - !If
+                - HasRegions
+                - Sid: LaunchFromElsewhere
+                  Effect: Allow
+                  Action: [ec2:RunInstances, ec2:CreateFleet, ec2:StartInstances]
+                  NotResource: !Sub arn:${AWS::Partition}:ec2:*:*:instance/*
+                  Condition:
+                    StringEquals:
+                      aws:RequestedRegion: !Ref ProviderRegions
+                - !Ref AWS::NoValue
+              - !If
+                - HasRegions
+                - Sid: TagOnCreateElsewhere
+                  Effect: Allow
+                  Action: ec2:CreateTags
+                  Resource: !Sub arn:${AWS::Partition}:ec2:*:*:*
+                  Condition:
+                    StringEquals:
+                      aws:RequestedRegion: !Ref ProviderRegions
+                      ec2:CreateAction: [RunInstances, CreateFleet, CreateLaunchTemplate]
+                - !Ref AWS::NoValue
+              - !If
+                - HasRegions
+                - Sid: RestartElsewhere
+                  Effect: Allow
+                  Action: ec2:StartInstances
+                  Resource: !Sub arn:${AWS::Partition}:ec2:*:${AWS::AccountId}:instance/*
+                  Condition:
+                    StringEquals:
+                      aws:RequestedRegion: !Ref ProviderRegions
+                      "aws:ResourceTag/nodetide:stack": !Ref AWS::StackName
+                - !Ref AWS::NoValue
+              - !If
+                - HasRegions
+                - Sid: ResolveImageNamesElsewhere
+                  Effect: Allow
+                  Action: ssm:GetParameters
+                  Resource: !Sub arn:${AWS::Partition}:ssm:*::parameter/aws/service/*
+                  Condition:
+                    StringEquals:
+                      aws:RequestedRegion: !Ref ProviderRegions
+                - !Ref AWS::NoValue
               - Sid: FirstSpotOrFleet
                 Effect: Allow
                 Action: iam:CreateServiceLinkedRole
@@ -645,9 +759,11 @@ Resources:
                     - kms:ReEncryptFrom
                     - kms:ReEncryptTo
                   Resource: !Ref VolumeKeyArns
-                  Condition:
-                    StringEquals:
-                      kms:ViaService: !Sub ec2.${AWS::Region}.amazonaws.com
+                  Condition: !If
+                    - HasRegions
+                    - StringLike: {"kms:ViaService": ec2.*.amazonaws.com}
+                    - StringEquals:
+                        kms:ViaService: !Sub ec2.${AWS::Region}.amazonaws.com
                 - !Ref AWS::NoValue
               - !If
                 - HasDnsZone
@@ -735,6 +851,30 @@ Resources:
                 Condition:
                   StringEquals: {"aws:ResourceTag/nodetide:stack": !Ref AWS::StackName}
                   ForAllValues:StringEquals: {"aws:TagKeys": ["nodetide:host"]}
+              - *roles
+              - !If
+                - HasRegions
+                - Sid: ReadConsolesElsewhere
+                  Effect: Allow
+                  Action: ec2:GetConsoleOutput
+                  Resource: !Sub arn:${AWS::Partition}:ec2:*:${AWS::AccountId}:instance/*
+                  Condition:
+                    StringEquals:
+                      aws:RequestedRegion: !Ref ProviderRegions
+                      "aws:ResourceTag/nodetide:stack": !Ref AWS::StackName
+                - !Ref AWS::NoValue
+              - !If
+                - HasRegions
+                - Sid: LabelElsewhere
+                  Effect: Allow
+                  Action: ec2:CreateTags
+                  Resource: !Sub arn:${AWS::Partition}:ec2:*:${AWS::AccountId}:instance/*
+                  Condition:
+                    StringEquals:
+                      aws:RequestedRegion: !Ref ProviderRegions
+                      "aws:ResourceTag/nodetide:stack": !Ref AWS::StackName
+                    ForAllValues:StringEquals: {"aws:TagKeys": ["nodetide:host"]}
+                - !Ref AWS::NoValue
               - !If
                 - HasDnsZone
                 - Sid: Dns
@@ -798,6 +938,18 @@ Resources:
                 Effect: Allow
                 Action: sns:ListSubscriptionsByTopic
                 Resource: !Ref AlarmTopic
+              - *roles
+              - !If
+                - HasRegions
+                - Sid: EndElsewhere
+                  Effect: Allow
+                  Action: [ec2:TerminateInstances, ec2:StopInstances]
+                  Resource: !Sub arn:${AWS::Partition}:ec2:*:${AWS::AccountId}:instance/*
+                  Condition:
+                    StringEquals:
+                      aws:RequestedRegion: !Ref ProviderRegions
+                      "aws:ResourceTag/nodetide:stack": !Ref AWS::StackName
+                - !Ref AWS::NoValue
               - Sid: EndOnlyOurs
                 Effect: Allow
                 Action: [ec2:TerminateInstances, ec2:StopInstances]
@@ -831,6 +983,18 @@ Resources:
                 Effect: Allow
                 Action: ec2:DescribeLaunchTemplates
                 Resource: "*"
+              - *roles
+              - !If
+                - HasRegions
+                - Sid: TidyElsewhere
+                  Effect: Allow
+                  Action: ec2:DeleteLaunchTemplate
+                  Resource: !Sub arn:${AWS::Partition}:ec2:*:${AWS::AccountId}:launch-template/*
+                  Condition:
+                    StringEquals:
+                      aws:RequestedRegion: !Ref ProviderRegions
+                      "aws:ResourceTag/nodetide:stack": !Ref AWS::StackName
+                - !Ref AWS::NoValue
               - Sid: TidyOnlyOurs
                 Effect: Allow
                 Action: ec2:DeleteLaunchTemplate
@@ -966,6 +1130,7 @@ Resources:
             Effect: Allow
             Action: s3:GetObject
             Resource: !Sub ${ArchiveBucket.Arn}/*
+          - *roles
           - Sid: Look # A plan reads the cloud as a pass does.
             Effect: Allow
             Action: [ec2:DescribeInstances, ec2:DescribeInstanceStatus, ec2:DescribeCapacityReservations]
@@ -1319,6 +1484,7 @@ Resources:
       OptionalResources: # DependsOn cannot name a resource that may not exist.
         - !If [HasAlarmEmail, !Ref AlarmSubscription, ""]
         - !If [HasDashboard, !Ref Overview, ""]
+        - !If [HasForwarding, !Ref ForwardedRule, ""]
         - !If [HasCallIn, !Ref CallInErrorsAlarm, ""]
         - !If [HasCallIn, !Ref CallInRefusalsAlarm, ""]
 
@@ -1336,6 +1502,13 @@ Outputs:
     Condition: HasCallIn
     Description: Machines must be able to reach this.
     Value: *url
+  FunctionRoleArns:
+    Description: Give this to infra/aws/provider-role.yaml in another account.
+    Value: !Sub ${CreateRequestRole.Arn},${ReconcileStatusRole.Arn},${TerminateNodesRole.Arn},${ArchiveHistoryRole.Arn}
+  EventBusArn:
+    Condition: HasForwarding
+    Description: Give this to infra/aws/forward-events.yaml in another region or account.
+    Value: !GetAtt ForwardedEvents.Arn
   DeletionGuardFunction:
     Description: Before it destroys anything, the Terraform module asks this whether there are machines.
     Value: !Ref ArchiveHistoryFunction

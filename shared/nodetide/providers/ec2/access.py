@@ -1,8 +1,8 @@
 """The clients of one EC2 provider: in its region, and under its role if it has one.
 
-The role is assumed at the STS endpoint of the stack's own region, whose credentials hold in every region. They
-are kept, and renewed from a quarter of an hour before they expire. A call that cannot have them is never sent.
-The session is named after the function, and infra/aws/provider-role.yaml gives each name only its own rights.
+The role is assumed at the STS endpoint of the stack's own region, whose credentials hold in every region.
+They are kept, and renewed from 15 minutes before they expire. A call that cannot have them is never sent.
+The session is named after the function, and infra/aws/provider-role.yaml gives each name its own rights.
 """
 
 from functools import cached_property
@@ -81,7 +81,7 @@ class RemoteAccess(Access):
 
     @cached_property
     def _ambiguity(self) -> str:
-        """A push to a stack on Azure cannot tell where its AWS keys lead, so a place has one spelling there."""
+        """A push to a stack on Azure cannot tell where its AWS keys lead, so a place has one spelling."""
         setup = self._setup
         if setup.aws_account or setup.as_user:
             return ""

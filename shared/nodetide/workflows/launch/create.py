@@ -176,7 +176,7 @@ def _hold(templates: TemplateSet, request: Request) -> Pause | None:
 
 
 def _outage(ctx: Context, first: Template, fallbacks: Sequence[Template]) -> str:
-    """Why its provider is to be passed over, if that is out and a fallback is in another region or account."""
+    """Why its provider is to be passed over: it is out, and a fallback is in another region or account."""
     names = {first.provider, *(one.provider for one in fallbacks)}
 
     def is_remote(name: str) -> bool:
