@@ -6,7 +6,7 @@ from pathlib import Path
 
 from nodetide.client import Client
 from nodetide.local.stack import LocalStack
-from nodetide.model.template import HOUR, MINUTE
+from nodetide.model.template import HOUR, MINUTE, LaunchRate
 from tests.benchmarks.rows import Row, Spread
 from tests.scenarios.stack.samples import TEMPLATES
 from tests.simulation.bursts import burst, crowd, untimed
@@ -18,6 +18,7 @@ ABOUT = 2  # "About N/100" is taken as at most this many times that.
 PACE = 1.25  # A burst may take this much longer than EC2's buckets alone.
 MOST_TRIES, MOST_SECONDS = 3, 5
 BOOT = 0.5
+SCALING, WITHIN, GRANTED = 4000, 540, LaunchRate(burst=1000, per_second=10)
 
 
 def _calls(small, large):
@@ -49,6 +50,19 @@ def _pace(large, raised):
             ratio=f"{phase.seconds / phase.ideal:.2f}",
             data=data,
         )
+
+
+def _granted():
+    granted, usual = burst(SCALING, bucket=GRANTED), burst(SCALING)
+    return Row(
+        f"{SCALING:,} machines, with a `launchRate` of {GRANTED.burst:,} and {GRANTED.per_second} a second",
+        f"Launched within {WITHIN} s",
+        f"{granted.launch.seconds:.0f} s, where EC2 alone needs {granted.launch.ideal:.0f}",
+        granted.launch.seconds <= WITHIN
+        and (granted.handed_out, granted.left, granted.cloud["throttled"]) == (SCALING, 0, 0),
+        baseline=f"EC2's usual bucket: {usual.launch.seconds:,.0f} s",
+        ratio=f"{granted.launch.seconds / usual.launch.seconds:.2f}",
+    )
 
 
 def _on_the_local_stack():
@@ -110,3 +124,4 @@ def rows():
     yield from _delays()
     yield _crowd()
     yield from _pace(large, burst(BURST, raised=100))
+    yield _granted()

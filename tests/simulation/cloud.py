@@ -578,14 +578,17 @@ class SimCloud:
 class Elsewhere:
     """A second provider. It shows only its own machines, and can be down while the first is up."""
 
-    def __init__(self, cloud, name):
+    def __init__(self, cloud, name, is_remote=False):
         self._cloud, self._name = cloud, name
+        self._is_remote = is_remote  # As another region of EC2 is.
         self.down_until = 0.0
         self.hangs_for = 0.0  # Seconds after which a call fails, while it is down.
         cloud.other_providers.add(name)
 
     def __getattr__(self, name):
         found = getattr(self._cloud, name)
+        if name == "traits" and self._is_remote:
+            return changed(found, is_remote=True)
         if name == "prepare" or not callable(found):
             return found
 

@@ -54,6 +54,8 @@ class Scenario(World):
             (0.4, 0.4, 0.6, 0.6, 1)
         )  # Most faults need few machines, and a seed must be cheap.
         self.features = {name for name, share in FEATURES.items() if self.rng.random() < share}
+        if "second provider" in self.features and seed % 7 > 1:
+            self.features.add("two regions")  # With a launchRate, and a fallback that covers an outage.
         if not has_agent(seed):
             self.features -= {"several schedulers", "site host names", "standby agent"}
         elif seed % 20 == 19:
@@ -73,7 +75,7 @@ class Scenario(World):
         self.site_templates.push_first()
         self.elsewhere = None
         if any(template.provider == SECOND_PROVIDER for template in self.templates.templates.values()):
-            self.elsewhere = Elsewhere(self.cloud, SECOND_PROVIDER)
+            self.elsewhere = Elsewhere(self.cloud, SECOND_PROVIDER, "two regions" in self.features)
             self.other_providers[SECOND_PROVIDER] = Faulty(self.elsewhere, SECOND_PROVIDER, self.faults)
         self.users |= {"operator": Operator(self), "weather": Weather(self)}
         if self.money:

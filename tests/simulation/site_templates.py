@@ -12,6 +12,7 @@ from nodetide.model.template import (
     ClusterPolicy,
     FailedNodes,
     Fallback,
+    LaunchRate,
     Outdated,
     Policy,
     StrayNodes,
@@ -24,6 +25,7 @@ from tests.simulation.cloud import VCPUS, ZONES
 from tests.simulation.jobs.schedulers import CORES_A_UNIT
 
 SECOND_PROVIDER = "west"
+SMALL_BUCKET = LaunchRate(burst=4, per_second=0.2)
 LARGEST_USER_DATA = 16 * 1024
 
 
@@ -131,6 +133,7 @@ class SiteTemplates:
             max_vcpus=None if is_shared else self._cap(None, None, 36),
             admission=self.rng.choice(list(Admission)),
             ageing=200,
+            launch_rates={SECOND_PROVIDER: SMALL_BUCKET} if "two regions" in self.features else {},
         )
         if self.world.money:
             cluster = changed(cluster, finance=self.world.money.treasurer.finance(self._drawn))

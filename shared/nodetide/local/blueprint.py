@@ -156,6 +156,8 @@ class Blueprint:
                 return not self._resolve(operand)
             case {"Fn::Equals": [left, right]}:
                 return self._resolve(left) == self._resolve(right)
+            case {"Fn::Select": [index, items]}:
+                return self._resolve(items)[index]
             case {"Fn::Join": [separator, parts]}:
                 return separator.join(self._resolve(parts))
             case dict() if any(key.startswith("Fn::") for key in value):

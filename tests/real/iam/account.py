@@ -22,6 +22,7 @@ from tests.support.stack import SteppedStack
 ZONE = "hpc.internal"
 HOST, ADMINISTRATOR = "SchedulerHostPolicy", "AdministratorPolicy"
 MOVER, RESTORER = "mover", "restorer"  # Administrators with what the manual adds for adopt and for restore.
+THEIR_ROLE = "arn:aws:iam::111122223333:role/burst"
 PORTS = {
     "Ec2Provider": "cloud",
     "Route53Dns": "dns",
@@ -52,6 +53,7 @@ class Account:
             "DnsZoneId": self.stack.settings.dns_zone,
             "DnsZoneName": ZONE,
             "SecretArns": self.secret,
+            "ProviderRoleArns": THEIR_ROLE,
             "InstanceRoleArns": f"arn:aws:iam::{cloud.account}:role/compute",
         }
         self.blueprint = Blueprint(self.name, REGION, cloud.account, self.parameters)
@@ -102,6 +104,8 @@ class Account:
 
     def _client(self, make, service, *arguments):
         client = make(service, *arguments)
+        if arguments[4:] and arguments[4]:  # Under a provider's role, which test_elsewhere.py judges.
+            return client
         holder, send = client._get_credentials().access_key, client._make_api_call
 
         def call(operation, parameters):

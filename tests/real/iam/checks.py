@@ -64,8 +64,7 @@ class Checks:
         yield Check(action, "*")
 
     def _sts(self, action, parameters):
-        assert action == "sts:GetCallerIdentity"  # It needs no right.
-        return []
+        return [] if action == "sts:GetCallerIdentity" else [Check(action, parameters["RoleArn"])]
 
     def _secretsmanager(self, action, parameters):
         found = self._cloud.client("secretsmanager").describe_secret(SecretId=parameters["SecretId"])

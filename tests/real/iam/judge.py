@@ -54,7 +54,10 @@ class Judge:
         root = {"AWS": f"arn:aws:iam::{self.account}:root"}
         statement = {"Effect": "Allow", "Principal": root, "Action": "kms:*", "Resource": "*"}
         key = {"resourcePolicy": {"Version": "2012-10-17", "Statement": [statement]}}
-        found = self._ask("evaluate", name=name, request=request, **key if ":kms:" in check.resource else {})
+        if check.action == "sts:AssumeRole":  # Whom the role trusts is tested apart.
+            statement["Action"] = check.action
+        has_policy = ":kms:" in check.resource or check.action == "sts:AssumeRole"
+        found = self._ask("evaluate", name=name, request=request, **key if has_policy else {})
         # It drops a key that AWS does not send for this action, so a condition on that could never hold.
         assert "errors" not in found and not found["ignored"], (check, found)
         return found["sids"]

@@ -116,7 +116,7 @@ def test_every_call_is_allowed(account, needs):
 
 
 def test_a_stack_with_no_options_allows_every_call_that_needs_none(account, needs):
-    optional = ("kms:", "route53:", "secretsmanager:", "iam:PassRole")
+    optional = ("kms:", "route53:", "secretsmanager:", "iam:PassRole", "sts:AssumeRole")
     for holder in account.define("plain ", {}):
         checks = [check for check in needs[holder] if not check.action.startswith(optional)]
         checks = [check for check in checks if ":parameter/site/" not in check.resource]  # The site's own.

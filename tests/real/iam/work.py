@@ -26,7 +26,7 @@ from nodetide.schedulers import agent
 from nodetide.schedulers.hostfactory.calls import CALLS
 from nodetide.schedulers.slurm import power
 from nodetide.workflows import catalog
-from tests.real.iam.account import ADMINISTRATOR, HOST, MOVER, RESTORER
+from tests.real.iam.account import ADMINISTRATOR, HOST, MOVER, RESTORER, THEIR_ROLE
 from tests.scenarios.acting.test_adopt import launch
 from tests.scenarios.money.support import budget, finance
 from tests.scenarios.stack.test_deletion_guard import CloudFormation
@@ -40,6 +40,7 @@ TEMPLATES = {
     "spot": {"priceType": "spot", "placementGroupName": "rack", "subnetId": "subnet-a, subnet-b"},
     "reserved": {"capacityReservationIds": "cr-0123456789abcdef0"},
     "calling": {"policy": {"callIn": True}},
+    "theirs": {"provider": "theirs"},
     "based": {"launchTemplateId": "lt-0123456789abcdef0"},
     "public": {
         "imageId": "resolve:ssm:/aws/service/ami-amazon-linux-latest/al2023-ami-kernel-default-x86_64"
@@ -76,6 +77,7 @@ class Work:
         self.agents()
         self.launches()
         self.warm_pool()
+        self.other_account()
         self.hardware_fault()
         self.failed_boot()
         self.adopt()
@@ -103,7 +105,10 @@ class Work:
             "public": TEMPLATES["public"] | {"capacityReservationIds": block, "subnetId": ""}
         }
         document = {
-            "providers": {"other": {"type": "libcloud", "driver": "ec2", "auth": keys | place}},
+            "providers": {
+                "other": {"type": "libcloud", "driver": "ec2", "auth": keys | place},
+                "theirs": {"type": "ec2", "roleArn": THEIR_ROLE, "region": "us-west-2"},
+            },
             "templates": [other, *(PLAIN | {"templateId": name} | own for name, own in templates.items())],
         }
         (path := self.folder / "templates.json").write_text(json.dumps(document))
@@ -168,6 +173,12 @@ class Work:
         self.stack.settle(lambda: self.nodes(NodeState.CLAIMED, template="warm")[:1])
         assert self.nodes(template="warm")[0].generation
 
+    def other_account(self):
+        self.command("request", "theirs", 1)
+        self.stack.settle(lambda: self.nodes(NodeState.CLAIMED, template="theirs"))
+        self.command("return", self.nodes(template="theirs")[0].machine_id)
+        self.stack.settle(lambda: self.nodes(NodeState.TERMINATED, template="theirs"))
+
     def hardware_fault(self):
         self.cloud.set_check(self.nodes(template="fleet")[0].machine_id)
         self.stack.tick()
@@ -185,6 +196,10 @@ class Work:
         )
         self.command("adopt", "--template", "plain", "--undo", kept, "--yes", holder=MOVER)
         wiring.check_account(replace(self.settings, backend="azure", storage_account="abc", profile=MOVER))
+        on_azure = replace(
+            self.settings, account=None, profile="reconcile_status"
+        )  # It has to ask where it is.
+        assert wiring.context(on_azure, time.time() + HOUR).provider("theirs").find("none") == []
 
     def dead_letters(self):
         def plant(*bodies):

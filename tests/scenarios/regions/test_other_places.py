@@ -8,7 +8,7 @@ import pytest
 from nodetide.model.errors import BadInput, Unavailable
 from nodetide.model.machine import RefusalKind, Refused
 from nodetide.model.node import Node, NodeState
-from nodetide.model.template import HOUR
+from nodetide.model.pool import Watch
 from nodetide.ports import Setup
 from nodetide.providers.ec2.events import SPOT_WARNING
 from nodetide.providers.ec2.provider import connect
@@ -64,9 +64,10 @@ def test_each_provider_keeps_to_its_own_place_and_timers_alone_see_its_machines_
 
     stack.cloud.inject("AssumeRole", status=403, code="AccessDenied", times=1000)
     push(stack, tmp_path, west=PLACES["west"])  # It is watched on, with no credentials in any other function.
-    for stack.ahead in range(0, int(HOUR), 170):
+    for stack.ahead in range(0, 900, 170):
         stack.tick("reconcile_status")
     assert nodes(stack)["theirs"].state is NodeState.CLAIMED
+    assert "AccessDenied" in stack.backend.store.get(Watch, "current").lags["theirs"].error
     stack.cloud.clear_faults()
 
     stack.client.return_machines(node.machine_id for node in found.values())
