@@ -3,6 +3,8 @@
 import pytest
 
 from nodetide.model.node import IN_SERVICE, Node
+from nodetide.model.record import changed
+from nodetide.model.request import Attempt
 from nodetide.model.template import MINUTE, ClusterPolicy, Fallback, Policy, Template, TemplateSet
 from nodetide.ports import LONGEST_CALL
 from tests.simulation.cloud import Elsewhere
@@ -39,6 +41,18 @@ def test_a_fallback_stands_in_for_a_region_that_is_out_whose_machines_still_coun
     assert providers(world) == ["ec2", "ec2", "ec2", "west"]
     world.kernel.run(20 * MINUTE)
     assert (providers(world), len(world.cloud.machines)) == (["ec2", "ec2", "ec2", "west"], 4)
+
+
+def test_a_region_that_is_sold_out_falls_back_at_once(world):
+    world.cloud.sell_out("medium")
+    templates = world.templates.templates
+    west = changed(templates["west"], spec={"types": ["medium"]})
+    world.push(changed(world.templates, templates=templates | {"west": west}))
+    for count in (1, 2):  # The second finds the choice cooling, and does not try it.
+        world.admin.request("west", 1)
+        world.kernel.run(10)
+        assert providers(world) == ["ec2"] * count
+    assert [one.provider for one in world.store.list(Attempt)].count("west") == 1
 
 
 def test_a_short_outage_is_sat_out(world):

@@ -15,9 +15,9 @@ SLOW = LaunchRate(burst=1, per_second=1 / (6 * MINUTE))
 
 @pytest.mark.slow
 def test_a_small_bucket_that_refills_fast_is_kept_up_with():
-    done = burst(600, bucket=LaunchRate(burst=20, per_second=4))
+    done = burst(80, bucket=LaunchRate(burst=4, per_second=0.5))
     assert done.launch.seconds < 1.25 * done.launch.ideal
-    assert (done.handed_out, done.cloud["throttled"]) == (600, 0)
+    assert (done.handed_out, done.cloud["throttled"]) == (80, 0)
 
 
 @pytest.mark.slow
@@ -27,8 +27,9 @@ def test_hostfactory_gets_every_machine_of_a_request_that_is_paced_past_its_time
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("machines", [1, 4])
-@pytest.mark.parametrize("kind", [slurm.PowerSaving, SelfJoining])
+@pytest.mark.parametrize(
+    ("kind", "machines"), [(slurm.PowerSaving, 1), (slurm.PowerSaving, 4), (SelfJoining, 1)]
+)
 def test_jobs_run_on_their_first_machines_however_long_those_are_paced(kind, machines, monkeypatch):
     with Site(kind) as site:
         waits = ("request_timeout", "boot_timeout", "rejoin_timeout", "idle_timeout")

@@ -114,6 +114,13 @@ def may_fall_back(request: Request, attempts: Sequence[Attempt], own: Offering, 
     return not request.no_fallback and (bool(is_flawed) or now >= fallback_at(request, own.template, now))
 
 
+def needs_no_fallback(step: Step, inputs: LaunchInputs) -> bool:
+    """Whether this step, decided without the fallback templates, comes before any that they could offer."""
+    if isinstance(step, Call):
+        return inputs.cooling(step.source.template, step.choices[0]) is None
+    return isinstance(step, Restart) or (isinstance(step, Wait) and step.rate_limited)
+
+
 def next_step(request: Request, attempts: Sequence[Attempt], inputs: LaunchInputs) -> Step:
     """For a plain request that `together.next_step` lets go on."""
     first = inputs.sources[request.groups[0].template]

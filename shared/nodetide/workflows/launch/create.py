@@ -2,32 +2,29 @@
 
 import contextlib
 import logging
-from collections.abc import Sequence
 from functools import partial
 
-from nodetide import plugins
 from nodetide.model.errors import BadInput, Conflict, Unavailable, Unreadable
 from nodetide.model.machine import RefusalKind, Refused
 from nodetide.model.messages import Cancel, Check, Continue, LaunchCommand, Message
 from nodetide.model.node import Owner
 from nodetide.model.pause import Pause, Paused
-from nodetide.model.pool import Watch
 from nodetide.model.record import changed
 from nodetide.model.request import Attempt, Request
-from nodetide.model.template import Catalog, Template, TemplateSet
-from nodetide.rules import isolation
+from nodetide.model.template import Catalog, TemplateSet
 from nodetide.rules.applications import checks, queue
 from nodetide.rules.demand.powers.named_requests import fail_fast, for_slurm_nodes
 from nodetide.rules.ending import pauses, pending
-from nodetide.rules.launch import launches, rate_limits, requests, together, vetting
-from nodetide.rules.launch.launches import Call, Halt, Offering, Restart, Wait
+from nodetide.rules.launch import launches, rate_limits, requests, together
+from nodetide.rules.launch.launches import Call, Halt, Restart, Wait
 from nodetide.rules.launch.preemption import Preempt
 from nodetide.workflows import approvals, catalog, checkups, power_states, seats
 from nodetide.workflows.context import Context, OutOfTime
 from nodetide.workflows.launch import admission, applications, calls, progress
 from nodetide.workflows.launch.progress import Progress
+from nodetide.workflows.launch.sources import look_up
 from nodetide.workflows.nodes import NodeWriter
-from nodetide.workflows.writing import read, retrying
+from nodetide.workflows.writing import retrying
 
 log = logging.getLogger(__name__)
 
@@ -175,50 +172,6 @@ def _hold(templates: TemplateSet, request: Request) -> Pause | None:
     return next(filter(None, holds), None)
 
 
-def _outage(ctx: Context, first: Template, fallbacks: Sequence[Template]) -> str:
-    """Why its provider is to be passed over: it is out, and a fallback is in another region or account."""
-    names = {first.provider, *(one.provider for one in fallbacks)}
-
-    def is_remote(name: str) -> bool:
-        with contextlib.suppress(Unavailable):
-            return ctx.provider(name).traits.is_remote
-        return False
-
-    if len(names) == 1 or not any(map(is_remote, sorted(names))):
-        return ""
-    watch, now = read(ctx.store, Watch()), ctx.now()
-    is_out = isolation.is_out(watch, first.provider, now)
-    return next(isolation.outages(watch, [first.provider], now)) if is_out else ""
-
-
-def _sources(
-    ctx: Context, templates: TemplateSet, state: Progress, first: Template
-) -> tuple[dict[str, Offering], str]:
-    """With why a fallback could not be looked up, which must not stop the first choice."""
-
-    def source(template: Template) -> Offering:
-        found = admission.source(ctx, template)
-        return vetting.large_enough(found, first) if plugins.traits(state.request.owner).has_agent else found
-
-    others = list(filter(None, map(templates.templates.get, first.policy.fallback.templates)))
-    unanswered = "" if state.request.no_fallback else _outage(ctx, first, others)
-    rate = ctx.provider(first.provider).launch_rate
-    sources = {
-        first.name: Offering(first, (), rate, (unanswered,), is_out=True) if unanswered else source(first)
-    }
-    if launches.may_fall_back(*state, sources[first.name], ctx.now()):
-        for other in (
-            one for one in others if not (sources[first.name].is_out and one.provider == first.provider)
-        ):
-            try:
-                if other.provider != first.provider:
-                    seats.refuse_if_hung(ctx, other.provider)
-                sources[other.name] = source(other)
-            except (Refused, Unavailable, Unreadable) as error:
-                unanswered = f'fallback "{other.name}": {error}'
-    return sources, unanswered
-
-
 def _act_if_seated(
     ctx: Context, pushed: Catalog, templates: TemplateSet, state: Progress
 ) -> Wait | Halt | None:
@@ -234,7 +187,7 @@ def _act_if_seated(
     return Wait(rate_limits.after_a_full_house(request.created_at, ctx.now()), why)
 
 
-def _act(ctx: Context, templates: TemplateSet, state: Progress) -> Wait | Halt | None:
+def _act(ctx: Context, templates: TemplateSet, state: Progress, whole: bool = False) -> Wait | Halt | None:
     request, attempts = state
     if hold := _hold(templates, request):
         raise Unavailable(str(hold))
@@ -248,7 +201,7 @@ def _act(ctx: Context, templates: TemplateSet, state: Progress) -> Wait | Halt |
     name = request.groups[0].template
     if (template := templates.templates.get(name)) is None:
         return Halt(requests.unknown_template(name, list(templates.templates)))
-    sources, unanswered = _sources(ctx, templates, state, template)
+    sources, unanswered, has_more = look_up(ctx, templates, state, template, whole)
     if request.slurm_nodes:
         sources = {name: item for name, item in sources.items() if set(item.template.weights.values()) <= {1}}
         if name not in sources:
@@ -262,6 +215,8 @@ def _act(ctx: Context, templates: TemplateSet, state: Progress) -> Wait | Halt |
         cluster=changed(inputs.cluster, aged=tuple(sorted(other.id for other in aged))),
     )
     step = together.next_step(request, attempts, inputs)
+    if has_more and not launches.needs_no_fallback(step, inputs):
+        return _act(ctx, templates, state, whole=True)
     if isinstance(step, Wait | Halt) and step.exhausted and not request.no_fallback:
         admission.note_exhaustion(ctx, template, step.why)
     is_urgent = request.slurm_nodes or request.acceptance

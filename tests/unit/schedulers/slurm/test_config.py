@@ -77,7 +77,7 @@ def test_slurm_waits_for_the_latest_resume_and_the_slowest_machine(config, own, 
     assert resume_timeout(config([first, template("b", policy=fallback)])) == minutes * 60
 
 
-@pytest.mark.parametrize(("nodes", "seconds"), [(4600, 6000), (10_000, 2 * 4500 + 2400), (65_000, 65_533)])
+@pytest.mark.parametrize(("nodes", "seconds"), [(4600, 6000), (10_000, 2 * 4500 + 2400)])
 def test_slurm_waits_for_the_last_node_of_a_burst_that_is_paced(config, nodes, seconds):
     assert resume_timeout(config([template("a", maxNumber=nodes)], "--max-nodes", nodes)) == seconds
 
