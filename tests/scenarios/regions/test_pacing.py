@@ -15,9 +15,9 @@ SLOW = LaunchRate(burst=1, per_second=1 / (6 * MINUTE))
 
 @pytest.mark.slow
 def test_a_small_bucket_that_refills_fast_is_kept_up_with():
-    done = burst(80, bucket=LaunchRate(burst=4, per_second=0.5))
+    done = burst(300, bucket=LaunchRate(burst=20, per_second=2))
     assert done.launch.seconds < 1.25 * done.launch.ideal
-    assert (done.handed_out, done.cloud["throttled"]) == (80, 0)
+    assert (done.handed_out, done.cloud["throttled"]) == (300, 0)
 
 
 @pytest.mark.slow

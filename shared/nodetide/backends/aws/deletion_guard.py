@@ -42,7 +42,7 @@ def is_from_terraform(event: object) -> bool:
 def answer_terraform(event: Json, context: LambdaContext) -> Json:
     """Only an error stops Terraform. No later try goes through, since it would take the machines' network."""
     if event["Terraform"]["action"] == "delete":
-        with invocation(context) as ctx:
+        with invocation(context, "archive_history") as ctx:
             machines = removal.left_behind(ctx.store)
         if machines:
             raise BadInput(
@@ -60,7 +60,7 @@ def _shortened(machines: str) -> str:
 
 def _why_not(event: Json, context: LambdaContext) -> str:
     try:
-        with invocation(context) as ctx:
+        with invocation(context, "archive_history") as ctx:
             if not (machines := ", ".join(removal.refuse_first_try(ctx, event["StackId"]))):
                 return ""
             logger.warning("refused to delete the stack, which would leave running: %s", machines)

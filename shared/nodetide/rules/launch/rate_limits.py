@@ -70,7 +70,8 @@ def keeps_pace(attempts: Sequence[Attempt], rates: Container[str], now: float, t
 
     Such a bucket may be full long before the next pass, and the request's count bounds the chain.
     """
-    return any(one.provider in rates and one.gave and now - one.created_at < tick for one in attempts[-1:])
+    answered = (one for one in attempts[-1:] if one.gave and not one.open)
+    return any(one.provider in rates and now - one.created_at < tick for one in answered)
 
 
 def launches(provider: str) -> str:

@@ -141,10 +141,8 @@ def _step(ctx: Context, pushed: Catalog, templates: TemplateSet, request_id: str
         now = ctx.now()
         request = requests.end_rate_limit_wait(request, now)
         rate_limited_since = now if outcome.rate_limited else None
-        if outcome.rate_limited and rate_limits.keeps_pace(
-            state.attempts, templates.cluster.launch_rates, now, ctx.tick
-        ):
-            hops = 0
+        goes_on = rate_limits.keeps_pace(state.attempts, templates.cluster.launch_rates, now, ctx.tick)
+        hops = 0 if goes_on and outcome.rate_limited else hops
         left = rate_limits.left_to_pass(outcome.until - now, hops, ctx.tick)
         request = changed(
             request, retry_at=outcome.until, left_to_pass=left, rate_limited_since=rate_limited_since
@@ -164,7 +162,11 @@ def _due(ctx: Context, templates: TemplateSet, request_id: str) -> Progress | No
     if request.application or not requests.has_step(*state) or requests.is_overdue(request, now):
         state = progress.review(ctx, templates, request_id)
     # If it is not due yet, whoever stored that time has seen to the follow-up.
-    return state if state and ctx.now() >= state.request.retry_at else None
+    if state is None or ctx.now() >= state.request.retry_at:
+        return state
+    # A second worker may have stored it, to wait for the very call that has now been answered.
+    goes_on = rate_limits.keeps_pace(state.attempts, templates.cluster.launch_rates, now, ctx.tick)
+    return state if goes_on and state.request.rate_limited_since is None else None
 
 
 def _hold(templates: TemplateSet, request: Request) -> Pause | None:
