@@ -38,6 +38,7 @@ nav:
       - HPC Pack: first-job/hpcpack.md
   - Operate:
       - operate/capacity.md
+      - operate/regions.md
       - operate/spending.md
       - operate/costs.md
       - operate/replay.md
