@@ -78,7 +78,9 @@ class Account:
         blueprint = Blueprint(self.name, REGION, self.cloud.account, parameters)
         policies = statements(blueprint)
         for statement in (one for held in policies.values() for one in held):
-            if statement["Resource"] == blueprint.name("CallInKey"):  # CloudFormation's Ref gives the ARN.
+            if statement.get("Resource") == blueprint.name(
+                "CallInKey"
+            ):  # CloudFormation's Ref gives the ARN.
                 [check] = self.checks.of("secretsmanager", "", {"SecretId": statement["Resource"]})
                 statement["Resource"] = check.resource
         for holder, held in policies.items():

@@ -1,6 +1,7 @@
 """In another region, and under the role of another account, each function may do what it may at home."""
 
 import json
+import re
 
 import pytest
 import yaml
@@ -19,8 +20,17 @@ NEEDS_A_REGION = ("ec2:", "ssm:")
 def tried(account, calls):
     """All that anybody asked for a provider, and the same of another stack's machines."""
     asked = {check for call in calls if call.port and call.port[0] == "cloud" for check in call.checks}
-    asked = {check for check in asked if not check.action.startswith(("sts:", "secretsmanager:"))}
+    asked = {plain(check) for check in asked if not check.action.startswith(("sts:", "secretsmanager:"))}
     return asked | {replaced(check, account.name, "another") for check in asked}
+
+
+def plain(check):
+    """Without what tells one machine from the next, which would take the judge minutes."""
+    context = tuple(
+        pair for pair in check.context if "Tag/" not in pair[0] or pair[0].endswith("nodetide:stack")
+    )
+    context = tuple((key, value[:2] if key == "aws:TagKeys" else value) for key, value in context)
+    return Check(check.action, re.sub(r"/(i|lt)-[0-9a-f]+$", r"/\1-0", check.resource), context)
 
 
 def replaced(check, old, new):
@@ -83,7 +93,7 @@ def test_each_session_of_the_role_has_its_functions_rights(account, role, tried,
 
 def test_an_administrators_session_may_look_and_adopt_and_nothing_else(account, role, tried, calls):
     needed = {
-        check for call in calls if call.holder in (ADMINISTRATOR, MOVER) for check in call.checks
+        plain(c) for call in calls if call.holder in (ADMINISTRATOR, MOVER) for c in call.checks
     } & tried
     allowed = {c for c in tried if account.judge.allowing("role", moved(c, THERE, session("administrator")))}
     assert needed and needed <= allowed

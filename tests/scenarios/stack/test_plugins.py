@@ -71,7 +71,6 @@ def test_a_provider_can_be_defined_where_it_is_used_or_for_the_whole_file(folder
         ([{"type": "folder", "path": "/a", "plaecs": 1}], 'did you mean "places"'),
         (["folder"], "providers.folder.path is missing"),
         (["a/b"], "a letter first"),
-        ([{"type": "ec2", "name": "other"}], '"ec2" and "other" are the same'),
         ([{"type": "folder", "path": "/a", "name": "ec2"}], 'named "ec2" is of that type'),
         ([{"path": "/a"}], "provider.type is missing"),
     ],

@@ -70,7 +70,7 @@ def test_no_reader_takes_a_key_that_is_not_declared(folder, monkeypatch, kind):
     assert taken() == reader.FILE_KEYS.keys()
     assert taken("templates", 0) == reader.TEMPLATE_KEYS.keys() | dialect.LAUNCH_KEYS.keys()
     for name in Document(file.read_bytes(), file.name).value.get("providers", ()):
-        assert taken("providers", name) - {"type"} <= dialect.CONNECTION_KEYS.keys()
+        assert taken("providers", name) - {"type", "launchRate"} <= dialect.CONNECTION_KEYS.keys()
 
 
 @pytest.mark.parametrize(

@@ -77,7 +77,7 @@ class RemoteAccess(Access):
                 why = (
                     f"check that the stack's ProviderRoleArns lists it, and that it trusts the caller. {why}"
                 )
-            raise CredentialRetrievalError(provider=self._role_arn, error_msg=why) from error
+            raise CredentialRetrievalError(provider=str(self._role_arn), error_msg=why) from error
 
     @cached_property
     def _ambiguity(self) -> str:
