@@ -14,7 +14,7 @@ from botocore.session import Session
 _lock = threading.Lock()  # Threads may share a client, but not a session.
 
 
-class Role(CredentialProvider):
+class AssumedRole(CredentialProvider):
     """Credentials that `assume` fetches at the first call, and again as they near their expiry."""
 
     def __init__(self, assume: Callable[[], Any]) -> None:
@@ -31,7 +31,7 @@ def client(
     region: str | None,
     endpoint: str | None,
     config: Config,
-    role: Role | None = None,
+    role: AssumedRole | None = None,
 ) -> Any:
     with _lock:
         session = own = _signed_in(profile)

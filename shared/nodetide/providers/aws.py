@@ -58,7 +58,7 @@ def client(
     profile: str | None,
     attempts: int,
     timeout: float = 0,
-    role: aws_clients.Role | None = None,
+    role: aws_clients.AssumedRole | None = None,
 ) -> Any:
     config = Config(
         connect_timeout=CONNECT_TIMEOUT,

@@ -40,7 +40,7 @@ class RemoteAccess(Access):
         region = setup.settings.get("region") or setup.aws_region
         super().__init__(region, setup.aws_endpoint, setup.aws_profile)
         self._setup, self._role_arn = setup, setup.settings.get("role_arn")
-        self._role = aws_clients.Role(self._assume) if self._role_arn else None
+        self._role = aws_clients.AssumedRole(self._assume) if self._role_arn else None
 
     def client(self, service: str, region: str | None = None, **limits: Any) -> Any:
         if self._ambiguity:
