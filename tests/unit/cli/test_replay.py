@@ -146,7 +146,7 @@ POLICIES = [
 
 
 @pytest.mark.parametrize("seed", range(len(POLICIES)))
-def test_skipping_rounds_and_counting_full_machines_change_no_answer(run, monkeypatch, seed):
+def test_the_short_cuts_change_no_answer(run, monkeypatch, seed):
     rng = random.Random(seed)
     jobs = [(rng.randrange(4000), rng.randrange(1, 1500), rng.choice([1, 1, 2, 3, 7])) for _ in range(30)]
     templates = [template(cores=2, maxNumber=6), template("big", cores=4, maxNumber=4)]
@@ -159,5 +159,6 @@ def test_skipping_rounds_and_counting_full_machines_change_no_answer(run, monkey
 
     monkeypatch.setattr(Rounds, "_next_timer", at_once)
     monkeypatch.setattr(Rounds, "_is_left_alone", lambda *_: False)
+    monkeypatch.setattr(Rounds, "_is_saturated", lambda *_: False)
     assert quick["jobs"] == 30
     assert run(jobs, templates, "--interval", "1m", policy=POLICIES[seed]).json == quick

@@ -1,8 +1,9 @@
 """An agent's rounds and the rules that answer them, on a virtual clock, with a cloud that never refuses.
 
 Every decision is that of the rules which the functions run, in the order of workflows/reconcile/agents.py.
-Two short cuts change no answer. A round is skipped if nothing has changed since the last and no timer is due,
-and machines with no free core reach the plan as a count.
+Three short cuts change no answer. A round is skipped if nothing has changed since the last and no timer is
+due. Machines with no free core reach the plan as a count. And it is not shown the jobs for which it can do
+nothing, since their templates are at their caps and every machine works.
 """
 
 import math
@@ -115,9 +116,8 @@ class Rounds:
         reported = self._report()
         caps = Caps(_NO_CLUSTER_CAPS, {name: self._pool(name) for name in self._templates}, now=now)
         fleets = [self._fleet(template, caps) for template in self._templates.values()]
-        plans, _ = scaling.plan(
-            fleets, self._scheduler.demand(), self._reports, self._agent, now, Means(caps)
-        )
+        demand = self._scheduler.demand({one.template.name for one in fleets if self._is_saturated(one)})
+        plans, _ = scaling.plan(fleets, demand, self._reports, self._agent, now, Means(caps))
         self._agent = changed(self._agent, spares={name: plan.spares for name, plan in plans.items()})
         for name, plan in plans.items():
             self._follow(self._templates[name], plan)
@@ -156,6 +156,12 @@ class Rounds:
         units = 0 if self._scheduler.is_done else available(template, caps, self._now).units
         return Fleet(
             template, [*shown.values()], available=units, full=self._live[template.name] - len(shown)
+        )
+
+    def _is_saturated(self, fleet: Fleet) -> bool:
+        """It is at its cap, and no waiting job can change what becomes of any of its machines."""
+        return fleet.available == 0 and all(
+            not self._hosts[node.id].is_empty and self._is_left_alone(node) for node in fleet.nodes
         )
 
     def _follow(self, template: Template, plan: Plan) -> None:
@@ -222,7 +228,7 @@ class Rounds:
             self._shown[node.template][node.id] = node
 
     def _is_left_alone(self, node: Node) -> bool:
-        """Of one that is full."""
+        """Of one that has a job."""
         return not (node.drain or node.host.reopen or self._templates[node.template].policy.drain_busy)
 
     def _next_timer(self, fleets: Sequence[Fleet]) -> float:

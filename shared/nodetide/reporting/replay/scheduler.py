@@ -61,6 +61,7 @@ class ReplayedScheduler:
         # Of the hosts that take jobs, by template.
         self._empty: dict[str, Hosts] = defaultdict(dict)
         self._shared: dict[str, Hosts] = defaultdict(dict)
+        self._freed: Hosts = {}  # Those that have opened, or ended a job, since jobs were last tried.
         self.touched: Hosts = {}  # Those that have changed since the caller last cleared it.
         self.waits: list[float] = []
         self.busy_seconds = self.last_end = 0.0
@@ -75,11 +76,14 @@ class ReplayedScheduler:
     def is_done(self) -> bool:
         return not (self._coming or self._waiting or self._running)
 
-    def demand(self) -> list[Demand]:
-        return [changed(need, count=need.count * len(jobs)) for need, jobs in self._waiting.items()]
+    def demand(self, without: set[str]) -> list[Demand]:
+        """It leaves out the jobs that only those templates can run."""
+        kinds = (kind for kind in self._waiting.items() if not without.issuperset(kind[0].templates or ()))
+        return [changed(need, count=need.count * len(jobs)) for need, jobs in kinds]
 
     def set_state(self, host: ReplayedHost, state: HostState) -> None:
         host.state = state
+        self._freed[host.number] = host
         self._file(host)
 
     def step(self, now: float) -> None:
@@ -87,15 +91,23 @@ class ReplayedScheduler:
             self.last_end, _, need, hosts = heapq.heappop(self._running)
             for host in hosts:
                 self._change(host, need, 1, now)
+                self._freed[host.number] = host
+        new = set()
         while self._coming and self._coming[0][0].submitted_at <= now:
             job, need = self._coming.popleft()
+            new.add(need)
             self._waiting.setdefault(need, deque()).append((next(self._turns), job))
-        if self._waiting and (any(self._empty.values()) or any(self._shared.values())):
-            self._start_jobs(now)
+        if any(self._empty.values()) and (new or self._freed):
+            self._start_jobs(self._waiting, now)
+        elif new or self._freed:  # Trying a long queue on every host would take most of the time.
+            freed = [host for host in self._freed.values() if host.cores]
+            fitting = (need for need in self._waiting if any(host.holds(need) for host in freed))
+            self._start_jobs(new.union(fitting if freed else ()), now)
+        self._freed.clear()
 
-    def _start_jobs(self, now: float) -> None:
+    def _start_jobs(self, needs: Iterable[Demand], now: float) -> None:
         held: set[str] = set()
-        firsts = sorted((jobs[0][0], need) for need, jobs in self._waiting.items())
+        firsts = sorted((self._waiting[need][0][0], need) for need in needs)
         while firsts:
             turn, need = heapq.heappop(firsts)
             if not (hosts := self._hosts_for(need, held)):
