@@ -177,7 +177,7 @@ class Scenario(World):
         for request in self.store.list(Request):
             if request.ended_at is None:
                 self.admin.cancel(request.id)
-        self.site_templates.push_without_spares()
+        self.site_templates.push_without_keeping()
 
         def leftover():
             if machines := [node.machine_id for node in self.admin.nodes() if node.reason != "returned"]:

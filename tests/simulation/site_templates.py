@@ -208,7 +208,7 @@ class SiteTemplates:
         self._push(file, [renamed(one) for one in file.templates.values()])
         share[first] = new
 
-    def push_without_spares(self):
+    def push_without_keeping(self):
         def cold(template):
             return changed(template, policy=changed(template.policy, warm_pool=WarmPool(), min_units=0))
 

@@ -91,6 +91,11 @@ def _shape(stack: str, found: "Overview") -> Json:
             for t in found.templates
         ],
         "removed_templates": [{"name": n, "nodes": states(n)} for n in sorted(found.states.keys() - known)],
+        "spares": [
+            {"template": name, "scheduler": scheduler, "ready": one.ready, "wanted": one.wanted}
+            | {"why": one.why or None}
+            for name, scheduler, one in found.spares()
+        ],
         "budgets": [budgets.shape(status) for status in found.budgets],
         "pauses": [shapes.pause(pause) for pause in found.pauses],
         "open_requests": [
@@ -132,6 +137,11 @@ def _view(item: Json) -> Iterator[Line]:
         "Causes of waiting jobs",
         ("jobs", "such as", "why"),
         [(c["count"], c["label"], c["why"]) for a in item["agents"] if not a["silent"] for c in a["causes"]],
+    )
+    yield from _section(
+        "Spares",
+        ("template", "ready", "wanted", "no more because"),
+        [(one["template"], one["ready"], one["wanted"], one["why"]) for one in item["spares"]],
     )
     yield from _section(
         "Rollouts",

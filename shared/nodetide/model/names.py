@@ -30,7 +30,7 @@ class Name(NamedTuple):
         return self.chosen or self.host.state is HostState.STARTING
 
     @property
-    def is_spare(self) -> bool:
+    def is_vacant(self) -> bool:
         """Whether it is off, and is ours to open or close."""
         return self.host.state is HostState.OFF and not (self.chosen or self.held)
 

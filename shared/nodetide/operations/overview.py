@@ -11,6 +11,7 @@ from nodetide.model.node import Node, NodeState
 from nodetide.model.pause import Pause
 from nodetide.model.pool import Breaker, Cluster, Pool, Watch
 from nodetide.model.request import Attempt, Request, RequestState
+from nodetide.model.spares import Spares
 from nodetide.model.status import BudgetStatus, RequestStatus, TemplateStatus
 from nodetide.model.template import HOUR, MINUTE, ClusterPolicy, Policy, TemplateSet
 from nodetide.model.usage import NOTHING, Usage
@@ -73,6 +74,11 @@ class Overview(NamedTuple):
     budgets: Sequence[BudgetStatus]
     budget_trouble: str  # Why a budget is uncounted or estimated.
     unreadable: int  # Records, of which the rest takes no account.
+
+    def spares(self) -> list[tuple[str, str, Spares]]:
+        """By template and scheduler, where any are wanted. What a silent agent had may be days old."""
+        fresh = (agent for agent in self.agents if agent.id not in self.silent_agents)
+        return [(name, agent.id, one) for agent in fresh for name, one in agent.spares.items() if one.wanted]
 
 
 def overview(client: Client) -> Overview:

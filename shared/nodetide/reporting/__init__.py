@@ -12,6 +12,7 @@ from nodetide.reporting.figures import Figures, Window
 from nodetide.reporting.prices import PriceList
 from nodetide.reporting.tally import tally
 from nodetide.reporting.unmatched import unmatched_prices
+from nodetide.rules.demand.agents import spare_nodes
 from nodetide.rules.launch.requests import unknown_template
 from nodetide.workflows import books, catalog
 from nodetide.workflows.archive import history
@@ -22,10 +23,16 @@ def gather(client: Client, window: Window, prices: PriceList, template: str | No
     _, templates = catalog.load(client.store)
     finance = templates.cluster.finance
     whole = books.reader(client.store, client.backend.archive, client.now())
-    live = map(whole, client.nodes(template=template))
+    agents, now = {agent.id: agent for agent in client.agents() if agent.spares}, client.now()
+
+    def so_far(node: Node) -> Node:
+        """A spare notes its time only when that ends."""
+        return spare_nodes.noted(node, agents[node.owner], now + 1) if node.owner in agents else node
+
+    live = map(so_far, map(whole, client.nodes(template=template)))
     currency = books.currency(client.store)
     with payers.read(client, window) as paying:
-        records = records_of(client, window, template)
+        records = (so_far(r) if isinstance(r, Node) else r for r in records_of(client, window, template))
         report = tally(records, live, window, client.now(), currency, prices, paying.of, template)
     if not (report.rows or report.present or report.refused):
         check_template(template, templates)

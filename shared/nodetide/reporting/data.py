@@ -28,6 +28,7 @@ def as_json(report: Figures) -> dict[str, object]:
         "now": {
             "running": round(rate.hours),
             "booting": round(total(report.present, [Use.BOOTING]).hours),
+            "spare": round(total(report.present, [Use.SPARE]).hours),
             "idle": round(total(report.present, [Use.IDLE]).hours),
             "stopped": round(total(report.present, [Use.STOPPED]).hours),
             "unpriced": round(rate.unpriced),

@@ -22,6 +22,7 @@ class Use(StrEnum):
     HANDED_OVER = "handed_over"  # To an owner with no agent, so its jobs cannot be seen.
     OVERHEAD = "overhead"
     BOOTING = "booting"  # Still, so it is not yet known what will come of it.
+    SPARE = "spare"
     IDLE = "idle"
     NEVER_USED = "never_used"
     FAILED_BOOT = "failed_boot"
@@ -52,7 +53,26 @@ def uses(node: Node, runs: Sequence[Life]) -> list[Stretch]:
     found, jobs = [Stretch(-math.inf, start, Use.HANDED_OVER)], list(_jobs(node, runs))
     for life, (since, until) in zip(runs, pairwise(edges), strict=True):
         found += _spent(node, life._replace(since=since, until=until), jobs, is_last=life is runs[-1])
-    return [part for part in found if part.since < part.until and part.share]
+    found = [part for part in found if part.since < part.until and part.share]
+    for since, until, seconds in node.host.spare_intervals:
+        found = _with_spare(found, since, until, seconds)
+    return found
+
+
+def _with_spare(parts: Sequence[Stretch], since: float, until: float, seconds: float) -> list[Stretch]:
+    """So many of the idle seconds between the two were a spare's. They are spread evenly."""
+    idle = [part.within(since, until) for part in parts if part.use is Use.IDLE]
+    whole = sum(max(0.0, part.until - part.since) * part.share for part in idle)
+    share, found = min(1.0, seconds / whole) if whole else 0.0, []
+    for part in parts:
+        # Each is cut, whatever its use, so that those which share a time keep the same edges.
+        inside = part.within(since, until)
+        found += [part.within(-math.inf, since), part.within(until, math.inf)]
+        if part.use is Use.IDLE:
+            found.append(inside._replace(use=Use.SPARE, share=part.share * share))
+            inside = inside._replace(share=part.share * (1 - share))
+        found.append(inside)
+    return sorted((part for part in found if part.since < part.until and part.share), key=attrgetter("since"))
 
 
 def charged(
@@ -87,7 +107,8 @@ def _spent(node: Node, life: Life, jobs: Sequence[Stretch], *, is_last: bool) ->
         parts = jobs if plugins.traits(node.owner).has_agent else [Stretch(*life.use, Use.HANDED_OVER)]
         work = [part for whole in parts if (part := whole.within(*life.use)).since <= part.until]
     # One whose beginning is not on record may have worked before it.
-    if life.is_over and not work and life.asked_at is not None:
+    was_spare = any(one.since < life.until and life.since < one.until for one in node.host.spare_intervals)
+    if life.is_over and not (work or was_spare) and life.asked_at is not None:
         failed = is_last and _failed_to_boot(node, life)
         yield Stretch(life.since, life.until, Use.FAILED_BOOT if failed else Use.NEVER_USED)
         return

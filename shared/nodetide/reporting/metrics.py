@@ -69,6 +69,12 @@ def _machines(seen: Overview, names: Sequence[str]) -> Iterator[Metric]:
     yield _count_by("state", "machines", "Machines that have not been seen gone.", names, states)
     idle = (node for node in seen.live if node.state is NodeState.CLAIMED and node.idle_since)
     yield _count("idle_machines", "Claimed machines on which an agent sees no job.", names, idle)
+    ready, wanted = dict.fromkeys(names, 0), dict.fromkeys(names, 0)
+    for name, _, spares in (one for one in seen.spares() if one[0] in ready):
+        ready[name] += spares.ready
+        wanted[name] += spares.wanted
+    yield gauge("spare_machines", "Idle machines that are kept ahead of demand.", ready, "template")
+    yield gauge("wanted_spare_machines", "How many of those policy.spare asks for now.", wanted, "template")
     kept = (node for node in seen.live if node.keep_alive)
     yield _count("kept_machines", "Machines that are marked keep-alive.", names, kept)
     found = seen.troubles

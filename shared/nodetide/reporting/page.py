@@ -28,6 +28,7 @@ _MEANINGS = {
     Use.HANDED_OVER: "Its owner had it, and has no agent. Whether it worked is not known.",
     Use.OVERHEAD: "Booting, waiting to be claimed, and shutting down, around its use.",
     Use.BOOTING: "Not ready yet. These hours move to another use when it is, or fails.",
+    Use.SPARE: "Idle on purpose: policy.spare kept it ready for the next job.",
     Use.IDLE: "The scheduler had it, and the agent saw no job on it.",
     Use.NEVER_USED: "The whole run of a machine that ended with no job seen, or was never handed over.",
     Use.FAILED_BOOT: "The whole run of a machine that failed before it was ready, or never joined.",

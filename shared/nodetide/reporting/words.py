@@ -19,6 +19,7 @@ USES = {
     Use.HANDED_OVER: "Handed over",
     Use.OVERHEAD: "Start and end",
     Use.BOOTING: "Still booting",
+    Use.SPARE: "Spare",
     Use.IDLE: "Idle",
     Use.NEVER_USED: "Never used",
     Use.FAILED_BOOT: "Failed boots",
@@ -162,6 +163,7 @@ def running(present: Sequence[Row]) -> str:
     booting, idle, stopped = (total(present, [use]).hours for use in (Use.BOOTING, Use.IDLE, Use.STOPPED))
     notes = (
         (booting, "of them still booting"),
+        (total(present, [Use.SPARE]).hours, "of them spare"),
         (idle, "of them idle"),
         (rate.unpriced, "with no price"),
         (stopped, "more stopped"),

@@ -7,7 +7,7 @@ from nodetide.client import Client
 from nodetide.model.errors import Forbidden, Unavailable
 from nodetide.model.messages import QueueName
 from nodetide.model.pool import Watch
-from nodetide.operations.doctor import budgets, findings, fleet, journals, prices, probes, rollouts
+from nodetide.operations.doctor import budgets, findings, fleet, journals, prices, probes, rollouts, spares
 from nodetide.operations.doctor.findings import Finding, State
 from nodetide.operations.overview import overview
 from nodetide.workflows import catalog, job_records, pricing, set_aside
@@ -46,6 +46,7 @@ def examine(client: Client, timeout: float, sleep: Callable[[float], None]) -> I
     yield from prices.of_templates(templates, pricing.read(client.store, templates), seen.at)
     yield from budgets.of_stack(seen)
     yield from rollouts.of_stack(seen)
+    yield from spares.of_stack(seen)
     yield from fleet.of_stack(seen)
     yield from journals.of_jobs(job_records.journals(client.store).values(), seen.at)
 

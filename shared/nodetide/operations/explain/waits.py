@@ -19,7 +19,7 @@ from nodetide.model.words import about, plural, span
 from nodetide.operations.explain import words
 from nodetide.operations.explain.story import Awaited, Present
 from nodetide.rules import isolation
-from nodetide.rules.demand.agents import deadlines, joins
+from nodetide.rules.demand.agents import deadlines, joins, spare_nodes
 from nodetide.rules.demand.agents.reports import is_silent
 from nodetide.rules.demand.asks import claims
 from nodetide.rules.demand.watches import stalls
@@ -134,8 +134,10 @@ def _in_use(node: Node, agent: Agent, policy: Policy, now: float) -> Awaited:
         if (limit := policy.drain_timeout) is None or node.keep_alive:
             return Awaited(what)
         return Awaited(what, limits.end_of_drain(node, limit), _ends("drainTimeout", limit))
+    if spare_nodes.is_spare(node, agent):
+        return Awaited(f"a job (it is a spare, kept ready by policy.spare: {policy.at(now).spare})")
     if (left := deadlines.idle_left(node, agent, policy, now)) is not None:
-        then = f"it may be drained, by idleTimeout ({span(policy.idle_timeout)})"
+        then = f"it may be drained, by idleTimeout ({span(policy.at(now).idle_timeout)})"
         return Awaited("a job", now + left, then)
     if node.stray:
         is_ended = node.claim.stray and policy.stray_nodes is StrayNodes.TERMINATE

@@ -111,7 +111,7 @@ def essential_step(
         return Halt(f"{member.name}: {final}")
     if wait := launches.pause_wait(template, inputs):
         return wait
-    headroom = inputs.caps.headroom(template, spare=prepaid(member, execution, attempts))
+    headroom = inputs.caps.headroom(template, prepaid=prepaid(member, execution, attempts))
     usable = [c for c in _nearby(execution, member, left, attempts) if c.usage.within(headroom)]
     if not (options := _by_market(member, template, usable, has_waited)):
         why = requests.last_trouble(own) if own else final or "the caps no longer leave room for it"

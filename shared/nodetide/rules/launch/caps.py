@@ -93,14 +93,14 @@ class Caps(NamedTuple):
     def allowance_short_of(self, template: Template, need: Usage) -> Allowance | None:
         return next((one for one in self.allowances(template) if not need.within(one.room)), None)
 
-    def _allowed(self, template: Template, left: Usage, spare: Usage = NOTHING) -> Usage:
+    def _allowed(self, template: Template, left: Usage, prepaid: Usage = NOTHING) -> Usage:
         for allowance in self.allowances(template):
-            left = left.at_most(allowance.room if allowance.is_unpriced else allowance.room + spare)
+            left = left.at_most(allowance.room if allowance.is_unpriced else allowance.room + prepaid)
         return left
 
-    def headroom(self, template: Template, spare: Usage = NOTHING) -> Usage:
-        """`spare` is counted as used, but is kept for whoever asks."""
-        left = self._allowed(template, self._left(template, spare), spare)
+    def headroom(self, template: Template, prepaid: Usage = NOTHING) -> Usage:
+        """`prepaid` is counted as used, but is kept for whoever asks."""
+        left = self._allowed(template, self._left(template, prepaid), prepaid)
         return self._within_first(template, left, self.headroom)
 
     def reach(self, template: Template) -> Usage:
@@ -109,11 +109,11 @@ class Caps(NamedTuple):
         left = self._left(template, changed(everything, units=self.pool(template.name).warm.units))
         return self._within_first(template, self._allowed(template, left), self.reach)
 
-    def _left(self, template: Template, spare: Usage) -> Usage:
+    def _left(self, template: Template, prepaid: Usage) -> Usage:
         everything = sum((*(pool.used for pool in self.pools.values()), *self.kept.values()), NOTHING)
         own = self.pool(template.name).used + self.kept.get(template.name, NOTHING)
         stand_ins = sum(pool.standing_in.get(template.name, 0) for pool in self.pools.values())
-        return self.limit(template).without(changed(everything, units=own.units + stand_ins) - spare)
+        return self.limit(template).without(changed(everything, units=own.units + stand_ins) - prepaid)
 
     def _within_first(self, template: Template, left: Usage, measure: Callable[[Template], Usage]) -> Usage:
         if self.first is None or self.first.name == template.name:

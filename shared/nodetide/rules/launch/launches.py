@@ -277,13 +277,13 @@ def _restart(
     pool = inputs.caps.pool(template.name)
     # The image may have moved since the last look-up that was stored.
     seen = images.after_lookup(pool, template, option.source.choices, is_whole=not option.source.missing)
-    stopped = [node for node in inputs.stopped if warm.is_spare(node, template, request, pool, seen)]
+    stopped = [node for node in inputs.stopped if warm.can_serve(node, template, request, pool, seen)]
     stopped = [node for node in stopped if node.machine_type not in option.source.too_small]
     prices = {choice.machine_type: choice.price for choice in _choices(option)}
     if inputs.caps.needs_price(template):
         stopped = [node for node in stopped if prices.get(node.machine_type)]
-    fabric, spare = choices.on_one_fabric(stopped, option.source.choices)
-    if not spare or option.reserved or option.market is not Market.ON_DEMAND:
+    fabric, usable = choices.on_one_fabric(stopped, option.source.choices)
+    if not usable or option.reserved or option.market is not Market.ON_DEMAND:
         return None
     if breaker.is_open(pool.breaker, template):
         return None
@@ -295,9 +295,9 @@ def _restart(
             return None
         if now < (until := backed_off(attempts)):
             return Wait(until, refusals[-1].message)
-    if nodes := warm.restartable(spare, option.units, reach, prices, now):
+    if nodes := warm.restartable(usable, option.units, reach, prices, now):
         return Restart(template, nodes, fabric, prices)
-    if full and any(warm.need_of(node, prices).within(reach) for node in spare):
+    if full and any(warm.need_of(node, prices).within(reach) for node in usable):
         return Wait(now + rate_limits.FIRST_BACKOFF, "waiting for returned machines to stop")
     return None
 

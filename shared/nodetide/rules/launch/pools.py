@@ -150,9 +150,9 @@ def standing_in(pool: Pool, first: str, more: int) -> Pool:
 
 
 def _stand_in_units(node: Node) -> int:
-    """Once it has been seen stopped it is only its own template's spare."""
-    is_spare = is_warm(node) and not (node.state is NodeState.STOPPED and is_ending(node))
-    return node.counted.units if node.purpose.stands_in_for and not is_spare else 0
+    """Once it has been seen stopped only its own template can use it."""
+    is_parked = is_warm(node) and not (node.state is NodeState.STOPPED and is_ending(node))
+    return node.counted.units if node.purpose.stands_in_for and not is_parked else 0
 
 
 def is_warm(node: Node) -> bool:

@@ -38,7 +38,7 @@ def of_launch(
 
 
 def can_turn_out_wasted(request: Request) -> bool:
-    """The machines of the CLI are claimed from the start, and an agent's may be spare by design."""
+    """The machines of the CLI are claimed from the start, and an agent's may be idle by design."""
     return request.ended_at is not None and plugins.traits(request.owner).way is Way.ASKS
 
 

@@ -29,11 +29,11 @@ def need_of(node: Node, prices: Mapping[str, Price | None]) -> Usage:
 
 
 def restartable(
-    spare: Iterable[Node], units: int, reach: Usage, prices: Mapping[str, Price | None], now: float
+    stopped: Iterable[Node], units: int, reach: Usage, prices: Mapping[str, Price | None], now: float
 ) -> list[Node]:
     """The machines to restart for up to `units`, oldest first. A cap may have been lowered since they ran."""
     picked: list[Node] = []
-    for node in sorted(spare, key=lambda node: node.since):
+    for node in sorted(stopped, key=lambda node: node.since):
         if (
             units > 0
             and need_of(node, prices).within(reach)
@@ -45,7 +45,7 @@ def restartable(
     return picked[:MOST_RESTARTED]
 
 
-def is_spare(node: Node, template: Template, request: Request, *pools: Pool) -> bool:
+def can_serve(node: Node, template: Template, request: Request, *pools: Pool) -> bool:
     """Its owner and account are in its tags, which are believed if the table is lost. See `tags.account`."""
     return (
         node.state is NodeState.STOPPED

@@ -61,18 +61,18 @@ class SlurmTrial:
         self._keys = RefusedKeys(settings.get("SlurmctldLogFile", ""))
         if not settings.get("ResumeProgram"):
             raise Obstacle("Slurm has no ResumeProgram", _CONFIGURE)
-        self._spare()
+        self._vacant()
         slurm_user = settings.get("SlurmUser", "").partition("(")[0]
         return Installation(settings.get("SLURM_VERSION", ""), (slurm_user,), ("munge",))
 
-    def _spare(self) -> list[SlurmNode]:
+    def _vacant(self) -> list[SlurmNode]:
         """Those in service come first. Of them, Slurm gives jobs the first, so we take the last."""
         nodes = [node for node in self._slurm.nodes().values() if node.template == self._template.name]
         if not nodes:
             raise Obstacle(f'Slurm lists no node of template "{self._template.name}"', _CONFIGURE)
         reserved = {name for one in self._slurm.reservations() if one.is_active for name in one.nodes}
-        if spare := [node for node in reversed(nodes) if _is_spare(node) and node.name not in reserved]:
-            return sorted(spare, key=lambda node: node.is_barred)
+        if vacant := [node for node in reversed(nodes) if _is_vacant(node) and node.name not in reserved]:
+            return sorted(vacant, key=lambda node: node.is_barred)
         marks = {node.reason for node in nodes if node.is_barred and node.reason}
         found = f'no node of template "{self._template.name}" is powered down, in service and unreserved'
         fix = 'wait until "sinfo" shows one as idle~, or raise maxNumber'
@@ -80,7 +80,7 @@ class SlurmTrial:
 
     def power_up(self, until: float) -> bool:
         refusal = ""
-        for node in self._spare()[:MOST_TRIES]:
+        for node in self._vacant()[:MOST_TRIES]:
             self._name, self._reservation = node.name, placement.trial_name(until, self._client.token())
             minutes = math.ceil((until + RESERVED_FOR - self._client.now()) / 60)
             terms = [f"duration={minutes}", f"users={self._user.name}", f"nodes={node.name}", "starttime=now"]
@@ -90,12 +90,12 @@ class SlurmTrial:
             except Unavailable as error:
                 refusal = str(error)
             else:
-                if _is_spare(node := self._slurm.node(node.name)):
+                if _is_vacant(node := self._slurm.node(node.name)):
                     break
             self.clean_up()
         else:
             found = f"cannot reserve a node for the test: {refusal or 'jobs took each one first'}"
-            raise Obstacle(found, "run this as root or SlurmUser, while the template has a node to spare")
+            raise Obstacle(found, "run this as root or SlurmUser, while the template has a powered-down node")
         if node.is_barred:
             self._slurm.update([node.name], state="resume")
         self._partition = _partition(node, self._template)
@@ -192,7 +192,7 @@ class SlurmTrial:
             self._run(["scontrol", "delete", f"reservationname={self._reservation}"])
 
 
-def _is_spare(node: SlurmNode) -> bool:
+def _is_vacant(node: SlurmNode) -> bool:
     """The agent may have closed it, as it does all of them while the breaker is open."""
     is_usable = not node.is_barred or (node.reason.startswith(MARK) and "INVALID_REG" not in node.flags)
     return node.state is HostState.OFF and is_usable and not (node.is_resting or node.is_chosen)

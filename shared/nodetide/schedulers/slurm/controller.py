@@ -198,16 +198,16 @@ class Controller:
                 if left := [id for id in chunk if id in live]:
                     self._run(["scontrol", "update", f"jobid={','.join(left)}", *changes])
 
-    def drain_spare(self, nodes: Sequence[SlurmNode], why: str) -> list[str]:
-        """Drain those that are still spare, and return their names.
+    def drain_vacant(self, nodes: Sequence[SlurmNode], why: str) -> list[str]:
+        """Drain those that are still vacant, and return their names.
 
         Slurm ends the job of a node that is drained just after it was chosen, so this needs the fence.
         """
         with self.fence([node.name for node in nodes if not node.is_barred]):
             now = self.nodes() if nodes else {}
-            spare = [node.name for node in nodes if node.name in now and now[node.name].is_spare]
-            self.update(spare, state="drain", reason=why)
-        return spare
+            vacant = [node.name for node in nodes if node.name in now and now[node.name].is_vacant]
+            self.update(vacant, state="drain", reason=why)
+        return vacant
 
     @contextlib.contextmanager
     def fence(self, names: Sequence[str]) -> Iterator[None]:

@@ -83,7 +83,7 @@ def _mark(slurm: Controller, ours: list[SlurmNode], large: set[str], started_at:
     # With the agent's usual mark, a name returns to service when its template can launch.
     slurm.update(hand_back, state="drain", reason=reason("its configuration has changed"))
     slurm.update(in_use, state="undrain")
-    slurm.drain_spare(close, OUTGROWN)
+    slurm.drain_vacant(close, OUTGROWN)
 
 
 def _of_files(settings: Mapping[str, str], file: TemplateSet) -> Iterator[str]:

@@ -60,12 +60,12 @@ class SlurmNames:
 
     def close(self, names: Sequence[str], why: str) -> None:
         seen, self._marks[reason(why)] = self._last_seen(), why
-        self._closed.update(self._slurm.drain_spare([seen[name] for name in names], reason(why)))
+        self._closed.update(self._slurm.drain_vacant([seen[name] for name in names], reason(why)))
 
     def open(self, names: Sequence[str]) -> None:
         # Not while one rests: that would cut SuspendTimeout short, which its last machine needs to end.
         barred = [
-            node for node in self._now(names) if node.is_spare and node.is_barred and not node.is_resting
+            node for node in self._now(names) if node.is_vacant and node.is_barred and not node.is_resting
         ]
         # Slurm refuses to resume a node whose registration it rejected, and forgets that at a power-down.
         self._slurm.update([n.name for n in barred if "INVALID_REG" in n.flags], state="power_down_force")

@@ -81,7 +81,7 @@ class SlurmNode(NamedTuple):
         return self.state is HostState.OFF and bool(self.flags & {"ALLOCATED", "MIXED", "POWER_UP"})
 
     @property
-    def is_spare(self) -> bool:
+    def is_vacant(self) -> bool:
         """Whether it is off, and neither Slurm nor an administrator has taken it."""
         return self.state is HostState.OFF and not (self.is_chosen or self.is_held)
 

@@ -10,7 +10,7 @@ from nodetide.model.node import IN_USE, Node, NodeState, Way
 from nodetide.model.status import Clocks
 from nodetide.model.template import Policy
 from nodetide.model.words import span
-from nodetide.rules.demand.agents import joins
+from nodetide.rules.demand.agents import joins, spare_nodes
 from nodetide.rules.ending.reasons import intent
 from nodetide.rules.lifecycle import boots
 
@@ -87,7 +87,7 @@ def clocks(node: Node, agent: Agent, policy: Policy, now: float) -> Clocks:
         deadline = join_by(node, agent, policy)
     return Clocks(
         boot_left=None if deadline is None else max(0.0, deadline - now),
-        idle_left=idle_left(node, agent, policy, now),
+        idle_left=None if spare_nodes.is_spare(node, agent) else idle_left(node, agent, policy, now),
     )
 
 

@@ -34,8 +34,8 @@ class _Shares:
     def __init__(self, names: Sequence[Name], headroom: SharedHeadroom, unsettled: set[str]) -> None:
         self.names, self.left, self.at_first = names, headroom.copy(), headroom
         # A mark cannot be lifted from a name that rests, nor before the table knows of its power-down.
-        usable = (n for n in names if n.is_spare and not (n.closed and (n.resting or n.id in unsettled)))
-        self.spare = {
+        usable = (n for n in names if n.is_vacant and not (n.closed and (n.resting or n.id in unsettled)))
+        self.vacant = {
             template: sorted(alike, key=lambda name: (name.resting, name.closed))
             for template, alike in grouped(usable, lambda name: name.template).items()
         }
@@ -48,14 +48,14 @@ class _Shares:
     def is_contested(self) -> bool:
         """Whether the names could not all be filled."""
         left = self.left.copy()
-        for template, spare in self.spare.items():
-            if left.room(template) < len(spare):
+        for template, vacant in self.vacant.items():
+            if left.room(template) < len(vacant):
                 return True
-            left.take(template, len(spare))
+            left.take(template, len(vacant))
         return False
 
     def has_room(self) -> bool:
-        return any(self.left.room(template) for template in self.spare)
+        return any(self.left.room(template) for template in self.vacant)
 
     def give(self, names: Sequence[Name], *, counts: bool = True) -> None:
         for name in names:
@@ -87,8 +87,8 @@ class _Shares:
     def _suitable_for(self, needs: Needs) -> dict[str, deque[Name]]:
         if needs not in self._suitable:
             self._suitable[needs] = {
-                template: deque(sorted(filter(needs.admit, spare), key=lambda n: n.id not in needs.required))
-                for template, spare in self.spare.items()
+                template: deque(sorted(filter(needs.admit, vacant), key=lambda n: n.id not in needs.required))
+                for template, vacant in self.vacant.items()
             }
         return self._suitable[needs]
 
@@ -111,7 +111,7 @@ class _Shares:
         return is_left and len(self.given[template]) + len(names) <= self.at_first.room(template)
 
     def not_given(self, template: str, most: int) -> list[Name]:
-        return [n for n in self.spare.get(template, ()) if n.id not in self.given[template]][: max(0, most)]
+        return [n for n in self.vacant.get(template, ()) if n.id not in self.given[template]][: max(0, most)]
 
 
 def decide(
@@ -138,12 +138,12 @@ def decide(
         short = min(least - have[template] - shares.taken[template], shares.left.room(template))
         shares.give(wanted := [name for name in shares.not_given(template, short) if not name.resting])
         power_up += wanted
-    for template in shares.spare:
+    for template in shares.vacant:
         passed_over = len(shares.given[template]) - shares.taken[template]
         shares.give(shares.not_given(template, shares.left.room(template) - passed_over), counts=False)
     opened = {id for given in shares.given.values() for id in given}
     causes = {template: shares.left.why(template) for template in {name.template for name in names}}
-    shut = (n for n in names if n.is_spare and n.id not in opened and _needs_mark(n, causes[n.template]))
+    shut = (n for n in names if n.is_vacant and n.id not in opened and _needs_mark(n, causes[n.template]))
     close = grouped(shut, lambda name: causes[name.template])
     return Gate(close, [name for name in names if name.id in opened and name.closed], power_up, drain)
 
@@ -158,7 +158,7 @@ def _first_kinds(jobs: Iterable[WaitingJob]) -> Iterator[WaitingJob]:
 
 
 def _is_cluster_full(shares: _Shares) -> bool:
-    return any(shares.left.limit(t) in (Limit.MAX_MACHINES, Limit.MAX_VCPUS) for t in shares.spare)
+    return any(shares.left.limit(t) in (Limit.MAX_MACHINES, Limit.MAX_VCPUS) for t in shares.vacant)
 
 
 def _needs_mark(name: Name, why: str) -> bool:

@@ -84,5 +84,5 @@ def _short(needs: Needs, template: str, names: Sequence[Name]) -> int:
 
 def _fits(needs: Needs, template: str, names: Sequence[Name], headroom: SharedHeadroom) -> bool:
     short = _short(needs, template, names)
-    spare = sum(name.template == template and name.is_spare and needs.admit(name) for name in names)
-    return short <= min(spare, headroom.room(template, max(1, short)))
+    vacant = sum(name.template == template and name.is_vacant and needs.admit(name) for name in names)
+    return short <= min(vacant, headroom.room(template, max(1, short)))

@@ -49,7 +49,7 @@ def decide(
     jobs = queue() if short else ()
     own = grouped((job for job in jobs if job.account in short), lambda job: job.account)
     rations = {account: stock.ration(account, short[account], own[account]) for account in own}
-    for account in _in_the_way(jobs, rations, stock.spare):
+    for account in _in_the_way(jobs, rations, stock.vacant):
         rations[account] = Ration(rations[account].withheld)
     return rations | dict.fromkeys(unsure, Ration(frozenset(), is_undecided=True))
 
@@ -65,12 +65,12 @@ class _Stock:
         has_machine = (n for n in names if n.host.state is HostState.UP or n.is_coming or n.id in placed)
         self._running = [name for name in has_machine if name.id not in failed]
         # The last names first: other accounts' jobs take the first, and every change is written to jobs.
-        spare = (name for name in reversed(names) if name.is_spare and name.id not in placed)
-        self.spare = sorted(spare, key=lambda name: (name.resting, name.closed))
+        vacant = (name for name in reversed(names) if name.is_vacant and name.id not in placed)
+        self.vacant = sorted(vacant, key=lambda name: (name.resting, name.closed))
 
     def short(self, account: str, wanted: int) -> set[str]:
         """The templates of which its jobs could take more than it may launch, or on which none may start."""
-        most = min(wanted, len(self.spare))
+        most = min(wanted, len(self.vacant))
         return {
             t for t in self._names if self._is_barred(account, t) or self._left.own_room(account, t) < most
         }
@@ -84,8 +84,8 @@ class _Stock:
             return Ration(withheld)
         running = [name for name in self._running if name.template in usable]
         affordable = {template for template in usable if self._left.own_room(account, template)}
-        spare = [name for name in self.spare if name.template in affordable]
-        partitions = {partition for name in (*running, *spare) for partition in name.partitions}
+        vacant = [name for name in self.vacant if name.template in affordable]
+        partitions = {partition for name in (*running, *vacant) for partition in name.partitions}
         front = _front([job for job in jobs if not partitions.isdisjoint(job.needs.partitions)])
         granted: dict[str, Name] = {}
         kinds = list(grouped(front, lambda job: job.needs).items())[:MOST_KINDS]
@@ -93,7 +93,7 @@ class _Stock:
         kinds.sort(key=lambda kind: not self._can_be_whole(account, kind[0], running, usable))
         for needs, alike in kinds:
             wanted = needs.machines * sum(job.tasks for job in alike)
-            granted |= {name.id: name for name in self._grant(account, needs, wanted, spare, granted)}
+            granted |= {name.id: name for name in self._grant(account, needs, wanted, vacant, granted)}
         allowed = frozenset((*granted, *(name.id for name in running)))
         return Ration(withheld, frozenset(job.id for job in front), allowed)
 
@@ -102,11 +102,11 @@ class _Stock:
         return needs.machines <= room or needs.machines <= room + sum(map(needs.admit, running))
 
     def _grant(
-        self, account: str, needs: Needs, wanted: int, spare: Sequence[Name], granted: Mapping[str, Name]
+        self, account: str, needs: Needs, wanted: int, vacant: Sequence[Name], granted: Mapping[str, Name]
     ) -> list[Name]:
         """Names of every template that these jobs admit, since only the scheduler knows which will do."""
-        rooms = {t: self._left.own_room(account, t) for t in {name.template for name in spare}}
-        suitable = (n for n in spare if rooms[n.template] and n.id not in granted and needs.admit(n))
+        rooms = {t: self._left.own_room(account, t) for t in {name.template for name in vacant}}
+        suitable = (n for n in vacant if rooms[n.template] and n.id not in granted and needs.admit(n))
         found = {
             template: sorted(alike, key=lambda n: n.id not in needs.required)[: min(wanted, rooms[template])]
             for template, alike in grouped(suitable, lambda name: name.template).items()
@@ -130,12 +130,12 @@ def _front(jobs: Sequence[QueuedJob]) -> list[QueuedJob]:
     return [*front[:FRONT_OF_AN_ACCOUNT], *(job for job in jobs if job.readiness is Readiness.LIMITED)]
 
 
-def _in_the_way(jobs: Sequence[QueuedJob], rations: Mapping[str, Ration], spare: Sequence[Name]) -> set[str]:
+def _in_the_way(jobs: Sequence[QueuedJob], rations: Mapping[str, Ration], vacant: Sequence[Name]) -> set[str]:
     """The accounts whose first job keeps another's from a name that it may not have itself.
 
     Their jobs are kept off every name for a round, in which the scheduler places those behind them.
     """
-    unused = [name for name in spare if not (name.closed or name.resting)]
+    unused = [name for name in vacant if not (name.closed or name.resting)]
     blocked: dict[tuple[str, tuple[str, ...]], list[Name]] = {}  # By account and partitions.
     seen: set[tuple[str, Needs]] = set()
     found = set()

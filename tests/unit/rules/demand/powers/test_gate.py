@@ -109,9 +109,9 @@ def test_no_more_names_are_open_than_can_be_filled_and_the_next_round_changes_no
     names = [name(f"{'ab'[n % 2]}{n}", touched_at=NOW, **mark) for n, mark in enumerate(marks)]
     options = {"cap": cap, "max_machines": most}
     plan = decide(names, jobs, **options)
-    assert all(one.is_spare for alike in (plan.open, *plan.close.values()) for one in alike)
+    assert all(one.is_vacant for alike in (plan.open, *plan.close.values()) for one in alike)
     after = carried_out(names, plan)
-    opened = Counter(one.template for one in after if one.is_spare and not one.closed)
+    opened = Counter(one.template for one in after if one.is_vacant and not one.closed)
     assert all(count <= min(cap, most) for count in opened.values())
-    assert bool(opened) == bool(min(cap, most) and any(one.is_spare for one in names))
+    assert bool(opened) == bool(min(cap, most) and any(one.is_vacant for one in names))
     assert decide(after, jobs, **options)[:2] == ({}, [])

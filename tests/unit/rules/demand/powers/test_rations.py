@@ -72,7 +72,7 @@ def test_a_job_that_heads_the_queue_steps_aside_only_for_one_that_could_have_a_n
     first = job("1", readiness=Readiness.FIRST)
     assert decide([first, job("2", account="chem")], cap=0)["bio"].front == set()
     assert decide([first, job("2", "b", account="chem")], cap=0)["bio"].front == {"1"}
-    closed = [one._replace(closed=one.is_spare) for one in NAMES]
+    closed = [one._replace(closed=one.is_vacant) for one in NAMES]
     assert decide([first, job("2", account="chem")], cap=0, names=closed)["bio"].front == {"1"}
 
 
