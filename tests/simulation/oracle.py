@@ -376,7 +376,10 @@ class Oracle:
                 return f"P5: {ask.id} has not ended"
         if not world.host.health.strays and any(m.copied and m.alive for m in world.cloud.machines.values()):
             return "P5: a copy of our tags is not reported"
-        judges = (*(cluster.oracle for cluster in world.clusters.values()), world.rollouts)
+        judges = (
+            *(one for c in world.clusters.values() for one in (c.oracle, c.spare_oracle)),
+            world.rollouts,
+        )
         return next(filter(None, (judge.unsettled() for judge in judges)), None)
 
     def _why_unwanted(self, machine, node):

@@ -24,6 +24,7 @@ from tests.simulation.rollouts import Rollouts
 from tests.simulation.site_templates import SECOND_PROVIDER, SiteTemplates
 from tests.simulation.users import Person, Scheduler
 from tests.simulation.weather import BUSY_FOR, Weather
+from tests.simulation.windows import Drawer
 from tests.simulation.world import World
 
 PATIENCE = 2 * 3600  # Longer than any chain of deadlines that a seed can set.
@@ -60,6 +61,8 @@ class Scenario(World):
             self.features -= {"several schedulers", "site host names", "standby agent"}
         elif seed % 20 == 19:
             self.features.add("acceptance tests")
+        self.windows = Drawer(self, seed)
+        self.features |= self.windows.features
         self.host.has_call_in = "call-in" in self.features
         self.site_templates = SiteTemplates(self, self.features)
         self.policy = self.site_templates.policy

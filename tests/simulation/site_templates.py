@@ -23,6 +23,7 @@ from nodetide.model.template import (
 from nodetide.operations import rollback
 from tests.simulation.cloud import VCPUS, ZONES
 from tests.simulation.jobs.schedulers import CORES_A_UNIT
+from tests.simulation.windows import caps_between
 
 SECOND_PROVIDER = "west"
 SMALL_BUCKET = LaunchRate(burst=4, per_second=0.2)
@@ -83,6 +84,7 @@ class SiteTemplates:
             ]
         attributes = {"ncpus": ("Numeric", str(CORES_A_UNIT))}
         drawn = [changed(one, spec=one.spec | {"ami": f"ami-{one.name}"}) for one in drawn]
+        drawn = [self.world.windows.applied(one, owner is not Owner.HOSTFACTORY) for one in drawn]
         if self.world.money:
             drawn = [self.world.money.treasurer.priced(one) for one in drawn]
         self._drawn |= {one.name: changed(one, revision="1", attributes=attributes) for one in drawn}
@@ -210,7 +212,8 @@ class SiteTemplates:
 
     def push_without_keeping(self):
         def cold(template):
-            return changed(template, policy=changed(template.policy, warm_pool=WarmPool(), min_units=0))
+            policy = changed(template.policy, warm_pool=WarmPool(), min_units=0, spare=0, schedule=())
+            return changed(template, policy=policy)
 
         self._push(self.world.templates, [cold(one) for one in self.world.templates.templates.values()])
 
@@ -222,5 +225,8 @@ class SiteTemplates:
         """Of those in force since then. None if there was a time with no cap."""
         versions = self.versions[name]
         first = max((n for n, (at, _) in enumerate(versions) if at <= since), default=0)
-        caps = [template.max_units for _, template in versions[first:]]
+        now = self.world.kernel.time
+        caps = [
+            cap for at, template in versions[first:] for cap in caps_between(template, max(at, since), now)
+        ]
         return None if None in caps else max(caps)

@@ -15,13 +15,13 @@ def test_a_job_goes_to_the_spare_and_a_window_s_cap_lets_it_finish(cluster):
     site.after_reports(8)  # For longer than its idleTimeout.
     [first] = site.alive()
     job = pool.submit()
-    assert machine_of(site, job) == first
+    assert (machine := machine_of(site, job)).id == first
     site.until(lambda: len(site.alive()) == 2 and ready(), "another is ready in its place")
 
     window = {"start": "* * * * *", "duration": "1h", "maxNumber": 0}
     site.push(file(template("small"), spare=1, schedule=[window]))
     site.until(site.alive, "only the busy machine is left", [first].__eq__)
-    site.until(lambda: is_draining(pool, first), "HTCondor drains it")
+    site.until(lambda: is_draining(pool, machine), "HTCondor drains it")
     finish(pool, site, job)
-    assert job.machines() == [first.name]
+    assert job.machines() == [machine.name]
     assert [site.node(machine.id).reason for machine in site.started] == [EndReason.OVER_CAP] * 2

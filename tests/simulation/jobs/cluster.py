@@ -10,6 +10,7 @@ from tests.simulation.jobs.oracle import JobOracle
 from tests.simulation.jobs.outages import HeadNode
 from tests.simulation.jobs.schedulers import CORES_A_UNIT, NAMINGS, Approving, Job, SelfJoining
 from tests.simulation.jobs.slurm import PowerSaving
+from tests.simulation.jobs.spares import SpareOracle
 from tests.simulation.jobs.stalls import StallOracle
 from tests.simulation.users import User
 
@@ -31,6 +32,7 @@ class JobCluster:
         self.stall_oracle = StallOracle(world, self.batch, self.oracle.machines)
         self.images = Images(world, self.batch)
         self.spend_oracle = SpendOracle(world, self.images, self.oracle.machines)
+        self.spare_oracle = SpareOracle(world, self.batch, share)
         self.head_node = HeadNode(world, self.batch, self.oracle)
         world.oracle.tally[f"seeds with an agent for {kind.owner}"] = 1
 
@@ -53,6 +55,7 @@ class JobCluster:
             self.oracle.watch()
             self.spend_oracle.watch()
             self.stall_oracle.watch()
+            self.spare_oracle.watch()
             self.kernel.sleep(self.rng.uniform(0.2, 1.8) * CYCLE)
         self.world.oracle.tally["jobs finished"] += self.batch.finished
 

@@ -10,7 +10,9 @@ from nodetide.model.node import MARKED
 from nodetide.model.pool import Pool
 from nodetide.model.request import Attempt
 from tests.simulation.host import TICK
+from tests.simulation.jobs.spares import is_spare
 from tests.simulation.oracle import require
+from tests.simulation.windows import in_force
 
 MUTE, REJECTED, FAILING = "image never joins", "image is rejected", "image fails a boot step"
 WORDS = "Low RealMemory"
@@ -162,4 +164,6 @@ class SpendOracle:
         hosts = [host for host in self.batch.table.values() if self.batch.can_work(host) and not host.jobs]
         usable = [host.machine for host in hosts if host.machine in running and host.state == "up"]
         alike = [other for other in usable if other.template == machine.template]
-        return bool(template) and machine in alike[: template.policy.min_units]
+        if is_spare(self.world, self.batch, machine, with_auto=True):
+            return True
+        return bool(template) and machine in alike[: in_force(template, "min_units", self.kernel.time)]

@@ -6,7 +6,9 @@ from nodetide.model.machine import HALTED, MachineState, Tag
 from nodetide.model.node import IN_SERVICE, NodeState
 from tests.simulation.host import TICK, TIMEOUTS
 from tests.simulation.jobs.schedulers import CORES_A_UNIT
+from tests.simulation.jobs.spares import is_spare
 from tests.simulation.oracle import require
+from tests.simulation.windows import in_force
 
 STALL = TIMEOUTS["terminations"]  # The longest time between a function's reading of the table and its call.
 FRESH_FOR = 4 * TICK  # The age at which a report no longer counts.
@@ -180,5 +182,7 @@ class JobOracle:
         open_hosts = [h for h in working if h.machine.ours and h.state is HostState.UP and not h.keep_alive]
         alike = [h for h in open_hosts if h.machine.template == machine.template]
         template = self.world.templates.templates.get(machine.template)
-        needed = template and host.state is HostState.UP and len(alike) <= template.policy.min_units
+        least = in_force(template, "min_units", self.kernel.time) if template else 0
+        needed = host.state is HostState.UP and template and len(alike) <= least
+        needed = needed or is_spare(self.world, batch, machine, with_auto=False)  # That must fall to none.
         return "" if needed else "no job needs it"

@@ -121,7 +121,7 @@ class PowerSaving(Batch):
             return math.inf
         template = self.world.templates.templates.get(self.templates[_partition(host)])
         # Short, so that a seed has many power-downs. The agent keeps a minimum up by the real one.
-        has_minimum = template and template.policy.min_units
+        has_minimum = template and template.policy.may_keep_idle
         return max(template.policy.idle_timeout, SHORTEST_SUSPEND_TIME) if has_minimum else self.suspend_time
 
     def admit(self):

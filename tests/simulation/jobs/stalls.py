@@ -4,7 +4,9 @@ from nodetide.model.agent import Agent
 from nodetide.model.machine import MachineState
 from nodetide.rules.demand.watches.stalls import OVERSIZED
 from tests.simulation.jobs.schedulers import CORES_A_UNIT
+from tests.simulation.jobs.spares import is_spare
 from tests.simulation.oracle import require
+from tests.simulation.windows import in_force
 
 GRACE = 300  # For what was decided while other jobs waited.
 LONGEST_IDLE = 1200  # Far longer than a seed's settleTime and idleTimeout, with a drain.
@@ -43,6 +45,10 @@ class StallOracle:
         require(len(self._launched) <= most, "P7", "machines keep coming for jobs that never start")
 
     def _is_only_for_jobs(self, machine):
-        node, policy = self.world.node_of(machine), self.world.site_templates.policy_of(machine)
+        node = self.world.node_of(machine)
         is_claimed = node and node.state == "claimed" and not (node.kept_by or node.stray)
-        return is_claimed and machine.state is MachineState.RUNNING and not policy.min_units
+        template, now = self.world.site_templates.versions[machine.template][-1][1], self.world.kernel.time
+        keeps = in_force(template, "min_units", now) or is_spare(
+            self.world, self.batch, machine, with_auto=True
+        )
+        return is_claimed and machine.state is MachineState.RUNNING and not keeps

@@ -1,0 +1,87 @@
+"""The promises about spares, and about the machines beyond a window's cap."""
+
+from nodetide.model.agent import Agent, HostState
+from nodetide.model.spares import AUTO
+from tests.simulation.host import TICK
+from tests.simulation.oracle import require
+from tests.simulation.windows import in_force
+
+TO_CORDON = 3 * TICK  # For a pass, a round and its report.
+
+
+def _asked_for(batch, host):
+    """A Slurm node is of its partition's template, whichever stands in for that."""
+    names = getattr(batch, "templates", None)
+    return names[host.id.rpartition("-")[0]] if names else host.machine.template
+
+
+def _open(batch):
+    hosts = (host for host in batch.table.values() if batch.is_working(host) and not host.cut_off)
+    return [host for host in hosts if host.machine.ours and host.state is HostState.UP]
+
+
+def is_spare(world, batch, machine, *, with_auto):
+    """Whether it is idle, and its template has no more idle hosts than it may keep."""
+    idle = {host.machine: _asked_for(batch, host) for host in _open(batch) if not host.jobs}
+    if (template := world.templates.templates.get(idle.get(machine))) is None:
+        return False
+    count = in_force(template, "spare", world.kernel.time)
+    if count == AUTO:
+        agent = world.peek(Agent, batch.owner)
+        count = agent.spares[template.name].wanted if agent and template.name in agent.spares else 0
+        count *= with_auto
+    return machine in [one for one, name in idle.items() if name == template.name][:count]
+
+
+class SpareOracle:
+    def __init__(self, world, batch, share):
+        self.world, self.batch, self._share = world, batch, share
+        self._over_since = {}  # By template and cap.
+        self._faults = 0
+        self._jobs = set()
+
+    def _templates(self):
+        return list(filter(None, map(self.world.templates.templates.get, self._share.values())))
+
+    def watch(self):
+        world, agent = self.world, self.world.peek(Agent, self.batch.owner)
+        self._jobs |= {*self.batch.waiting, *self.batch.running}
+        for template in self._templates():
+            spares = agent.spares.get(template.name) if agent else None
+            if spares and spares.ready:
+                world.oracle.tally["looks at a template with a spare"] += 1
+            if spares and template.policy.spare == AUTO and not template.policy.schedule:
+                most = 2 * sum(job.machines for job in self._jobs)
+                require(
+                    spares.wanted <= most, "P7", f"{template.name} wants more spares than jobs have shown"
+                )
+        self._check_caps()
+
+    def _check_caps(self):
+        """A fault may delay a cordon, and so starts the clocks again."""
+        world, now, faults = self.world, self.world.kernel.time, self.world.faults.struck.total()
+        health = world.host.health
+        is_troubled = health.silent_agents or health.failures or health.unreadable_records
+        if faults != self._faults or is_troubled or world.busy or world.oracle.table_lost:
+            self._faults, self._over_since = faults, {}
+        over = []
+        for template in (one for one in self._templates() if one.has_scheduled_cap):
+            nodes = (
+                world.node_of(h.machine) for h in _open(self.batch) if h.machine.template == template.name
+            )
+            units = sum(node.usage.units for node in nodes if node and not (node.kept_by or node.stray))
+            if (cap := in_force(template, "max_units", now)) is not None and units > cap:
+                over.append((template.name, cap))
+        self._over_since = {key: self._over_since.get(key, now) for key in over}
+        for (name, cap), since in self._over_since.items():
+            require(now - since <= TO_CORDON, "P4", f"{name} has open hosts beyond its window's cap of {cap}")
+
+    def unsettled(self):
+        """With no fault and no limit, every template has its spares."""
+        world = self.world
+        for template in self._templates() if world.calm and not world.money else ():
+            count = in_force(template, "spare", world.kernel.time)
+            ready = sum(_asked_for(self.batch, host) == template.name for host in _open(self.batch))
+            if count != AUTO and ready < count:
+                return f"P5: {template.name} has {ready} of its {count} spares"
+        return None
