@@ -12,12 +12,14 @@ from nodetide.model.node_parts import Activity
 from nodetide.model.pool import Cluster, Pool
 from nodetide.model.record import changed
 from nodetide.model.request import Attempt
+from nodetide.model.template import Template
 from nodetide.rules.applications import lifecycle
+from nodetide.rules.demand import spares
 from nodetide.rules.demand.agents import cordons, joins, leadership, waste
 from nodetide.rules.demand.asks import host_lists
 from nodetide.rules.demand.powers import idling
 from nodetide.rules.demand.watches import stalls
-from nodetide.rules.ending import outdated, pending, permit, retirements, rollouts
+from nodetide.rules.ending import outdated, pending, permit, retirements, rollouts, schedules
 from nodetide.rules.launch import attempts, choices, defects, fabrics
 from nodetide.rules.lifecycle import images, observations
 from nodetide.schedulers.hostfactory import calls
@@ -392,3 +394,25 @@ def test_launching_nothing_is_caught():
         world.cloud.launch = lambda parameters: Launched()
 
     assert caught("service", take_away, {})
+
+
+def test_admission_that_ignores_a_window_s_cap_is_caught():
+    def take_away(world, patch):
+        patch.setattr(Template, "cap_at", lambda template, now: template.max_units)
+
+    assert caught("P4: the cap", take_away)
+
+
+def test_hosts_that_stay_open_beyond_a_window_s_cap_are_caught():
+    def take_away(world, patch):
+        patch.setattr(schedules, "reviewed", lambda *_: [])
+
+    assert caught("P4", take_away, seeds=seeds_with("schedules", Owner.HTCONDOR, None))
+
+
+def test_more_spares_than_were_asked_for_are_caught():
+    def take_away(world, patch):
+        wanted = spares.wanted
+        patch.setattr(spares, "wanted", lambda *given: changed(one := wanted(*given), wanted=2 * one.wanted))
+
+    assert caught(("P1", "P7"), take_away, seeds=seeds_with("spares", Owner.HTCONDOR, None))

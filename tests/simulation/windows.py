@@ -4,7 +4,7 @@ import random
 from datetime import UTC, datetime
 
 from nodetide.model.record import changed
-from nodetide.model.schedule import NO_CAP, Window
+from nodetide.model.schedule import NO_CAP, CronWindow
 from nodetide.model.spares import AUTO
 from nodetide.model.template import DAY, HOUR, MINUTE
 from nodetide.templates.policy import with_auto_timeout
@@ -15,7 +15,7 @@ def window(opens_at, minutes, **overrides):
     """It opens each day, at the start of that moment's minute."""
     at = datetime.fromtimestamp(opens_at, UTC)
     start, starts = WINDOW_KEYS["start"].form.read(f"{at.minute} {at.hour} * * *", "start")
-    return Window(start=start, starts=starts, duration=minutes * MINUTE, zone="UTC", **overrides)
+    return CronWindow(start=start, starts=starts, duration=minutes * MINUTE, zone="UTC", **overrides)
 
 
 def in_force(template, key, at):

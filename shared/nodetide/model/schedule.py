@@ -27,7 +27,7 @@ class Starts(Value, frozen=True, kw_only=True, array_like=True):
         return bool(self.months >> day.month & 1) and (any(matches) if self.either_day else all(matches))
 
 
-class Window(Value, frozen=True, kw_only=True):
+class CronWindow(Value, frozen=True, kw_only=True):
     start: str  # As written.
     starts: Starts
     duration: float
@@ -43,7 +43,7 @@ class Window(Value, frozen=True, kw_only=True):
 
 
 @lru_cache(maxsize=4096)
-def _is_open(window: Window, minute: int) -> bool:
+def _is_open(window: CronWindow, minute: int) -> bool:
     clock, starts = _wall_clock(minute, window.zone), window.starts
     earliest = clock - timedelta(seconds=window.duration)
     for back in range((clock.date() - earliest.date()).days + 1):

@@ -11,7 +11,7 @@ from nodetide.model.machine import Choice, Market
 from nodetide.model.pause import Pause
 from nodetide.model.record import Record, Value, changed
 from nodetide.model.rollout import Makeup
-from nodetide.model.schedule import NO_CAP, Window
+from nodetide.model.schedule import NO_CAP, CronWindow
 from nodetide.model.spares import AUTO, AUTO_IDLE_TIMEOUT
 
 MINUTE = 60.0
@@ -60,7 +60,7 @@ class Policy(Value, frozen=True, kw_only=True):
     breaker_cooldown: float = 10 * MINUTE
     min_units: int = 0
     spare: int | str = 0  # A number of machines, or AUTO.
-    schedule: tuple[Window, ...] = ()
+    schedule: tuple[CronWindow, ...] = ()
     idle_timeout: float = 15 * MINUTE
     idle_follows_spare: bool = False  # The user gave no idleTimeout, so it is short while `spare` is AUTO.
     drain_timeout: float | None = None

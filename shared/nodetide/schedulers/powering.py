@@ -55,8 +55,7 @@ class Powering:
             name: (policy.min_units, spares[name].allowed if policy.spare and name in spares else 0)
             for name, policy in policies.items()
         }
-        usable = [name for name in names if name.id not in lost]
-        plan = self._decide(usable, states, {name: gate.least_up(usable, name, *kept[name]) for name in kept})
+        plan = self._decide([name for name in names if name.id not in lost], states, kept)
 
         # Closed first, so that a job which goes back is not given the next name that cannot be filled.
         for why, alike in plan.close.items():
@@ -109,13 +108,16 @@ class Powering:
         self,
         names: Sequence[Name],
         states: Mapping[str, PowerState],
-        minimums: Mapping[str, int],
+        kept: Mapping[str, tuple[int, int]],
     ) -> gate.Gate:
+        """`kept` has each template's minNumber and spares."""
         left = self._headroom.copy()
         for template, count in unfilled.uncounted(names, self._asked, left.nodes).items():
             left.take(template, count)
         unsettled = {id for id, state in states.items() if state.request}
-        return gate.decide(names, left, unsettled, minimums, self._waiting_jobs)
+        minimums = {template: gate.least_up(names, template, *kept[template]) for template in kept}
+        with_spares = [template for template, (_, spare) in kept.items() if spare]
+        return gate.decide(names, left, unsettled, minimums, self._waiting_jobs, with_spares)
 
     def _waiting_jobs(self) -> Iterable[WaitingJob]:
         """They only say who gets the headroom, so a queue too long to list must not stop the round."""
@@ -126,7 +128,6 @@ class Powering:
             return ()
 
     def _to_keep_up(self, names: Sequence[Name], counts: Mapping[str, tuple[int, int]]) -> list[Name]:
-        """`counts` has each template's minNumber and spares."""
         kept = []
         for template, (least, spare) in counts.items():
             policy = self._headroom.templates.policy_of(template)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from datetime import datetime
 from typing import Any
 
-from nodetide.model.schedule import NO_CAP, Starts, Window
+from nodetide.model.schedule import NO_CAP, CronWindow, Starts
 from nodetide.model.spares import AUTO
 from nodetide.model.template import DAY, MINUTE
 from nodetide.model.words import span
@@ -76,7 +76,7 @@ WINDOW_KEYS = {
 }
 
 
-def _windows(outer: Section, name: str) -> tuple[Window, ...] | None:
+def _windows(outer: Section, name: str) -> tuple[CronWindow, ...] | None:
     """None if the key is absent, since an empty list overrides the top's."""
     found = []
     for section in outer.sections(name, MOST_WINDOWS):
@@ -86,7 +86,7 @@ def _windows(outer: Section, name: str) -> tuple[Window, ...] | None:
         if {"start", "duration"} <= given.keys():
             (start, starts), zone = given["start"], given.get("zone", "")
             found.append(
-                keys.fill(Window, given, start=start, starts=starts, zone=zone, has_own_zone=bool(zone))
+                keys.fill(CronWindow, given, start=start, starts=starts, zone=zone, has_own_zone=bool(zone))
             )
     return tuple(found) if found or outer.raw(name) == [] else None
 
@@ -98,7 +98,7 @@ SCHEDULE = Form(
 )
 
 
-def written(windows: Iterable[Window], duration: Callable[[float], str] = span) -> list[dict[str, Any]]:
+def written(windows: Iterable[CronWindow], duration: Callable[[float], str] = span) -> list[dict[str, Any]]:
     return [
         {
             "start": window.start,

@@ -15,7 +15,8 @@ def test_a_job_goes_to_the_spare_and_a_window_s_cap_lets_it_finish(cluster):
     site.after_reports(8)  # For longer than its idleTimeout.
     [first] = site.alive()
     job = pool.submit()
-    assert (machine := machine_of(site, job)).id == first
+    machine = machine_of(site, job)
+    assert machine.id == first
     site.until(lambda: len(site.alive()) == 2 and ready(), "another is ready in its place")
 
     window = {"start": "* * * * *", "duration": "1h", "maxNumber": 0}

@@ -37,12 +37,7 @@ def test_jobs_go_to_the_spare_and_a_window_s_cap_lets_them_finish(tmp_path):
         until = site.client.now() + SHORTEST_SUSPEND_TIME + 10
         slurm.until(site.client.now, "SuspendTime has passed", until.__lt__)
         assert len(site.started) == 2
-        with slurm.agent_stopped():
-            finish(runs_on("one-2"))  # Not the first name, which is off.
-            slurm.update("one-1", "state=power_up")
-            slurm.until_flags("one-1", "powering_up")
-            until_idle("one-2")
-            last = runs_on("one-2")  # Nor the first name while it boots.
+        last = runs_on("one-2")  # Not the first name, which is off.
         until_idle("one-1")
 
         busy = slurm.machine_of("one-2")

@@ -157,6 +157,7 @@ def test_cost_counts_running_hours_that_have_a_price():
     assert total(found.rows) == (25, 5, 10)
     assert total(found.rows, WASTE) == (15, 0, 7.5)
     assert as_json(found)["now"] == {
+        "spare": 0,
         "running": 2,
         "booting": 0,
         "idle": 1,

@@ -21,8 +21,8 @@ def _open(batch):
 
 
 def is_spare(world, batch, machine, *, with_auto):
-    """Whether it is idle, and its template has no more idle hosts than it may keep."""
-    idle = {host.machine: _asked_for(batch, host) for host in _open(batch) if not host.jobs}
+    """Whether it has no job that ever starts, and its template has no more idle hosts than it may keep."""
+    idle = {host.machine: _asked_for(batch, host) for host in _open(batch) if all(j.flaw for j in host.jobs)}
     if (template := world.templates.templates.get(idle.get(machine))) is None:
         return False
     count = in_force(template, "spare", world.kernel.time)

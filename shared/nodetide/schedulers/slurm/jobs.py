@@ -176,9 +176,11 @@ def demand(jobs: Iterable[Job]) -> list[Demand]:
     counts: Counter[Demand] = Counter()
     labels: dict[Demand, str] = {}
     for job in jobs:
-        if job.need:
-            counts[job.need] += job.tasks
-            labels.setdefault(job.need, f"job {job.id}"[:255])
+        if need := job.need:
+            if job.state is JobState.STARTING or job.is_blocked or job.is_refused:
+                need = changed(need, no_launch=True)
+            counts[need] += job.tasks
+            labels.setdefault(need, f"job {job.id}"[:255])
     return [changed(kind, count=min(count, _MOST), label=labels[kind]) for kind, count in counts.items()]
 
 

@@ -5,8 +5,9 @@ none of them wants is open to every template, and a power-up that loses the race
 """
 
 from collections import Counter, defaultdict, deque
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cache, partial
+from itertools import compress, count
 from typing import NamedTuple
 
 from nodetide.model.agent import HostState
@@ -110,6 +111,13 @@ class _Shares:
         is_left = all(not (n.closed or n.resting) and now - n.touched_at > PATIENCE for n in names)
         return is_left and len(self.given[template]) + len(names) <= self.at_first.room(template)
 
+    def put_after_idle(self, template: str) -> None:
+        """Slurm 22.05 gives a job the first name that is not off, even one that boots beside a ready one."""
+        own = [name for name in self.names if name.template == template]
+        is_idle = [name.host.state is HostState.UP and not name.host.busy_cores for name in own]
+        ahead = {name.id for name in own[: max(compress(count(), is_idle), default=0)]}
+        self.vacant.get(template, []).sort(key=lambda name: (name.resting, name.id in ahead))
+
     def not_given(self, template: str, most: int) -> list[Name]:
         return [n for n in self.vacant.get(template, ()) if n.id not in self.given[template]][: max(0, most)]
 
@@ -120,6 +128,7 @@ def decide(
     unsettled: set[str],
     minimums: Mapping[str, int],
     queue: Callable[[], Iterable[WaitingJob]],
+    with_spares: Collection[str] = (),
 ) -> Gate:
     """`headroom` is what the power-ups under way leave. `queue` is read only if not all names fit in it.
 
@@ -136,6 +145,8 @@ def decide(
     have = Counter(name.template for name in names if name.is_coming or name.host.state is HostState.UP)
     for template, least in minimums.items():
         short = min(least - have[template] - shares.taken[template], shares.left.room(template))
+        if short > 0 and template in with_spares:
+            shares.put_after_idle(template)
         shares.give(wanted := [name for name in shares.not_given(template, short) if not name.resting])
         power_up += wanted
     for template in shares.vacant:

@@ -29,11 +29,11 @@ def job(partitions, machines=1, **needs):
     return WaitingJob(Needs(machines, tuple(partitions), **needs), NOW)
 
 
-def decide(names, jobs=(), cap=None, pools=(), minimums=None, **cluster):
+def decide(names, jobs=(), cap=None, pools=(), minimums=None, with_spares=(), **cluster):
     templates = {id: Template(name=id, max_units=cap) for id in "ab"}
     file = TemplateSet(templates=templates, cluster=ClusterPolicy(**cluster))
     headroom = SharedHeadroom(file, Caps(file.cluster, {pool.id: pool for pool in pools}), (), NOW)
-    return gate.decide(names, headroom, set(), minimums or {}, lambda: jobs)
+    return gate.decide(names, headroom, set(), minimums or {}, lambda: jobs, with_spares)
 
 
 def carried_out(names, plan):
@@ -115,3 +115,9 @@ def test_no_more_names_are_open_than_can_be_filled_and_the_next_round_changes_no
     assert all(count <= min(cap, most) for count in opened.values())
     assert bool(opened) == bool(min(cap, most) and any(one.is_vacant for one in names))
     assert decide(after, jobs, **options)[:2] == ({}, [])
+
+
+def test_a_new_spare_gets_a_name_behind_those_that_are_ready_while_there_is_one():
+    names = [name("a1"), name("a2", HostState.UP), name("a3")]
+    assert [one.id for one in decide(names, minimums={"a": 2}, with_spares="a").power_up] == ["a3"]
+    assert [one.id for one in decide(names[:2], minimums={"a": 2}, with_spares="a").power_up] == ["a1"]
