@@ -326,10 +326,11 @@ class PowerSaving(Batch):
 
     def demand(self, templates):
         self.rationing.read()
-        kinds = Counter((job.cores, job.account, bool(self.terms(job).placed)) for job in self.waiting)
+        kinds = Counter((job.cores, job.account) for job in self.waiting)
+        placed = Counter((job.cores, job.account) for job in self.waiting if self.terms(job).placed)
         return [
-            Demand(count=n, cores=cores, account=account, no_launch=is_placed)
-            for (cores, account, is_placed), n in sorted(kinds.items())
+            Demand(count=n, cores=cores, account=account, no_launch=placed[cores, account])
+            for (cores, account), n in sorted(kinds.items())
         ]
 
     def waiting_jobs(self):

@@ -174,14 +174,18 @@ def _records(output: str) -> Iterator[str]:
 def demand(jobs: Iterable[Job]) -> list[Demand]:
     """A job counts once, however many nodes it needs."""
     counts: Counter[Demand] = Counter()
+    no_launch: Counter[Demand] = Counter()
     labels: dict[Demand, str] = {}
     for job in jobs:
-        if need := job.need:
+        if job.need:
+            counts[job.need] += job.tasks
             if job.state is JobState.STARTING or job.is_blocked or job.is_refused:
-                need = changed(need, no_launch=True)
-            counts[need] += job.tasks
-            labels.setdefault(need, f"job {job.id}"[:255])
-    return [changed(kind, count=min(count, _MOST), label=labels[kind]) for kind, count in counts.items()]
+                no_launch[job.need] += job.tasks
+            labels.setdefault(job.need, f"job {job.id}"[:255])
+    return [
+        changed(kind, count=min(count, _MOST), no_launch=min(no_launch[kind], _MOST), label=labels[kind])
+        for kind, count in counts.items()
+    ]
 
 
 def _listed(record: str, layout: Layout, now: float) -> ListedJob:

@@ -130,6 +130,11 @@ def test_demand_is_the_jobs_that_wait_for_our_nodes(captured):
     }
 
 
+def test_a_job_whose_nodes_power_up_needs_no_further_launch(captured):
+    found = {one.label: one for one in Slurm(captured.controller).demand(TEMPLATES)}
+    assert (found["job 1"].count, found["job 1"].no_launch) == (2, 1)
+
+
 def test_a_job_for_a_template_that_the_agent_was_not_given_is_no_demand(captured):
     assert demand(captured, [Template(name="gpu")]).keys() == {"job 7", "job 2", "job 17"}
 

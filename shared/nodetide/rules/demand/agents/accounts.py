@@ -24,11 +24,14 @@ def folded(demand: Sequence[Demand], finance: Finance) -> Sequence[Demand]:
         for account, _ in counts.most_common()[MOST_ACCOUNTS:]
     }
     renamed = (changed(need, account=nearest.get(need.account, need.account)) for need in demand)
-    alike = grouped(renamed, lambda need: changed(need, count=0, label="", oldest=0.0, newest=0.0))
+    alike = grouped(
+        renamed, lambda need: changed(need, count=0, no_launch=0, label="", oldest=0.0, newest=0.0)
+    )
     return [
         changed(
             same[0],
             count=min(10**9, sum(need.count for need in same)),
+            no_launch=min(10**9, sum(need.no_launch for need in same)),
             oldest=min(need.oldest for need in same),
             newest=max(need.newest for need in same),
         )
