@@ -189,6 +189,9 @@ class Scenario(World):
 
         leftover()
         self._until_gone(leftover)
+        for batch in (cluster.batch for cluster in self.clusters.values() if cluster.batch.runs):
+            for job in batch.running:  # One that restarts for ever on a spare ends with its machine.
+                batch.job_log.end(job)
         if any(node.reason == "vanished" for node in self.store.tables[Node].values()):
             self.host.ticking = set()
             self.kernel.run(DAY)  # For which their records stay.
