@@ -13,7 +13,8 @@ import msgspec
 
 from nodetide import plugins
 from nodetide.model.errors import BadInput
-from nodetide.model.template import DEFAULT_PROVIDER, AwsPlace, Connection
+from nodetide.model.record import changed
+from nodetide.model.template import DEFAULT_PROVIDER, AwsPlace, Connection, TemplateSet
 from nodetide.templates.dialects import Destination, is_reference
 
 UNKNOWN = AwsPlace()
@@ -45,6 +46,21 @@ def shared(connections: Mapping[str, Connection], home: AwsPlace = UNKNOWN) -> I
                 f'providers "{first}" and "{name}" are the same, since both reach {destination.where}; '
                 "keep one, and name it in the templates of both"
             )
+
+
+def unmoved(old: TemplateSet, new: TemplateSet) -> TemplateSet:
+    """The old templates, less those that go to another region or account of EC2.
+
+    The same keys can hold in both places, but neither warm machines nor prices carry over.
+    """
+
+    def place(file: TemplateSet, name: str) -> str:
+        provider = file.templates[name].provider
+        connection = file.connections.get(provider, Connection(kind=provider))
+        return of(connection).where if connection.kind == DEFAULT_PROVIDER else ""
+
+    both = (name for name in old.templates if name in new.templates)
+    return changed(old, templates={n: old.templates[n] for n in both if place(old, n) == place(new, n)})
 
 
 def changed_unsafely(

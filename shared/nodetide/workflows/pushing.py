@@ -94,7 +94,8 @@ def from_file(store: Store, path: Path, *, forget: Collection[str] = (), **given
     current, templates = catalog.load(store)
     stored = stored_flags(store, current, templates)
     loaded = load_templates(path, stored={n: flag for n, flag in stored.items() if n not in forget}, **given)
-    templates = changes.with_revisions(loaded.templates, templates, lambda: secrets.token_hex(6))
+    unmoved = destinations.unmoved(changed(templates, connections=current.connections), loaded.templates)
+    templates = changes.with_revisions(loaded.templates, unmoved, lambda: secrets.token_hex(6))
     return ProposedPush(templates, flags.storable(loaded.flags), current.catalog_version, loaded.warnings)
 
 

@@ -8,6 +8,8 @@ from nodetide.model.errors import BadInput
 from nodetide.model.template import LaunchRate
 from nodetide.templates import writing
 from nodetide.templates.reader import load_templates
+from nodetide.workflows import pushing
+from tests.simulation.world import World
 
 ROLE = "arn:aws:iam::111122223333:role/site/burst"
 RATE = {"burst": 5000, "perSecond": 10}
@@ -49,6 +51,21 @@ def test_they_are_read_and_exported(load):
 def test_what_cannot_be_meant_is_refused(load, west, problem):
     with pytest.raises(BadInput, match=problem):
         load({"west": {"type": "ec2", **west}}, region="us-west-2")
+
+
+@pytest.mark.parametrize(
+    ("edit", "is_kept"),
+    [({"launchRate": RATE}, True), ({"region": "us-west-1"}, False), ({"roleArn": ROLE}, False)],
+)
+def test_a_template_that_moves_is_a_new_revision_and_so_leaves_its_warm_machines(
+    load, tmp_path, edit, is_kept
+):
+    west = {"type": "ec2", "region": "us-west-2"}
+    with World(rates={}) as world:
+        world.push(before := load({"west": west}))
+        load({"west": west | edit})
+        after = pushing.from_file(world.admin.store, tmp_path / "t.json").templates
+    assert (after.templates["west"].revision == before.templates["west"].revision) == is_kept
 
 
 def test_the_default_provider_stays_in_the_stacks_own_place(load):
