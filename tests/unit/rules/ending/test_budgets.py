@@ -1,7 +1,7 @@
 import pytest
 
 from nodetide.model.agent import HostReport, HostState
-from nodetide.model.budget import Standing, WhenSpent
+from nodetide.model.budget import Budget, Period, Standing, WhenSpent
 from nodetide.model.ending import Drain, EndClass, EndReason, Keeper
 from nodetide.model.node import NodeState, Owner
 from nodetide.model.node_parts import Activity, Binding
@@ -9,12 +9,12 @@ from nodetide.model.record import changed
 from nodetide.rules.ending import budgets
 from nodetide.rules.ending.reasons import intent
 from nodetide.rules.money.allowances import Purse
-from tests.scenarios.money.support import budget
 from tests.unit.rules.ending.support import PAUSE, after, busy, draining, host, warm
 from tests.unit.rules.records import NOW, claimed, ending
 
-DRAINS, WARNS = budget(5), budget(5, when_spent=WhenSpent.WARN)
-ENDS = budget(5, "hard", when_spent=WhenSpent.TERMINATE)
+DRAINS = Budget(name="site", limit=5 * 10**6, period=Period.MONTH)
+WARNS = changed(DRAINS, when_spent=WhenSpent.WARN)
+ENDS = changed(DRAINS, name="hard", when_spent=WhenSpent.TERMINATE)
 OWN_DRAINS, OWN_ENDS = (changed(one, account="physics") for one in (DRAINS, ENDS))
 CORDON = intent(EndReason.BUDGET_SPENT, 'budget "site" is spent')
 HARD_CORDON = changed(CORDON, detail='budget "hard" is spent')
