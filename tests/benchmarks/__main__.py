@@ -24,7 +24,7 @@ NAMES = (
 )
 
 # These mostly count, or go by a virtual clock. So they run beside `scripts`.
-BESIDE = ("bursts", "templates", "archive", "costs", "bill", "install", "waiting")
+BESIDE = ("bursts", "latency", "templates", "archive", "costs", "bill", "install", "waiting")
 
 
 def _all_rows(names):

@@ -13,7 +13,7 @@ SHORTEST_ROUND = 1.5
 LONGEST_WAIT = 15  # A report that does not count is never applied.
 
 
-def serve_paced(one_round, _interval, serve=service.serve):
+def serve_paced(one_round, _interval, rest, serve=service.serve):
     client = Client()
 
     def heard():
@@ -26,7 +26,7 @@ def serve_paced(one_round, _interval, serve=service.serve):
         while heard() == before and time.monotonic() < give_up:
             time.sleep(0.5)
 
-    serve(paced, SHORTEST_ROUND)
+    serve(paced, SHORTEST_ROUND, rest)
 
 
 if __name__ == "__main__":

@@ -68,7 +68,7 @@ def serve(
     with _logging(), service.identity(settings, scheduler.owner) as me:
         candidate = Candidate(client, scheduler, me, interval, only)
         if not once:
-            service.serve(candidate.round, interval)
+            service.serve(candidate.round, interval, candidate.rest)
             with suppress(NodetideError):  # Then the others wait for its silence.
                 candidate.leave()
             return

@@ -47,7 +47,7 @@ class Powering:
         failed = {t.host.id: t.why for t in tasks if t.verb is Step.REMOVE and t.host.id in starting}
         self._asked, self._unfilled = unfilled.requests_of(states, requests), failed.keys()
         # Before any name is joined: the scheduler itself ends the jobs of a machine that it rejects.
-        jobs = self._shield(names, states)
+        jobs = self.shield(states)
         pinned = unfilled.pinned(jobs)
         lost = {id: why for id, why in failed.items() if id not in pinned}
         policies = {t.name: t.policy.at(self._headroom.now) for t in scaled if t.policy.may_keep_idle}
@@ -93,8 +93,9 @@ class Powering:
             log.warning("could not make the jobs follow their accounts' budgets and caps: %s", error)
             return (f"the agent cannot make the jobs follow their accounts' budgets and caps: {error}",)
 
-    def _shield(self, names: Sequence[Name], states: Mapping[str, PowerState]) -> Sequence[PlacedJob]:
+    def shield(self, states: Mapping[str, PowerState]) -> Sequence[PlacedJob]:
         """Let the jobs that have not begun be requeued. Returns the placed jobs, if any may be such."""
+        names = self._scheduler.names()
         dead = unfilled.dead_since(names, self._headroom.nodes)
         is_due = any(name.is_coming for name in names) or dead or self._scheduler.has_shielded()
         jobs = self._scheduler.placed_jobs() if is_due else ()

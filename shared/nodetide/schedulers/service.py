@@ -53,7 +53,12 @@ def _namespace() -> str:
         return os.urandom(8).hex()
 
 
-def serve(one_round: Callable[[], object], interval: float) -> None:
+Rest = Callable[[float, Callable[[float], object]], object]
+
+
+def serve(
+    one_round: Callable[[], object], interval: float, rest: Rest = lambda seconds, wait: wait(seconds)
+) -> None:
     """Until SIGTERM, which lets a round finish. Only bad input, and only at the start, ends it sooner."""
     stop, has_worked = threading.Event(), False
     before = signal.signal(signal.SIGTERM, lambda *_: stop.set())
@@ -69,6 +74,10 @@ def serve(one_round: Callable[[], object], interval: float) -> None:
                 log.warning("no report: %s", error)
             except Exception:
                 log.exception("no report")
-            stop.wait(max(0.0, began + interval - time.monotonic()))
+            try:
+                rest(max(0.0, began + interval - time.monotonic()), stop.wait)
+            except Exception:
+                log.exception("no glances until the next round")
+                stop.wait(max(0.0, began + interval - time.monotonic()))
     finally:
         signal.signal(signal.SIGTERM, before)

@@ -1,7 +1,9 @@
 """An agent's place among those of its scheduler: it does a round while it leads, and otherwise stands by."""
 
 import logging
-from collections.abc import Sequence
+import time
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 
 from nodetide import commands
 from nodetide.client import Client
@@ -14,6 +16,7 @@ from nodetide.model.record import changed
 from nodetide.ports import Scheduler
 from nodetide.rules.demand.agents import leadership
 from nodetide.schedulers.agent import Round, run_once
+from nodetide.schedulers.lookout import Lookout
 from nodetide.workflows.set_aside import STAND_IN
 from nodetide.workflows.writing import read
 
@@ -29,15 +32,36 @@ class Deposed(Exception):
 
 class Candidate:
     def __init__(
-        self, client: Client, scheduler: Scheduler, me: Sender, interval: float, only: Sequence[str] = ()
+        self,
+        client: Client,
+        scheduler: Scheduler,
+        me: Sender,
+        interval: float,
+        only: Sequence[str] = (),
+        clock: Callable[[], float] = time.monotonic,
     ) -> None:
         self._client, self._scheduler, self._me = client, scheduler, me
         self._interval, self._only = interval, only
         self._read_at = 0.0  # When the last read that showed it leading began.
         self.leader: Sender | None = None  # As last read.
+        self._clock, self._lookout = clock, Lookout(scheduler, interval, clock)
 
     def round(self) -> Round | None:
         """None if it stands by."""
+        return self._lookout.round(self._round)
+
+    def rest(self, seconds: float, wait: Callable[[float], object]) -> None:
+        """Until the next round is due, or has a reason to come early. `wait` returns true to end the rest."""
+        until, sender, step = self._clock() + seconds, self._me, self._lookout.step
+        while (left := until - self._clock()) > step:
+            try:
+                if wait(step) or self._lookout.glance(self._client, lambda: self._fence(sender)):
+                    return
+            except Deposed:
+                self._lookout.stop()
+        wait(max(0.0, left))
+
+    def _round(self) -> Round | None:
         if not self._leads(agent := self._read()):
             self._bid(agent, read(self._client.store, Watch()), stays=True)
             return None
@@ -79,10 +103,13 @@ class Candidate:
     def _lead(self, agent: Agent) -> Round | None:
         sender = self._me
         try:
-            with commands.fenced(lambda: self._confirm(sender)):
+            with self._fence(sender):
                 return run_once(self._client, self._scheduler, self._interval, self._only, sender, agent)
         except Deposed:
             return None
+
+    def _fence(self, sender: Sender) -> AbstractContextManager[None]:
+        return commands.fenced(lambda: self._confirm(sender))
 
     def _confirm(self, sender: Sender) -> None:
         """The read is timed too, since a stall while it is under way leaves an answer that is old."""

@@ -2,16 +2,19 @@
 
 import itertools
 import zlib
+from contextlib import contextmanager
 
-from nodetide.model.agent import Demand, HostReport, HostState
+from nodetide.model.agent import Agent, Demand, HostReport, HostState
 from nodetide.model.job_run import HostRun, Runs
 from nodetide.model.machine import MachineState
 from nodetide.model.names import Name
 from nodetide.model.node import Owner
 from nodetide.model.record import changed
 from nodetide.model.template import HOUR
+from nodetide.rules.demand.agents.leadership import FRESH_FOR
 from nodetide.schedulers.agent import run_once
 from nodetide.schedulers.hostfactory.calls import CALLS
+from nodetide.schedulers.lookout import Lookout
 from nodetide.schedulers.slurm import power
 from tests.benchmarks.bill.site import TEMPLATE
 
@@ -52,6 +55,10 @@ class HostFactory:
         for host in leaving:
             del self.working[host["machineId"]]
 
+    def each_second(self, second):
+        if second % self.interval == 5:
+            self.poll()
+
     def poll(self):
         self._call("getAvailableTemplates")
         if self._open:
@@ -70,15 +77,41 @@ class HostFactory:
         return CALLS[script](self.site.client(owner=self.owner), document)
 
 
-class HtCondor:
-    """The real agent, before a scheduler whose machines join by themselves and run one job each."""
+class WithAgent:
+    """Its agent does a round after each interval, and glances in between."""
 
-    name = "HTCondor"
     interval = AGENT_INTERVAL
-    owner = Owner.HTCONDOR
 
     def __init__(self, site):
         self.site = site
+        self._lookout = Lookout(self, self.interval, site.kernel.now)
+        self._client, self._due, self._read_at = None, 0, 0
+
+    def each_second(self, second):
+        if second >= self._due or self._lookout.glance(self._client, self._fence):
+            self._due = second + self.interval
+            self.poll()
+
+    def poll(self):
+        self._client, self._read_at = self.site.client(owner=self.owner), self.site.kernel.time
+        self._lookout.round(lambda: run_once(self._client, self, self.interval))
+
+    @contextmanager
+    def _fence(self):
+        if self.site.kernel.time - self._read_at > FRESH_FOR:
+            self._client.store.get(Agent, self.owner)
+            self._read_at = self.site.kernel.time
+        yield
+
+
+class HtCondor(WithAgent):
+    """The real agent, before a scheduler whose machines join by themselves and run one job each."""
+
+    name = "HTCondor"
+    owner = Owner.HTCONDOR
+
+    def __init__(self, site):
+        super().__init__(site)
         self.working = {}  # Its keys are machine ids, the oldest first.
         self._waiting, self._spent, self._closed = 0, set(), set()
 
@@ -95,7 +128,10 @@ class HtCondor:
             if self._waiting and machine.id not in self.working and machine.id not in self._spent:
                 self.working[machine.id] = self.site.kernel.time
                 self._waiting -= 1
-        run_once(self.site.client(owner=self.owner), self, self.interval)
+        super().poll()
+
+    def glance(self):
+        return {"": self._waiting}
 
     def _running(self):
         return [one for one in self.site.cloud.machines.values() if one.state is MachineState.RUNNING]
@@ -135,15 +171,14 @@ class HtCondor:
         """A host goes with its machine."""
 
 
-class Slurm:
+class Slurm(WithAgent):
     """The real agent, before a scheduler that powers named nodes up and down itself."""
 
     name = "Slurm"
-    interval = AGENT_INTERVAL
     owner = Owner.SLURM
 
     def __init__(self, site):
-        self.site = site
+        super().__init__(site)
         self.working = {}  # Its keys are node names, the oldest first.
         self._hosts = {}
         self.rationing = self
@@ -162,8 +197,8 @@ class Slurm:
         self._set(leaving, HostState.OFF)
         power.suspend(self.site.client(owner=self.owner), leaving, self.site.kernel.time)
 
-    def poll(self):
-        run_once(self.site.client(owner=self.owner), self, self.interval)
+    def glance(self):
+        return {host.id: 1 for host in self._hosts.values() if host.state is HostState.STARTING}
 
     def _set(self, names, state):
         self._hosts |= {name: HostReport(id=name, name=name, state=state, cores=2) for name in names}

@@ -148,8 +148,7 @@ class Site:
             for function in self.functions:
                 if function.period and function.period <= 10 * MINUTE and second % function.period == 0:
                     self.fire(function)
-            if second % scheduler.interval == 5:
-                scheduler.poll()
+            scheduler.each_second(second)
             self.deliver()
 
     def deliver(self):

@@ -10,7 +10,7 @@ from nodetide.model.node_parts import Activity
 from nodetide.schedulers.standby import Candidate
 from tests.simulation.faults import Faulty
 from tests.simulation.oracle import require
-from tests.simulation.users import User
+from tests.simulation.users import SCRIPT_TIMEOUT, User
 
 INTERVAL = 40
 CHANGES = ("join", "drain", "undrain", "remove", "restore")
@@ -79,17 +79,29 @@ def _run(cluster, user, host):
         me = Sender(id=f"{host}-{boots}", host=host, first=True)
         if candidate is None:
             user.client.keep_templates()
-            candidate = Candidate(user.client, port, me, INTERVAL, only)
+            candidate = Candidate(user.client, port, me, INTERVAL, only, world.kernel.now)
         user.run(candidate.round)
         leader = (world.peek(Agent, batch.owner) or Agent(id="")).lead.leader
         if leader.id == me.id and leader.term and leader.term != term:
             term = leader.term
             world.oracle.tally["take-overs by an agent"] += 1
         if not world.faults.strikes("agent goes down"):
-            world.kernel.sleep(INTERVAL)
+            _rest(cluster, user, candidate)
             continue
         how = world.rng.choice(("crashes", "is stopped", "loses its host"))
         if how == "is stopped":
             user.run(candidate.leave)
         boots, candidate = boots + (how == "loses its host"), None
         world.kernel.sleep(world.rng.uniform(200, 900))
+
+
+def _rest(cluster, user, candidate):
+    kernel = cluster.world.kernel
+
+    def wait(seconds):
+        """Only a glance can time out."""
+        kernel.deadline = kernel.time + seconds + SCRIPT_TIMEOUT
+        kernel.sleep(seconds)
+        return cluster.retired or cluster.head_node.is_down
+
+    user.run(partial(candidate.rest, INTERVAL, wait))

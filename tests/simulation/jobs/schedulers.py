@@ -193,6 +193,9 @@ class Batch:
         sizes = sorted(job.cores for job in self.waiting)
         return [Demand(count=len(list(alike)), cores=cores) for cores, alike in itertools.groupby(sizes)]
 
+    def glance(self):
+        return {"": len(self.waiting)}
+
     def _find(self, report, verb):
         if report.id not in self.table:
             raise Unavailable(f"no host {report.id}")

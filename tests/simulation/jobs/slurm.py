@@ -285,6 +285,9 @@ class PowerSaving(Batch):
         self.marked[host.id] = why
         self._power_down(host, timed_out)
 
+    def glance(self):
+        return {host.id: 1 for host in self.table.values() if host.state is HostState.STARTING}
+
     def review(self, templates):
         return Review(exempt=self.excluded)
 

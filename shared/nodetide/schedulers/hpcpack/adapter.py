@@ -4,7 +4,7 @@ HPC Pack changes a node in the background, so each verb reads the node afresh, t
 state allows, and leaves the rest to a later round.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from urllib.parse import quote
 
@@ -32,6 +32,9 @@ class HpcPack:
 
     def demand(self, templates: Sequence[Template]) -> Sequence[Demand]:
         return list(growth.demand(self._api, templates))
+
+    def glance(self) -> Mapping[str, int]:
+        return {lack.kind: lack.count for lack in growth.demand(self._api, (), quiet=True)}
 
     def join(self, host: HostReport, node: Node, template: Template | None) -> None:
         if names.may_be_cut(host.name):

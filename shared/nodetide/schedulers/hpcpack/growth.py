@@ -26,9 +26,9 @@ class _Decision(msgspec.Struct, rename="pascal"):
     sockets_to_grow: float
 
 
-def demand(api: Api, templates: Sequence[Template]) -> Iterator[Demand]:
+def demand(api: Api, templates: Sequence[Template], *, quiet: bool = False) -> Iterator[Demand]:
     groups = {template.name: {group.lower() for group in node_groups(template)} for template in templates}
-    for group, lack in _decisions(api).items():
+    for group, lack in _decisions(api, quiet).items():
         able: tuple[str, ...] | None = None
         if group.lower() not in (*IMPLICIT_GROUPS, OUR_GROUP.lower()):
             able = tuple(name for name, joined in groups.items() if group.lower() in joined)
@@ -41,7 +41,7 @@ def demand(api: Api, templates: Sequence[Template]) -> Iterator[Demand]:
                 yield changed(asked, kind=kind, why_waiting=WHY_WAITING)
 
 
-def _decisions(api: Api) -> dict[str, _Decision]:
+def _decisions(api: Api, quiet: bool) -> dict[str, _Decision]:
     """One group's that cannot be read spoils no other."""
     path, found, faults = "auto-scale/grow-decision", {}, []
     for group, entry in api.read("POST", path, dict[str, object]).items():
@@ -51,7 +51,7 @@ def _decisions(api: Api) -> dict[str, _Decision]:
             faults.append(f"the group {group[:100]!r}: {error}")
     if faults and not found:
         raise api.misshapen(path, faults[0])
-    for fault in faults:
+    for fault in () if quiet else faults:
         log.warning("cannot understand the grow decision of %s", fault)
     return found
 

@@ -3,7 +3,7 @@
 import logging
 import random
 import time
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
@@ -38,6 +38,7 @@ class HTCondor:
         self._ids: dict[str, str] = {}  # Of the last listing, by name. A claim's time can be a second off.
         self._listed: Sequence[ExecuteHost] = ()
         self._capacities: dict[str, Capacity] = {}  # By name. A job's record outlives its host's ads.
+        self._schedds: Sequence[str] = ()
         self._barrier, self._has_read_queue = Barrier(), False
         self.queue = CondorQueue()
 
@@ -54,7 +55,7 @@ class HTCondor:
         with ThreadPoolExecutor(CONFIRMED_AT_ONCE) as threads:
             reports |= {report.name: report for report in threads.map(confirm, unconfirmed)}
         # A job runs on when its startd cannot reach the collector, whose ads then grow stale and expire.
-        schedds = jobs.schedds()
+        self._schedds = schedds = jobs.schedds()
         claimed = slots.by_host(jobs.claimed_slots(schedds, *runs.SHARE_ATTRIBUTES))
         for host in claimed:
             report = reports.get(host.name) or slots.unlisted(host, self._ids.get(host.name))
@@ -70,6 +71,9 @@ class HTCondor:
         self.queue.read(templates)
         self._has_read_queue = True
         return [need for need, _ in self.queue.kinds]
+
+    def glance(self) -> Mapping[str, int]:
+        return {schedd: jobs.count_idle(schedd) for schedd in self._schedds}
 
     def bar(self, spent: Sequence[Budget], hosts: Sequence[tuple[HostReport, str]]) -> Sequence[str]:
         ours = {host.name: template for host, template in hosts}

@@ -34,6 +34,7 @@ USUAL = frozenset(
 )
 MOST_QUERIES = 10
 QUERY_TIMEOUT = 60.0
+GLANCE_TIMEOUT = 5.0
 
 _STRING = r'"(?:[^"\\]|\\.)*"'
 # Strings and function calls are matched only to be passed over.
@@ -41,6 +42,7 @@ _NAMES = re.compile(rf"{_STRING}|\w+\(|\b(?:(my|target)\.)?([a-z_]\w*)", re.IGNO
 _JOB_ID = re.compile(rf"(?:\[|;) GlobalJobId = ({_STRING})|{_STRING}", re.IGNORECASE)
 _ID_END = re.compile(r"#([0-9]{1,9}\.[0-9]{1,9})(?:#([0-9]{1,12}))?\Z")
 _CLAIM = re.compile(r"(<[^>]*>)#([0-9]{1,18})#")  # Its startd's address, and about when that started.
+_TOTAL = re.compile(r"^(?:Total for query: )?([0-9]{1,12}) jobs;", re.MULTILINE)
 _KEYWORDS = frozenset(("true", "false", "undefined", "error", "is", "isnt"))
 
 
@@ -71,6 +73,15 @@ def matching(schedd: str, constraint: str, *attributes: str) -> list[ads.Ad]:
     with _reading(schedd):
         query = ("-name", schedd, "-allusers", "-constraint", constraint)
         return ads.read("condor_q", *query, attributes=("GlobalJobId", *attributes), timeout=QUERY_TIMEOUT)
+
+
+def count_idle(schedd: str) -> int:
+    """The schedd sends only the totals."""
+    command = ["condor_q", "-name", schedd, "-allusers", "-constraint", IDLE, "-totals"]
+    output = commands.run(command, timeout=GLANCE_TIMEOUT)
+    if not (found := _TOTAL.search(output)):
+        raise Unavailable(f"condor_q did not print the totals of {schedd}: {output[:100]!r}")
+    return int(found[1])
 
 
 def with_accounts(schedd: str, constraint: str, *attributes: str) -> list[ads.Ad]:

@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from nodetide.model.agent import Demand, HostReport, HostState, Review
 from nodetide.model.ending import EndReason
@@ -50,6 +50,10 @@ class Slurm(SlurmNames):
     def demand(self, templates: Sequence[Template]) -> Sequence[Demand]:
         self.queue.read(templates)
         return jobs.demand(self.queue.jobs())
+
+    def glance(self) -> Mapping[str, int]:
+        seen = self._last_seen()
+        return {name: 1 for name in self._slurm.powering_up() if name in seen and seen[name].template}
 
     def review(self, templates: TemplateSet) -> Review:
         found = drift.review(self._slurm, self._last_seen(), templates)

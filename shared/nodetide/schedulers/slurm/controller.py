@@ -43,6 +43,7 @@ def run(command: Sequence[str], /, **variables: str) -> str:
         "SCONTROL_",
         "SQUEUE_",
         "SACCT_",
+        "SINFO_",
         "SLURM_CLUSTERS",
         "SLURM_JSON",
         "SLURM_YAML",
@@ -64,6 +65,11 @@ class Controller:
         if found is None or not found.flags:
             raise Unavailable(f"cannot understand what scontrol says of {name}")
         return found
+
+    def powering_up(self) -> list[str]:
+        return self._run(
+            ["sinfo", "--all", "--noheader", "--Node", "--states=POWERING_UP", "--format=%N"]
+        ).split()
 
     def jobs(self, *filters: str) -> str:
         return self._with_account(jobs.FORMAT, *filters, "--sort=-p,i", **jobs.VARIABLES)

@@ -46,6 +46,11 @@ def _while_starting(host: HostReport, request: Request, node: Node | None) -> It
     if failed and (request.together or (node is None and request.ended_at is not None)):
         yield Task(Step.REMOVE, host, request.message, node)
     elif node and node.state is NodeState.READY and host.address != node.address:  # noqa: SIM102
-        # The rest of a probe's request is launched only once the probe has joined.
-        if not request.together or request.state is RequestState.COMPLETE or node.purpose.probe:
+        if not waits_for_others(request, node):
             yield Task(Step.JOIN, host, node=node)
+
+
+def waits_for_others(request: Request | None, node: Node) -> bool:
+    """The rest of a probe's request is launched only once the probe has joined."""
+    is_partial = request is not None and request.together and request.state is not RequestState.COMPLETE
+    return is_partial and not node.purpose.probe
