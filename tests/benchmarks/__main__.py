@@ -13,6 +13,7 @@ from tests.benchmarks.rows import listed, rows_of
 NAMES = (
     "scripts",
     "bursts",
+    "latency",
     "passes",
     "templates",
     "archive",

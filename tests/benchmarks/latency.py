@@ -1,12 +1,13 @@
-"""How long jobs and machines wait for the agent, by the simulator's clock. tests/simulation/waits.py has the site."""
+"""How long jobs and machines wait for the agent, by the simulator's clock."""
 
 import statistics
 
 from tests.benchmarks.rows import Row
-from tests.simulation.jobs.schedulers import Approving, PowerSaving, SelfJoining
+from tests.simulation.jobs.schedulers import Approving, SelfJoining
+from tests.simulation.jobs.slurm import PowerSaving
 from tests.simulation.waits import waits
 
-SEEDS = 5
+SEEDS = 3
 SIZES = (1, 1, 3, 1, 10, 1, 2, 1, 25, 1, 1, 5)
 MOST_SECONDS = 5
 KINDS = {"Slurm": PowerSaving, "HTCondor": SelfJoining, "HPC Pack": Approving}

@@ -10,13 +10,13 @@ from nodetide.model.machine import MachineState
 from nodetide.model.template import DAY, MINUTE, Template, TemplateSet
 from nodetide.schedulers.standby import Candidate
 from tests.simulation.deployed import Deployed
-from tests.simulation.jobs.schedulers import CORES_A_UNIT, Approving, Host, Job, PowerSaving
+from tests.simulation.jobs.schedulers import CORES_A_UNIT, Approving, Host, Job
+from tests.simulation.jobs.slurm import PowerSaving
 
 INTERVAL = 20  # The default of `nodetide agent --interval`.
-CYCLE = 0.25  # Of the scheduler, whose own delays are not ours.
+CYCLE = 0.5  # Of the scheduler, whose own delays are not ours.
 QUERY = 0.1  # The seconds that each of its queries and commands is assumed to take.
 WINDOWS_BOOT = 20  # From running to its daemon's start. The others' daemons start at once.
-NAMES = 200
 COMMANDS = ("hosts", "demand", "glance", "join", "placed_jobs")
 
 
@@ -41,15 +41,13 @@ class Timed:
 class AgentSite(Deployed):
     """`glances=False` is an agent that only does its rounds."""
 
-    def __init__(self, kind, seed=0, *, glances=True, cap=None):
+    def __init__(self, kind, seed=0, *, glances=True, names=20):
         super().__init__(seed)
         size = {"ncpus": ("Numeric", str(CORES_A_UNIT))}
-        self.push(
-            TemplateSet(templates={"t": Template(name="t", max_units=cap, revision="1", attributes=size)})
-        )
+        self.push(TemplateSet(templates={"t": Template(name="t", revision="1", attributes=size)}))
         self.batch, self.glances = kind(self), glances
         if kind is PowerSaving:
-            self.batch.table = {f"t-{n}": Host(f"t-{n}", f"t-{n}", HostState.OFF) for n in range(NAMES)}
+            self.batch.table = {f"t-{n}": Host(f"t-{n}", f"t-{n}", HostState.OFF) for n in range(names)}
         self.daemon_boot = WINDOWS_BOOT if kind is Approving else 0
         self.batch._dawdles = lambda machine: self.kernel.time < self._daemon_at(machine)
         self.usable_after = {}  # By machine id: seconds since its daemon started.
@@ -99,14 +97,14 @@ class Waits(NamedTuple):
 
 
 def waits(kind, sizes, seed=0, *, glances=True):
-    """Submissions of so many jobs, at random, half a minute to two minutes apart. Each job needs a machine."""
-    with AgentSite(kind, seed, glances=glances) as site:
+    """Submissions of so many jobs, 30 to 120 seconds apart. Each job needs a machine."""
+    with AgentSite(kind, seed, glances=glances, names=sum(sizes)) as site:
         to_launch, machines = [], site.cloud.machines
         for size in sizes:
             before, at = len(machines), site.kernel.time
             site.submit(size)
             site.kernel.run(site.rng.uniform(30, 120))
             to_launch.append(list(machines.values())[before].launched_at - at)
-        site.kernel.run(2 * MINUTE)
+        site.kernel.run(MINUTE + INTERVAL)
         assert len(machines) == len(site.usable_after) == sum(sizes)
         return Waits(to_launch, list(site.usable_after.values()))

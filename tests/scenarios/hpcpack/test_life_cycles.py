@@ -9,7 +9,9 @@ from nodetide.model.machine import MachineState
 from nodetide.model.messages import Report
 from nodetide.model.node import NodeState
 from nodetide.model.template import MINUTE, WarmPool
+from nodetide.schedulers.agent import run_once
 from nodetide.schedulers.hpcpack import growth
+from nodetide.schedulers.lookout import Lookout
 from tests.scenarios.hpcpack.cluster import CORES
 from tests.scenarios.hpcpack.site import INTERVAL, Site, hex_name
 
@@ -33,6 +35,31 @@ def test_machines_grow_join_run_idle_go_offline_and_are_removed(site, cluster):
     assert [site.node(m).reason for m in site.cloud.machines.values()] == [EndReason.SCALED_IN] * 2
     story = [verb for verb, node in cluster.changes if node == name]
     assert story == ["addToGroup", "addToGroup", "assignTemplate", "bringOnline", "takeOffline", "remove"]
+
+
+def test_a_job_is_seen_and_its_machine_takes_both_steps_to_join_between_rounds(site, cluster, hpc):
+    lookout = Lookout(hpc, INTERVAL, site.kernel.now)
+
+    def round():
+        lookout.round(lambda: run_once(site.agent, hpc, INTERVAL))
+
+    def glance():
+        cluster.step()
+        site.kernel.run(2 * lookout.step)
+        return lookout.glance(site.agent)
+
+    round()
+    assert not glance()
+    job = cluster.submit()
+    assert glance()
+    round()
+    site.kernel.run(MINUTE)
+    round()
+    [machine] = site.alive()
+    cluster.add(site.computer_name(machine))
+    assert not any(glance() for _ in range(4))
+    assert job.node
+    assert [verb for verb, _ in cluster.changes] == ["addToGroup", "assignTemplate", "bringOnline"]
 
 
 def test_a_machine_may_be_named_by_its_address_in_hexadecimal(site, cluster):
