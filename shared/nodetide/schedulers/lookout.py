@@ -28,7 +28,7 @@ log = logging.getLogger(__name__)
 
 STEPS_A_ROUND = 20
 SHORTEST_STEP = 1.0
-PAUSE = 5  # After a glance, at least this many times as long as it took.
+PAUSE = 5  # After a glance that has joined no host, at least this many times as long as it took.
 MOST_READ = 100  # Records of a kind in one glance. More take turns.
 MOST_REQUESTS = 5
 LONGEST_WATCH = 600.0  # Of one machine.
@@ -70,13 +70,13 @@ class Lookout:
         try:
             if (began := self._clock()) >= self._demand_due:
                 self._at_demand()
-                self._demand_due = self._after(began, 2)
+                self._demand_due = self._after(began, 2, PAUSE)
             if self._spends_credit(table):
                 return True
             if (began := self._clock()) >= self._machines_due:
                 self._find_nodes(client)
-                self._join(client, table, fence)
-                self._machines_due = self._after(began, 1)
+                has_joined = self._join(client, table, fence)
+                self._machines_due = self._after(began, 1, 1 if has_joined else PAUSE)
         except NodetideError as error:
             if not self._has_warned:
                 log.warning("a glance failed, so jobs and machines may wait for the next round: %s", error)
@@ -88,9 +88,9 @@ class Lookout:
         """Until the next round."""
         self._table = None
 
-    def _after(self, began: float, steps: int) -> float:
+    def _after(self, began: float, steps: int, pause: int) -> float:
         """Half a step short, so that the caller's own pace decides."""
-        return began + max((steps - 0.5) * self.step, (1 + PAUSE) * (self._clock() - began))
+        return began + max((steps - 0.5) * self.step, (1 + pause) * (self._clock() - began))
 
     def _at_demand(self) -> None:
         glance: Glance | None = getattr(self._scheduler, "glance", None)
@@ -120,18 +120,21 @@ class Lookout:
                 for name in attempt.slurm_nodes[: len(attempt.nodes)]:
                     self._names.pop(name, None)
 
-    def _join(self, client: Client, table: Table, fence: Fence) -> None:
+    def _join(self, client: Client, table: Table, fence: Fence) -> bool:
         if not (ids := _in_turn(self._until, self._clock())):
-            return
-        nodes = client.store.get_many(Node, ids)
-        self._drop(id for id in ids if id not in nodes or not glances.is_awaited(nodes[id]))
-        ready = [n for n in nodes.values() if glances.is_awaited(n) and n.state is not NodeState.BOOTING]
-        if ready:
-            with fence():
-                left = self._began + self._interval - self._clock()
-                joined = agent.join_early(client, self._scheduler, table, ready, self._is_due, left)
-            self._drop(joined.settled)
-            self._note(joined.done, joined.failed)
+            return False
+        nodes = {
+            id: node for id, node in client.store.get_many(Node, ids).items() if glances.is_awaited(node)
+        }
+        self._drop(id for id in ids if id not in nodes)
+        if not (ready := [node for node in nodes.values() if node.state is not NodeState.BOOTING]):
+            return False
+        with fence():
+            left = self._began + self._interval - self._clock()
+            joined = agent.join_early(client, self._scheduler, table, ready, self._is_due, left)
+        self._drop(joined.settled)
+        self._note(joined.done, joined.failed)
+        return bool(joined.done)
 
     def _is_due(self, task: Task) -> bool:
         tried = self._tried.get(task.node.id) if task.node else None

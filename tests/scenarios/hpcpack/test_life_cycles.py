@@ -59,7 +59,12 @@ def test_a_job_is_seen_and_its_machine_takes_both_steps_to_join_between_rounds(s
     cluster.add(site.computer_name(machine))
     assert not any(glance() for _ in range(4))
     assert job.node
-    assert [verb for verb, _ in cluster.changes] == ["addToGroup", "assignTemplate", "bringOnline"]
+    assert [verb for verb, _ in cluster.changes] == [
+        "addToGroup",
+        "addToGroup",
+        "assignTemplate",
+        "bringOnline",
+    ]
 
 
 def test_a_machine_may_be_named_by_its_address_in_hexadecimal(site, cluster):
