@@ -7,7 +7,7 @@ from tests.simulation.jobs.schedulers import Approving, SelfJoining
 from tests.simulation.jobs.slurm import PowerSaving
 from tests.simulation.waits import waits
 
-SEEDS = 3
+SEEDS = 5
 SIZES = (1, 1, 3, 1, 10, 1, 2, 1, 25, 1, 1, 5)
 MOST_SECONDS = 5
 KINDS = {"Slurm": PowerSaving, "HTCondor": SelfJoining, "HPC Pack": Approving}

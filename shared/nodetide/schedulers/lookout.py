@@ -70,7 +70,9 @@ class Lookout:
         try:
             if (began := self._clock()) >= self._demand_due:
                 self._at_demand()
-                self._demand_due = self._after(began, 2, PAUSE)
+                # A job that starts hides one that is submitted before the same glance.
+                expects_starts = any(until > began for until in self._until.values())
+                self._demand_due = self._after(began, 1 if expects_starts else 2, PAUSE)
             if self._spends_credit(table):
                 return True
             if (began := self._clock()) >= self._machines_due:
