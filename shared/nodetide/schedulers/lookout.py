@@ -22,7 +22,7 @@ from nodetide.ports import Glance, Scheduler
 from nodetide.rules.demand.agents import glances
 from nodetide.rules.demand.agents.orders import Step, Task
 from nodetide.schedulers import agent
-from nodetide.schedulers.agent import Round, Table
+from nodetide.schedulers.agent import Round, TableView
 
 log = logging.getLogger(__name__)
 
@@ -41,7 +41,7 @@ class Lookout:
     def __init__(self, scheduler: Scheduler, interval: float, clock: Callable[[], float]) -> None:
         self._scheduler, self._interval, self._clock = scheduler, interval, clock
         self.step = max(SHORTEST_STEP, interval / STEPS_A_ROUND)
-        self._table: Table | None = None  # The last round's. Without one, it does not glance.
+        self._table: TableView | None = None  # The last round's. Without one, it does not glance.
         self._began = self._ended = self._demand_due = self._machines_due = -math.inf
         self._credit = glances.SAVED_ROUNDS * interval
         self._wanted: Mapping[str, int] = {}
@@ -102,7 +102,7 @@ class Lookout:
         else:
             self._has_news |= glances.has_risen(before, self._wanted)
 
-    def _spends_credit(self, table: Table) -> bool:
+    def _spends_credit(self, table: TableView) -> bool:
         now, took = self._clock(), self._ended - self._began
         credit = glances.saved(self._credit, now - self._began, len(table.all_nodes), self._interval)
         if not (self._has_news and glances.may_begin_early(credit, took, now - self._ended, self._interval)):
@@ -122,7 +122,7 @@ class Lookout:
                 for name in attempt.slurm_nodes[: len(attempt.nodes)]:
                     self._names.pop(name, None)
 
-    def _join(self, client: Client, table: Table, fence: Fence) -> bool:
+    def _join(self, client: Client, table: TableView, fence: Fence) -> bool:
         if not (ids := _in_turn(self._until, self._clock())):
             return False
         nodes = {
