@@ -85,11 +85,13 @@ class WithAgent:
     def __init__(self, site):
         self.site = site
         self._lookout = Lookout(self, self.interval, site.kernel.now)
-        self._client, self._due, self._read_at = None, 0, 0
+        self._client, self._left, self._read_at = None, 0, 0
 
     def each_second(self, second):
-        if second >= self._due or self._lookout.glance(self._client, self._fence):
-            self._due = second + self.interval
+        """It counts the calls, as a stretch does. The clock also runs while a function waits."""
+        self._left -= 1
+        if self._left <= 0 or self._lookout.glance(self._client, self._fence):
+            self._left = self.interval
             self.poll()
 
     def poll(self):
