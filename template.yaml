@@ -480,23 +480,18 @@ Resources:
     Condition: HasForwarding
     Properties:
       Name: !Sub ${AWS::StackName}-forwarded
-
-  ForwardedEventsPolicy:
-    Type: AWS::Events::EventBusPolicy
-    Condition: HasForwarding
-    Properties:
-      EventBusName: !Ref ForwardedEvents
-      StatementId: forwarders
-      Statement:
-        Effect: Allow
-        Principal: {AWS: !Ref EventAccounts}
-        Action: events:PutEvents
-        Resource: !GetAtt ForwardedEvents.Arn
+      Policy:
+        Version: "2012-10-17"
+        Statement:
+          - Sid: Forwarders
+            Effect: Allow
+            Principal: {AWS: !Ref EventAccounts}
+            Action: events:PutEvents
+            Resource: !Sub arn:${AWS::Partition}:events:${AWS::Region}:${AWS::AccountId}:event-bus/${AWS::StackName}-forwarded
 
   ForwardedRule:
     Type: AWS::Events::Rule
     Condition: HasForwarding
-    DependsOn: ForwardedEventsPolicy
     Properties:
       EventBusName: !Ref ForwardedEvents
       EventPattern:
