@@ -4,6 +4,7 @@ import json
 from enum import StrEnum
 from typing import Any, ClassVar, NamedTuple
 
+from nodetide.model.budget import Budget
 from nodetide.model.record import Record, Value
 from nodetide.model.template import Catalog
 
@@ -33,6 +34,7 @@ class LastPush(Record, frozen=True, kw_only=True):
     flags: Flags | None = None  # None for templates that came from no file.
     previous: Catalog | None = None  # What a rollback returns to. Its templates stay in the table.
     previous_flags: Flags | None = None
+    budgets: dict[str, Budget] = {}  # The catalog's, since no file has their templates' former names.
 
 
 class Difference(NamedTuple):

@@ -98,7 +98,8 @@ def _with_former_names(store: Store, backup: TemplateSet) -> TemplateSet:
     def once() -> TemplateSet:
         stored, templates = catalog.load(store)
         if (followed := renames.followed(backup, templates)) != templates:
-            store.write([changed(stored, cluster=followed.cluster)])
+            last = changed(pushing.last_push(store, stored), budgets=followed.cluster.finance.budgets)
+            store.write([changed(stored, cluster=followed.cluster), *([last] if last.version else [])])
         return followed
 
     return retrying(once)

@@ -120,7 +120,7 @@ def review(store: Store, proposal: ProposedPush, now: float) -> PushReview:
     nodes = [node for node in store.scan(Node) if node.ended_at is None]
     revisions = {node.purpose.revision for node in nodes}
     heirs = {n: makeup.inherited(one, old.last_known(n), revisions) for n, one in templates.templates.items()}
-    templates = renames.followed(old, changed(templates, templates=heirs))
+    templates = renames.followed(_with_budgets(store, before, old), changed(templates, templates=heirs))
     pools = {pool.id: pool for pool in store.list(Pool)}
     unfinished = [request for request in store.scan(Request) if request.ended_at is None]
     uses = {name: use for name in (*before.names, *old.former) if (use := _use(name, pools, unfinished))}
@@ -142,6 +142,14 @@ def review(store: Store, proposal: ProposedPush, now: float) -> PushReview:
     found = changes.between(old, new, pools, unfinished, replacing | {"": tuple(e.words for e in of_budgets)})
     relabels, ends_jobs = _relabels(before, new, pools), [one.words for one in of_budgets if one.ends_jobs]
     return PushReview(before, old, found, former, in_use, costlier, templates, relabels, ends_jobs)
+
+
+def _with_budgets(store: Store, before: Catalog, old: TemplateSet) -> TemplateSet:
+    """The stand-in for an unreadable catalog has none."""
+    if before.version != STAND_IN:
+        return old
+    last = store.get_many(LastPush, ["current"], skip=lambda _: None).get("current") or LastPush()
+    return renames.with_budgets(old, last.budgets)
 
 
 def _relabels(before: Catalog, new: TemplateSet, pools: Collection[str]) -> str:
@@ -257,7 +265,8 @@ def _record(store: TolerantStore, found: PushReview, version: str, new_flags: Fl
         replaced = (store.get(LastPush, last.id) or LastPush()).version
     except Unreadable:
         replaced = _version_to_replace(store, LastPush, last.id)
-    return changed(last, version=replaced, catalog_version=version, flags=new_flags)
+    budgets = found.new.cluster.finance.budgets
+    return changed(last, version=replaced, catalog_version=version, flags=new_flags, budgets=budgets)
 
 
 def _actions(action: Action, found: PushReview, new: TemplateSet) -> list[Action]:

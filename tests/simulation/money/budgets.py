@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 from nodetide.model.budget import WhenSpent
 from nodetide.model.node import Node
-from nodetide.model.template import Catalog
 from tests.simulation.money import calendars
 from tests.simulation.money.books import Range
 from tests.simulation.money.tariffs import MILLION, in_force
@@ -55,12 +54,9 @@ class Push(NamedTuple):
 class Budgets:
     def __init__(self, world, books):
         self.world, self.kernel, self.books, self.pushes = world, world.kernel, books, []
-        self._replaced = None
 
     def pushed(self, templates):
         finance, before = templates.cluster.finance, self.pushes[-1].pots if self.pushes else {}
-        if (garbled := self.world.set_aside.get((Catalog, "current"))) not in (None, self._replaced):
-            before, self._replaced = {}, garbled  # It alone knew what the templates used to be called.
 
         def pot(budget):
             kin = [

@@ -23,7 +23,12 @@ def followed(old: TemplateSet, new: TemplateSet) -> TemplateSet:
         name: changed(one, former_templates=tuple(sorted(earlier[one.template] - new.templates.keys())))
         for name, one in after.items()
     }
-    return changed(new, cluster=changed(new.cluster, finance=changed(new.cluster.finance, budgets=budgets)))
+    return with_budgets(new, budgets)
+
+
+def with_budgets(templates: TemplateSet, budgets: dict[str, Budget]) -> TemplateSet:
+    finance = changed(templates.cluster.finance, budgets=budgets)
+    return changed(templates, cluster=changed(templates.cluster, finance=finance))
 
 
 def _former_selves(budget: Budget, orphans: list[Budget], after: dict[str, Budget]) -> list[Budget]:
