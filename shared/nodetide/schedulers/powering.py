@@ -27,6 +27,7 @@ class Powering:
         self._scheduler, self._headroom, self._interval = scheduler, headroom, interval
         self.done: list[Task] = []
         self.failed: list[tuple[Task, str]] = []
+        self.held_up: Mapping[str, str] = {}  # By name: why its job does not begin.
         self._asked: Mapping[str, Request] = {}  # By name.
         self._unfilled: Collection[str] = ()
 
@@ -46,7 +47,7 @@ class Powering:
         self._asked, self._unfilled = unfilled.requests_of(states, requests), failed.keys()
         # Before any name is joined: the scheduler itself ends the jobs of a machine that it rejects.
         jobs = self._shield(names, states)
-        pinned = unfilled.pinned(jobs)
+        pinned, self.held_up = unfilled.pinned(jobs), unfilled.held_up(names, jobs, states)
         lost = {id: why for id, why in failed.items() if id not in pinned}
         minimums = {
             template.name: template.policy.min_units for template in scaled if template.policy.min_units

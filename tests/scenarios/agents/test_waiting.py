@@ -8,6 +8,7 @@ from nodetide.model.machine import Tag
 from nodetide.model.record import changed
 from nodetide.model.template import MINUTE, ClusterPolicy
 from nodetide.operations import pausing
+from nodetide.rules.demand.agents import joins
 from tests.simulation.jobs.slurm import PowerSaving
 from tests.simulation.oracle import Violation
 
@@ -105,6 +106,23 @@ def test_a_terminals_job_keeps_its_names_through_a_pause_that_outlasts_resume_ti
     pausing.resume(slurm.admin)
     slurm.wait_until(lambda: slurm.batch.finished)
     assert (job.sent_back, len({machine.tags[Tag.REQUEST] for machine in slurm.alive()})) == (0, 1)
+
+
+def test_a_good_machine_that_a_terminals_job_holds_while_its_other_never_joins_rings_the_alarm(slurm):
+    """Seed 1511."""
+    slurm.define(rejoin_timeout=4 * MINUTE)
+    [good] = slurm.working(1, minutes=1)
+    slurm.batch.dead_daemons.update(f"i-{number:04d}" for number in range(2, 10))
+    [job] = submit(slurm, 1, 1, machines=2, is_batch=False)
+    slurm.wait(6)
+    assert slurm.host_of(good) in job.placed and not slurm.host.health.held_machines
+    slurm.wait(8)
+    assert slurm.host.health.held_machines == 1
+    assert "cannot be requeued, and waits for a working machine" in joins.trouble(slurm.node(good))
+    slurm.batch.dead_daemons.clear()
+    slurm.wait_until(lambda: slurm.batch.finished == 2)
+    slurm.wait(1)
+    assert (job.sent_back, slurm.killed, slurm.host.health.held_machines) == (0, [], 0)
 
 
 @pytest.mark.slow

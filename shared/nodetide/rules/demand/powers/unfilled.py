@@ -13,6 +13,7 @@ from nodetide.rules.demand.powers.headroom import SharedHeadroom
 
 MOST_CAUSES = 4  # In one round. For each, the scheduler lists all its hosts and jobs.
 OTHER_CAUSE = "its machine did not come"
+FIRST_ASKED_WITHIN = 60.0  # Of when a job was given a name. A later power-up follows a failure.
 
 
 def requests_of(states: Mapping[str, PowerState], requests: Mapping[str, Request]) -> dict[str, Request]:
@@ -67,6 +68,27 @@ def to_shield(
 def pinned(jobs: Sequence[PlacedJob]) -> dict[str, float]:
     """The names whose failure would end a job, each with when that job was given it."""
     return {name: job.since for job in jobs if not job.can_go_back for name in job.names}
+
+
+def held_up(
+    names: Sequence[Name], jobs: Sequence[PlacedJob], states: Mapping[str, PowerState]
+) -> dict[str, str]:
+    """The names that only wait, for a job that cannot go back and whose other name had to be asked for again.
+
+    Each comes with the cause. To free one would end the job, and the asking may go on for hours.
+    """
+    asked_at = {
+        name.id: max(name.touched_at, states[name.id].at if name.id in states else 0.0)
+        for name in names
+        if name.host.state is HostState.STARTING
+    }
+    working = {name for job in jobs if job.is_launched for name in job.names}
+    found: dict[str, str] = {}
+    for job in (job for job in jobs if not (job.can_go_back or job.is_launched)):
+        if late := [name for name in job.names if asked_at.get(name, 0.0) > job.since + FIRST_ASKED_WITHIN]:
+            why = f"job {job.id} cannot be requeued, and waits for a working machine for {late[0]}"
+            found |= {name: why for name in job.names if name not in asked_at and name not in working}
+    return found
 
 
 def to_ask_again(
