@@ -40,6 +40,7 @@ class SchedulerTraits(Value, frozen=True, kw_only=True):
     title: str  # Its name, for people.
     way: Way
     reuses_host_ids: bool = False  # A host's id passes to whichever machine answers to its name.
+    shows_jobs: bool = False  # Its agent reports the jobs that have run on each machine.
 
     @property
     def has_agent(self) -> bool:

@@ -52,8 +52,7 @@ def _look(
     journal = job_records.journal(client.store, Owner(agent.id))
     since = looks.asked_since(journal, watch.last_pass or 0.0)
     places = Whereabouts(nodes, current, since)
-    is_quiet = not places.names and all(end < since for end in journal.last_ends.values())
-    if is_quiet and journal.last:
+    if not places.names and all(end < since for end in journal.last_ends.values()):
         return []
     blank = JobNews(
         sent_at=client.now(),
@@ -62,8 +61,6 @@ def _look(
         after=watch.last_pass or 0.0,
         seen_at=looks.last_seen(journal.progress, agent, watch.tick),
     )
-    if is_quiet:  # Only a journal keeps nodes in the table through an outage, so it comes before the first.
-        return [blank]
     try:
         found = job_log(places.names, max(since, places.began) - journal.progress.skew)
     except _FAILURES as error:

@@ -11,12 +11,13 @@ from nodetide.model.budget import LedgerPart, Spend
 from nodetide.model.errors import Unreadable
 from nodetide.model.job_run import JobRun
 from nodetide.model.ledger import JobStretch, Ledger, Settled, Uses, pack, unpack
-from nodetide.model.node import IN_SERVICE, Node
+from nodetide.model.node import IN_SERVICE, Node, Owner
 from nodetide.model.record import R, changed
 from nodetide.model.sequences import chunks
 from nodetide.model.template import DAY, HOUR, MINUTE, TemplateSet
 from nodetide.ports import Archive, Store
 from nodetide.rules.jobs import looks
+from nodetide.rules.jobs.journal import Journal
 from nodetide.rules.money import ledgers, uses
 from nodetide.rules.money.ledgers import BudgetScope
 from nodetide.workflows import books, job_records
@@ -214,8 +215,9 @@ def _with_summaries(
 
 def _runs_known_until(store: Store, table: Sequence[Node], now: float) -> float:
     """While an agent is away, or its scheduler's accounting is, some runs are yet to come."""
-    until = math.inf
-    for owner, journal in job_records.journals(store).items():
+    until, journals = math.inf, job_records.journals(store)
+    for owner in (owner for owner in Owner if plugins.traits(owner).shows_jobs):
+        journal = journals.get(owner) or Journal(owner, ())
         own = (node for node in table if node.owner is owner)
         if any(node.state in IN_SERVICE or looks.is_awaited(node, journal, now) for node in own):
             until = min(until, max(journal.through, journal.progress.seen_at - LONGEST_LAG))

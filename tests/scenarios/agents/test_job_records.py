@@ -15,6 +15,7 @@ from nodetide.operations.restoring import restore
 from nodetide.schedulers.agent import run_once
 from nodetide.workflows import job_records
 from tests.scenarios.agents.site import INTERVAL
+from tests.scenarios.call_in.site import turn_on
 from tests.simulation.jobs.job_records import check, recorded
 from tests.simulation.jobs.schedulers import Job
 
@@ -129,7 +130,7 @@ def test_a_log_that_cannot_be_read_stops_no_round_and_shows_in_doctor_until_it_i
     site.working(1, minutes=2)
     site.wait(15)
     assert not site.alive()
-    assert [bool(one.problem) for one in site.sent(JobNews)] == [False, True]  # The first begins the journal.
+    assert [bool(one.problem) for one in site.sent(JobNews)] == [True]
     [finding] = findings(site)
     assert finding.state == "warning" and "squeue" in finding.found
     site.batch.runs = log
@@ -150,6 +151,30 @@ def test_a_scheduler_s_first_job_is_recorded_though_its_agent_is_away_for_longer
     site.agent_runs = True
     site.wait(3)
     assert len(runs(site)) == 1
+
+
+@pytest.mark.parametrize("away", [4, 40])
+def test_a_job_on_a_machine_that_was_never_found_ready_is_recorded_to_its_end(site, away):
+    """Seeds 2187, 3339 and 3491."""
+    turn_on(site)
+    site.wait(2)
+    site.define(history_retention=10 * MINUTE, call_in=True)
+    site.submit(1, minutes=30)
+    site.wait_until(site.alive)
+    site.agent_runs = False
+    site.wait_until(lambda: site.batch.running)
+    site.wait(2)
+    [machine] = site.alive()
+    assert site.node(machine).ready_at is None
+    site.cloud.harm(machine, MachineState.TERMINATED)
+    site.wait(away)
+    site.agent_runs = True
+    site.wait_until(lambda: site.batch.job_log.stays[0].until)
+    site.wait(3)
+    stay = site.batch.job_log.stays[0]
+    assert [(run.since, run.until) for run in runs(site) if run.node == machine.node_id] == [
+        (stay.since, stay.until)
+    ]
 
 
 def test_what_an_unreadable_batch_held_is_asked_for_again(site):

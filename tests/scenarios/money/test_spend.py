@@ -3,10 +3,11 @@
 import pytest
 
 from nodetide.model.budget import LedgerPart, Period, Spend, WhenSpent
+from nodetide.model.job_run import JobRun
 from nodetide.model.money import MILLION, Billed, Price
 from nodetide.model.node import Node, NodeState, Owner
 from nodetide.model.record import changed
-from nodetide.model.template import DAY, ClusterPolicy
+from nodetide.model.template import DAY, Catalog, ClusterPolicy
 from nodetide.operations import rollback
 from nodetide.operations.restoring import restore
 from nodetide.rules.money import metering
@@ -301,6 +302,23 @@ def test_a_budget_follows_its_template_through_renamings_and_a_rollback(past, na
     assert past.count() == {name: 15}
 
 
+@pytest.mark.parametrize("is_restored", [False, True])
+@pytest.mark.parametrize("template", ["c", "renamed-again"])
+def test_a_push_that_replaces_an_unreadable_catalog_keeps_a_renamed_templates_spending(
+    past, template, is_restored
+):
+    archived(past, budget(100, template="a"))
+    past.push(budget(100, template="c"), templates=("c",))
+    if is_restored:
+        backup = past.store.copy()
+        past.store.clear()
+        past.push(budget(100, template="c"), templates=("c",))
+        restore(past.admin, backup)
+    past.store.garble(Catalog, "current")
+    past.push(budget(100, template=template), templates=(template,))
+    assert past.count() == {"site": 10}
+
+
 def test_a_budget_that_passes_to_a_template_which_was_there_before_counts_only_that(past):
     archived(past, budget(100, template="a"))
     past.push(budget(100, template="b"), templates=("b",))
@@ -358,6 +376,20 @@ def test_jobs_that_an_agent_reports_hours_late_still_count(past):
     past.now = now
     past.finish(run)
     assert past.count() == {"physics": 0, "biology": 5}
+
+
+@pytest.mark.parametrize("has_ended", [False, True])
+def test_jobs_from_before_an_agents_first_look_count_as_cost_has_them(past, has_ended):
+    """Seed 2143, with names."""
+    past.push(PHYSICS, BIOLOGY)
+    id, began = past.launch(account="physics", owner=Owner.SLURM), past.now
+    past.wait(1)
+    if has_ended:
+        past.end(id)
+    past.wait(4)
+    past.archive_history()
+    past.report(JobRun(Owner.SLURM, "1", "ann", "biology", id, began, began + 600, 1.0))
+    assert past.count() == {"physics": 0, "biology": 1 if has_ended else 5}
 
 
 def test_an_admission_counts_for_itself_when_passes_have_stopped_and_never_tries_twice(past):

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Container, Iterable, Iterator, Sequence
 
+from nodetide import plugins
 from nodetide.model.agent import Agent
 from nodetide.model.job_run import HostRun, JobBatch, JournalProgress
 from nodetide.model.messages import JobNews
@@ -12,7 +13,7 @@ from nodetide.model.template import DAY, HOUR, MINUTE
 from nodetide.rules.demand.agents.reports import is_silent
 from nodetide.rules.jobs.journal import Journal, in_batches
 from nodetide.rules.jobs.stays import SLACK, Look, Stays
-from nodetide.rules.jobs.whereabouts import Whereabouts, last_ran_at
+from nodetide.rules.jobs.whereabouts import Whereabouts, last_ran_at, own_names
 
 LAG = 10 * MINUTE  # By which a scheduler's records may follow a job's end, so each look goes back this far.
 HEARTBEAT = 5 * MINUTE  # With no news, an agent still says this often that it has looked.
@@ -26,8 +27,6 @@ def is_due(agent: Agent, nodes: Iterable[Node], after: float, tick: float, now: 
     """In the first round after each pass, which was `after`, and in every round if passes have stopped."""
     if agent.seen_at >= after and now - after <= 2 * tick:
         return False
-    if not agent.seen_at or after - agent.unbroken_since < tick:  # It may have yet to begin the journal.
-        return True
     was_away = is_silent(agent, tick, after) or after - agent.unbroken_since < QUIET_AFTER
     return any(was_away or last_ran_at(node) > after - QUIET_AFTER for node in nodes)
 
@@ -43,8 +42,9 @@ def asked_since(journal: Journal, now: float) -> float:
 
 def is_awaited(node: Node, journal: Journal | None, now: float) -> bool:
     """Whether its agent has yet to look at its last jobs, for which the node must stay in the table."""
-    if journal is None or node.ready_at is None:
+    if not plugins.traits(node.owner).shows_jobs or (node.ready_at is None and not own_names(node)):
         return False
+    journal = journal or Journal(node.owner, ())
     return max(wanted_since(journal), now - LONGEST_WAIT) <= max(
         last_ran_at(node), journal.last_ends.get(node.id, 0)
     )
@@ -140,7 +140,6 @@ def batch(journal: Journal, message: JobNews, now: float) -> JobBatch | None:
     progress = journal.progress
     if message.at is None:
         is_news = message.after >= progress.newest[0] and message.problem != progress.problem
-        is_news |= not journal.last  # An empty message begins the journal.
         return journal.next_batch((), changed(progress, problem=message.problem), now) if is_news else None
     look = _look(message, progress, skew(progress.skew, message.at, message.after, now))
     stays = Stays(journal, look)

@@ -42,6 +42,12 @@ def last_ran_at(node: Node) -> float:
     return _uptimes(node)[-1].until
 
 
+def own_names(node: Node) -> list[str]:
+    """Under which it may have run jobs. A scheduler does not wait until we find a machine ready."""
+    names = [node.power.name] if node.power.name else [node.name, name_from(node.address)]
+    return [name for name in names if name]
+
+
 class Whereabouts:
     def __init__(self, nodes: Iterable[Node], current: Mapping[str, HostReport], since: float) -> None:
         """`current` is the host that each machine is now, by node."""
@@ -88,6 +94,4 @@ def _tenures(node: Node, host: HostReport | None) -> Iterator[Tenure]:
     if host:
         yield from (Tenure(name, node.id, last, True) for name in {host.id, host.name})
     # While no agent looks, a machine can come, run jobs and go.
-    own = [node.power.name] if node.power.name else [node.name, name_from(node.address)]
-    if node.ready_at is not None or last.until == math.inf:
-        yield from (Tenure(name, node.id, last, False) for name in filter(None, own))
+    yield from (Tenure(name, node.id, last, False) for name in own_names(node))

@@ -2,4 +2,4 @@
 
 from nodetide.model.node import SchedulerTraits, Way
 
-TRAITS = SchedulerTraits(title="HTCondor", way=Way.WATCHES)
+TRAITS = SchedulerTraits(title="HTCondor", way=Way.WATCHES, shows_jobs=True)

@@ -2,4 +2,4 @@
 
 from nodetide.model.node import SchedulerTraits, Way
 
-TRAITS = SchedulerTraits(title="Slurm", way=Way.POWERS)
+TRAITS = SchedulerTraits(title="Slurm", way=Way.POWERS, shows_jobs=True)
