@@ -41,6 +41,7 @@ class SchedulerTraits(Value, frozen=True, kw_only=True):
     way: Way
     reuses_host_ids: bool = False  # A host's id passes to whichever machine answers to its name.
     opens_new_hosts: bool = False  # A new machine takes jobs with no step by the agent.
+    shows_jobs: bool = False  # Its agent reports the jobs that have run on each machine.
 
     @property
     def has_agent(self) -> bool:

@@ -28,6 +28,7 @@ class Powering:
         self._scheduler, self._headroom, self._interval = scheduler, headroom, interval
         self.done: list[Task] = []
         self.failed: list[tuple[Task, str]] = []
+        self.held_up: Mapping[str, str] = {}  # By name: why its job does not begin.
         self._asked: Mapping[str, Request] = {}  # By name.
         self._unfilled: Collection[str] = ()
 
@@ -48,7 +49,7 @@ class Powering:
         self._asked, self._unfilled = unfilled.requests_of(states, requests), failed.keys()
         # Before any name is joined: the scheduler itself ends the jobs of a machine that it rejects.
         jobs = self.shield(states)
-        pinned = unfilled.pinned(jobs)
+        pinned, self.held_up = unfilled.pinned(jobs), unfilled.held_up(names, jobs, states)
         lost = {id: why for id, why in failed.items() if id not in pinned}
         policies = {t.name: t.policy.at(self._headroom.now) for t in scaled if t.policy.may_keep_idle}
         kept = {
