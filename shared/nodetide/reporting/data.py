@@ -10,7 +10,8 @@ from nodetide.reporting.figures import FORECAST_DAYS, Failure, Figures, Row, mea
 from nodetide.reporting.lives import RUNNING, WASTE, Use
 
 _NAMES = ("template", "account", "machine_type", "market")
-_LAST_COLUMNS = ("stopped_cost", "unpriced_stopped_hours", "what_if")  # So that no earlier one moves.
+# So that no earlier one moves.
+_LAST_COLUMNS = ("stopped_cost", "unpriced_stopped_hours", "what_if", "spare_hours")
 _PERCENTILES = {"p50": 50, "p90": 90, "max": 100}
 # A spreadsheet that splits at semicolons or tabs starts a cell after each, whatever the quotes.
 _FORMULA = re.compile(r"(^|[;\t\r\n])(?=[\s\"]*[=+\-@\uff1d\uff0b\uff0d\uff20])")

@@ -60,6 +60,18 @@ def test_an_empty_report_says_so():
     assert as_csv(report()).startswith(b"\xef\xbb\xbftemplate,account,")
 
 
+def test_the_first_release_s_columns_keep_their_places():
+    assert (
+        as_csv(report())
+        .decode("utf-8-sig")
+        .startswith(
+            "template,account,machine_type,market,machines,hours,busy_hours,handed_over_hours,overhead_hours,"
+            "booting_hours,idle_hours,never_used_hours,failed_boot_hours,stopped_hours,unpriced_hours,cost,"
+            "waste_cost,idle_cost,never_used_cost,failed_boot_cost,price,price_source,currency,since,until,"
+        )
+    )
+
+
 def test_the_page_stays_small_and_its_rows_still_add_up():
     records = [node(SERVED, template=f"t{n}", account=f"a{n}") for n in range(500)]
     found = report(*records)
