@@ -1,14 +1,16 @@
+from datetime import UTC, datetime
+
 import pytest
 
 from nodetide.model.ending import Drain, EndClass, EndReason, Keeper
 from nodetide.model.node import NodeState, Owner, Proposal
 from nodetide.model.node_parts import Activity
 from nodetide.model.record import changed
+from nodetide.model.schedule import CronWindow, Starts
 from nodetide.model.template import Policy, Template
 from nodetide.rules.ending import marks, schedules
 from nodetide.rules.ending.reasons import intent
-from tests.simulation.windows import window
-from tests.unit.rules.ending.support import PAUSE, after, busy, draining, host, warm
+from tests.unit.rules.ending.support import PAUSE, after, busy, draining, host, marked, warm
 from tests.unit.rules.records import NOW, ONE, booting, claimed, ending
 
 OVER = intent(EndReason.OVER_CAP, 'the schedule of template "small" has no room for it under maxNumber')
@@ -16,7 +18,12 @@ SCALED_IN = intent(EndReason.SCALED_IN, revocable=True)
 
 
 def capped(cap, opens_at=NOW):
-    return Template(name="small", max_units=1, policy=Policy(schedule=(window(opens_at, 10, max_units=cap),)))
+    at = datetime.fromtimestamp(opens_at, UTC)
+    daily = Starts(
+        minutes=1 << at.minute, hours=1 << at.hour, days=-1, months=-1, weekdays=-1, either_day=False
+    )
+    window = CronWindow(start="", starts=daily, duration=600, zone="UTC", max_units=cap)
+    return Template(name="small", max_units=1, policy=Policy(schedule=(window,)))
 
 
 def named(id, node):
@@ -97,3 +104,14 @@ def test_drains_are_called_off_as_far_as_the_cap_has_room():
     assert lifted(capped(1), kept, one) == ["kept"]
     assert lifted(None, one, two) == ["one", "two"]
     assert drained(capped(0), busy(), one) == ["i-1"]
+
+
+def test_no_drain_is_called_off_while_another_begins():
+    large, small = named("large", busy(usage=ONE * 3)), named("small", draining(busy(), OVER))
+    assert drained(capped(2), large, small) == ["large"]
+    assert lifted(capped(2), draining(large, OVER), small) == []
+    assert lifted(capped(2), small, draining(large, OVER)) == ["small"]
+
+
+def test_a_marked_machine_is_never_called_back():
+    assert lifted(None, marked(busy(), OVER)) == []
