@@ -129,7 +129,7 @@ def resume_timeout(template: Template, file: TemplateSet, pacing: float = 0.0) -
 
 def _pacing(file: TemplateSet, max_nodes: int) -> float:
     """The longest wait for a provider's launch rate, which is when Slurm powers every node up at once."""
-    nodes = sum(min(template.max_units or max_nodes, max_nodes) for template in used(file))
+    nodes = sum(min(template.largest_cap or max_nodes, max_nodes) for template in used(file))
     return rate_limits.longest_pacing(
         min(nodes, file.cluster.max_machines or nodes), file.cluster.launch_rates.values()
     )

@@ -82,6 +82,11 @@ def test_slurm_waits_for_the_last_node_of_a_burst_that_is_paced(config, nodes, s
     assert resume_timeout(config([template("a", maxNumber=nodes)], "--max-nodes", nodes)) == seconds
 
 
+def test_the_burst_that_is_paced_is_that_of_the_largest_window(config):
+    policy = {"schedule": [{"start": "0 18 * * 5", "duration": "62h", "maxNumber": 10_000}]}
+    assert resume_timeout(config([template("a", policy=policy)], "--max-nodes", 10_000)) == 2 * 4500 + 2400
+
+
 def test_a_batch_sites_queue_does_not_make_the_whole_file_unusable(tmp_path):
     def config():
         site = {"type": "batch_site", "scheduler": "slurm"}
