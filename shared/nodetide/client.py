@@ -24,7 +24,6 @@ from nodetide.model.request import MAX_COUNT, Request
 from nodetide.model.status import BudgetStatus, Clocks, RequestStatus, TemplateStatus
 from nodetide.model.template import TemplateSet
 from nodetide.rules.applications import checks
-from nodetide.rules.demand.agents import deadlines
 from nodetide.rules.demand.watches import stalls
 from nodetide.rules.ending import brake
 from nodetide.rules.ending.pauses import in_force
@@ -300,11 +299,13 @@ class Client:
 
     def clocks(self, nodes: Iterable[Node]) -> dict[str, Clocks]:
         """By node id, how much boot time and idle time each has left."""
+        from nodetide.rules.demand.agents import time_left
+
         nodes = list(nodes)
         _, templates = catalog.load(self.store, only={node.template for node in nodes})
         agents, now = {agent.id: agent for agent in self.agents()}, self.now()
         return {
-            node.id: deadlines.clocks(
+            node.id: time_left.clocks(
                 node, agents.get(node.owner) or Agent(id=node.owner), templates.policy_of(node.template), now
             )
             for node in nodes

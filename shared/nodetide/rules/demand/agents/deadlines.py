@@ -7,10 +7,9 @@ from nodetide.model.agent import Agent
 from nodetide.model.ending import EndReason, Intent
 from nodetide.model.machine import MachineState
 from nodetide.model.node import IN_USE, Node, NodeState, Way
-from nodetide.model.status import Clocks
 from nodetide.model.template import Policy
 from nodetide.model.words import span
-from nodetide.rules.demand.agents import joins, spare_nodes
+from nodetide.rules.demand.agents import joins
 from nodetide.rules.ending.reasons import intent
 from nodetide.rules.lifecycle import boots
 
@@ -77,18 +76,6 @@ def after_set_aside(node: Node, policy: Policy, now: float) -> Node:
     if node.boot.claim_by is None or node.claimed_at is not None:
         return node
     return node.with_boot(claim_by=max(node.boot.claim_by, now + policy.claim_timeout))
-
-
-def clocks(node: Node, agent: Agent, policy: Policy, now: float) -> Clocks:
-    deadline = None
-    if node.state is NodeState.BOOTING:
-        deadline = boots.deadline(node, policy)
-    elif node.state in (NodeState.READY, *IN_USE):
-        deadline = join_by(node, agent, policy)
-    return Clocks(
-        boot_left=None if deadline is None else max(0.0, deadline - now),
-        idle_left=None if spare_nodes.is_spare(node, agent) else idle_left(node, agent, policy, now),
-    )
 
 
 def idle_left(node: Node, agent: Agent, policy: Policy, now: float) -> float | None:
