@@ -11,9 +11,11 @@ from nodetide.workflows.context import Context
 from nodetide.workflows.nodes import NodeWriter
 
 
-def enforce(ctx: Context, version: str, templates: TemplateSet, nodes: Collection[Node]) -> list[Node]:
+def enforce(
+    ctx: Context, version: str, templates: TemplateSet, nodes: Collection[Node], *, may_drain: bool
+) -> list[Node]:
     """`version` is the catalog's. Returns the nodes that changed."""
-    names = {name for name, template in templates.templates.items() if template.has_scheduled_cap}
+    names = {name for name, one in templates.templates.items() if may_drain and one.has_scheduled_cap}
     draining = [node for node in nodes if node.exit.intent and schedules.is_draining(node)]
     names |= {name for node in draining for name in (node.template, node.purpose.stands_in_for) if name}
     names -= {hold.template for hold in templates.holds}  # Nothing is known of their caps.
@@ -26,6 +28,7 @@ def enforce(ctx: Context, version: str, templates: TemplateSet, nodes: Collectio
         for answer in schedules.reviewed(
             name, templates.templates.get(name), [*own.get(name, ()), *others.get(name, ())], ctx.now()
         )
+        if may_drain or not answer[1].intents
     ]
     # A pass may have read the templates minutes ago, and a push may have raised the cap since.
     if not answers or catalog.read(ctx.store).catalog_version != version:

@@ -56,6 +56,7 @@ def run_pass(ctx: Context) -> Health:
     work = _Pass(ctx)
     try:
         work.count_first()
+        work.follow_schedules(may_drain=False)  # So that drainTimeout ends no job for a cap that has risen.
         for providers, nodes, requests in work.rounds():
             work.observe(providers)
             work.record_new_machines(providers)
@@ -64,7 +65,7 @@ def run_pass(ctx: Context) -> Health:
         work.check_counts()
         work.follow_prices()
         work.count_spending()
-        work.follow_schedules()
+        work.follow_schedules(may_drain=True)
         work.recheck_templates()
         work.read_consoles()
         labels.write(ctx, work.templates, work.nodes.values())
@@ -258,10 +259,11 @@ class _Pass:
             spent = budgets.surely_spent(ctx, templates, self._count())
             self.nodes |= {n.id: n for n in budgets.enforce(ctx, templates, spent, self.nodes.values())}
 
-    def follow_schedules(self) -> None:
+    def follow_schedules(self, *, may_drain: bool) -> None:
         with self.guarded("keep to the caps of the schedules"):
             version, nodes = self.catalog.catalog_version, self.nodes.values()
-            self.nodes |= {n.id: n for n in schedules.enforce(self.ctx, version, self.templates, nodes)}
+            found = schedules.enforce(self.ctx, version, self.templates, nodes, may_drain=may_drain)
+            self.nodes |= {node.id: node for node in found}
 
     def count_first(self) -> None:
         """A budget that is yet to be counted admits nothing, so it does not wait for the clouds."""
