@@ -15,6 +15,7 @@ from nodetide.ports import PoweredScheduler
 from nodetide.rules.demand.agents.orders import Step, Task
 from nodetide.rules.demand.powers import gate, making_way, rations, unfilled
 from nodetide.rules.demand.powers.headroom import SharedHeadroom
+from nodetide.rules.demand.spares import still_allowed
 
 log = logging.getLogger(__name__)
 
@@ -52,10 +53,7 @@ class Powering:
         pinned, self.held_up = unfilled.pinned(jobs), unfilled.held_up(names, jobs, states)
         lost = {id: why for id, why in failed.items() if id not in pinned}
         policies = {t.name: t.policy.at(self._headroom.now) for t in scaled if t.policy.may_keep_idle}
-        kept = {
-            name: (policy.min_units, spares[name].allowed if policy.spare and name in spares else 0)
-            for name, policy in policies.items()
-        }
+        kept = {name: (one.min_units, still_allowed(spares.get(name), one)) for name, one in policies.items()}
         plan = self._decide([name for name in names if name.id not in lost], states, kept)
 
         # Closed first, so that a job which goes back is not given the next name that cannot be filled.

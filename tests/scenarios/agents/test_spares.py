@@ -128,6 +128,18 @@ def test_auto_learns_from_repeated_rises_and_falls_to_none(site):
     assert not site.alive()
 
 
+@pytest.mark.parametrize(("spare", "minutes_away", "most"), [(1, 0, 1), ("auto", 10, 0)])
+def test_an_old_count_of_spares_powers_nothing_up(spare, minutes_away, most):
+    with Site(PowerSaving) as site:
+        site.define(spare=3)
+        site.wait_until(lambda: (agent := site.store.get(Agent, site.batch.owner)) and agent.spares)
+        assert not site.cloud.machines
+        site.define(spare=spare)
+        site.kernel.run(minutes_away * MINUTE)
+        site.wait(2)
+        assert len(site.cloud.machines) == most
+
+
 def test_a_window_s_end_drains_the_idle_first_and_lets_jobs_finish(site):
     site.define(cap=1, idle_timeout=HOUR, schedule=(window(site.kernel.time, 8, max_units=3, min_units=3),))
     assert answers.template(site.admin.templates()[0])["maxNumber"] == 3
@@ -139,6 +151,16 @@ def test_a_window_s_end_drains_the_idle_first_and_lets_jobs_finish(site):
     site.wait_until(lambda: site.batch.finished == 2 and len(site.alive()) < 2)
     assert not site.killed
     assert [site.node(m).reason for m in site.cloud.machines.values()].count(EndReason.OVER_CAP) == 2
+
+
+def test_drain_timeout_ends_no_job_once_the_window_is_removed(site):
+    [machine] = site.working(1, minutes=20)
+    site.define(schedule=(window(site.kernel.time, 30, max_units=0),))
+    site.wait(3)
+    assert site.node(machine).drain.reason is EndReason.OVER_CAP
+    site.define(drain_timeout=MINUTE)
+    site.wait(3)
+    assert not site.killed and site.node(machine).state == "claimed"
 
 
 def test_a_window_s_cap_holds_for_machines_that_cannot_be_drained_and_ends_none():

@@ -38,6 +38,12 @@ def wanted(before: Spares, policy: Policy, level: int, now: float) -> Spares:
     return changed(found, wanted=rises.spares(found.rises) if policy.spare == AUTO else policy.spare)
 
 
+def still_allowed(stored: Spares | None, policy: Policy) -> int:
+    """`policy` is the one in force, which a push or a window may have lowered since they were counted."""
+    count = stored.allowed if stored else 0
+    return min(count, policy.spare) if isinstance(policy.spare, int) else count
+
+
 def with_boot_timed(before: Spares, nodes: Sequence[Node], agent: Agent, now: float) -> Spares:
     """No node stores when its host joined, so one boot at a time is watched. `nodes` are those in service."""
 
