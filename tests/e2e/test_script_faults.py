@@ -161,7 +161,6 @@ def test_the_five_calls_import_little_and_never_call_ec2(stack, scheduler, tmp_p
         "pydantic",
         "aws_lambda_powertools",
         "cronsim",
-        "zoneinfo",
         "nodetide.providers",
         "nodetide.rules.demand.agents.spare_nodes",
         "nodetide.templates.boot",
