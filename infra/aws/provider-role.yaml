@@ -8,7 +8,7 @@ Parameters:
   StackName:
     Type: String
     AllowedPattern: "[a-z][a-z0-9-]{0,31}"
-    Description: The nodetide stack's name. No other stack of that name may use this account's regions.
+    Description: The nodetide stack's name. The role can end the machines of any stack of that name in these regions.
   Regions:
     Type: CommaDelimitedList
     AllowedPattern: "[a-z]+(-[a-z]+)+-[0-9]+"

@@ -6,12 +6,13 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from nodetide.model.errors import BadInput, Unavailable
-from nodetide.model.machine import RefusalKind, Refused
+from nodetide.model.machine import Machine, MachineState, PartialRead, RefusalKind, Refused, Tag
 from nodetide.model.node import Node, NodeState
 from nodetide.model.pool import Watch
 from nodetide.ports import Setup
+from nodetide.providers.ec2 import reads
 from nodetide.providers.ec2.events import SPOT_WARNING
-from nodetide.providers.ec2.provider import connect
+from nodetide.providers.ec2.provider import Ec2Provider, connect
 from tests.support.cloud import cloud
 from tests.support.stack import stack
 
@@ -134,6 +135,19 @@ def test_credentials_are_kept_and_renewed_and_outlast_an_outage_of_sts(cloud):
     assert (assumed(), assumed()) == (2, 3)
 
 
+def test_a_guest_and_a_stack_of_its_name_that_is_at_home_there_leave_each_others_machines(cloud):
+    guest = provider(cloud, region="us-west-2")
+    resident = Ec2Provider("s", region="us-west-2", endpoint=cloud.endpoint)
+    launched = cloud.client("ec2", "us-west-2").run_instances(ImageId="ami-0abc", MinCount=2, MaxCount=2)
+    ids = [one["InstanceId"] for one in launched["Instances"]]
+    for owner, id in zip((guest, resident), ids, strict=True):
+        owner.retag([id], {Tag.STACK: "s"}, ())
+    for owner, id in zip((guest, resident), ids, strict=True):
+        assert [one.id for one in owner.list()] == [one.id for one in owner.describe(ids) if one.ours] == [id]
+    guest.retag(ids[:1], {}, [Tag.STACK])
+    assert guest.describe(ids[:1])[0].tags == {}
+
+
 def test_on_azure_a_provider_that_might_be_another_lists_nothing(cloud):
     own = f"arn:aws:iam::{cloud.account}:role/burst"
     for why, settings in {
@@ -144,3 +158,13 @@ def test_on_azure_a_provider_that_might_be_another_lists_nothing(cloud):
         with pytest.raises(Refused, match=why):
             provider(cloud, account=None, **settings).list()
     assert provider(cloud, account=None, region="us-east-1", role_arn=ROLE).list() == []
+
+
+def test_what_a_failed_read_did_show_of_a_namesake_is_not_ours_either(cloud, monkeypatch):
+    def fail(*_):
+        raise PartialRead("a zone is out", [Machine(id="i-1", state=MachineState.RUNNING, ours=True)])
+
+    monkeypatch.setattr(reads, "described", fail)
+    with pytest.raises(PartialRead) as raised:
+        provider(cloud, region="us-west-2").describe(["i-1", "i-2"])
+    assert [one.ours for one in raised.value.machines] == [False]
