@@ -2,11 +2,14 @@
 
 import random
 
+import pytest
+
 from nodetide.model.machine import Choice
 from nodetide.model.record import changed
 from nodetide.model.template import Fallback, WarmPool
 from nodetide.rules.launch.launches import one_call
 from tests.scenarios.capacity.site import SPOT, group, tally, template
+from tests.simulation.cloud import Elsewhere
 
 
 def close(name="t", zones="ab", **settings):
@@ -112,3 +115,23 @@ def test_one_call_offers_the_best_choice_and_only_its_fabric():
         assert {(choice.fabric, choice.subnet) for choice in offered} == {
             (usable[0].fabric, usable[0].subnet)
         }
+
+
+@pytest.mark.parametrize("is_close", [False, True])
+def test_another_accounts_zone_of_the_same_name_is_another_place(site, is_close):
+    site.other_providers["theirs"] = Elsewhere(site.cloud, "theirs", is_remote=True)
+    spare = template("spare", types=["large"], zones="a")
+    spare = changed(spare, provider="theirs", spec=spare.spec | {"one_zone": is_close})
+    site.offer(close(zones="a", fallback=Fallback(templates=("spare",))), spare)
+    site.cloud.sell_out("small", left=1, zones="a")
+    site.admin.request("t", 3)
+    site.run(200)
+    assert tally(site.alive(), "machine_type") == {"small": 1}
+
+
+def test_no_application_has_the_same_zone_in_two_accounts(site):
+    site.other_providers["theirs"] = Elsewhere(site.cloud, "theirs", is_remote=True)
+    site.offer(template(), changed(template("far"), provider="theirs"))
+    request_id = site.submit(group("a"), group("b", template="far"), same_zone=True)
+    assert "different regions or accounts" in site.reach(request_id, "error").message
+    assert not site.launched()

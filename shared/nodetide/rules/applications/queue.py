@@ -55,6 +55,8 @@ def measured(request: Request, templates: TemplateSet, inputs: LaunchInputs) -> 
     if empty := [name for name, offered in choices.items() if not offered]:
         return Halt(f'group "{empty[0]}": its template has no machine type for this placement')
     same_zone = request.application is not None and request.application.same_zone
+    if same_zone and len({inputs.sources[group.name].remote for group in request.groups}) > 1:
+        return Halt("sameZone is set, but the groups' templates are in different regions or accounts")
     if same_zone and not _common(request.groups, _zone, (), inputs):
         return Halt("sameZone is set, but there is no zone in which every group's template has a subnet")
     # Room for the largest type leaves the cloud its choice. If that can never be had, the smallest will do.

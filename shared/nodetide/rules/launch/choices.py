@@ -61,9 +61,15 @@ def on_fabric(offered: Sequence[Choice], fabric: str) -> list[Choice]:
     return [choice for choice in offered if not fabric or choice.fabric in ("", fabric)]
 
 
-def kept_together(offered: Sequence[Choice], template: Template) -> list[Choice]:
+def apart(fabric: str, remote: str) -> str:
+    """Two accounts' zones of one name are not one network, and often not one place."""
+    return f'{fabric} of provider "{remote}"' if fabric and remote else fabric
+
+
+def kept_together(offered: Sequence[Choice], template: Template, remote: str) -> list[Choice]:
     """The choices of a template that stands in for one whose machines must be close together."""
-    return [c if c.fabric else changed(c, fabric=c.zone or f'template "{template.name}"') for c in offered]
+    alone = f'template "{template.name}"'
+    return [c if c.fabric else changed(c, fabric=apart(c.zone, remote) or alone) for c in offered]
 
 
 def fabric_of(node: Node, offered: Sequence[Choice]) -> str:

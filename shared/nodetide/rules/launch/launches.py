@@ -35,6 +35,10 @@ class Offering(NamedTuple):
     missing: Sequence[str] = ()  # What it names that the cloud does not have. That may leave no choice.
     too_small: Collection[str] = ()  # Types whose stopped machines this request must not get either.
     is_out: bool = False  # Its provider is unreachable, and was not asked.
+    remote: str = ""  # Its provider, if that is another region or account.
+
+    def kept_together(self) -> list[Choice]:
+        return choices.kept_together(self.choices, self.template, self.remote)
 
 
 class Call(NamedTuple):
@@ -174,7 +178,7 @@ def _still_open(first: Offering, attempts: Sequence[Attempt], inputs: LaunchInpu
     is_close = any(fabrics) or not fabrics  # With no choice to go by, it may well need one zone.
 
     def left(source: Offering) -> list[Choice]:
-        offered = choices.kept_together(source.choices, source.template) if is_close else source.choices
+        offered = source.kept_together() if is_close else source.choices
         offered = choices.on_fabric(choices.on_fabric(offered, fabric), inputs.home.fabric)
         return choices.not_ruled_out(offered, source.template, attempts)
 

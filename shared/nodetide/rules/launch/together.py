@@ -42,7 +42,7 @@ def _home_wait(request: Request, first: Offering, inputs: LaunchInputs) -> Wait 
 
 
 def _offers(source: Offering, fabric: str) -> bool:
-    return bool(choices.on_fabric(choices.kept_together(source.choices, source.template), fabric))
+    return bool(choices.on_fabric(source.kept_together(), fabric))
 
 
 def _shortage(machines: int, choice: Choice, template: Template, inputs: LaunchInputs) -> Shortage | None:

@@ -17,7 +17,7 @@ from nodetide.model.usage import NOTHING, Usage
 from nodetide.rules.demand.powers import named_requests
 from nodetide.rules.launch import breaker, defects, fabrics, outlook, pools, preemption, rate_limits, requests
 from nodetide.rules.launch.caps import Caps
-from nodetide.rules.launch.choices import unpriced
+from nodetide.rules.launch.choices import apart, unpriced
 from nodetide.rules.launch.launches import GIVING_WAY, Call, LaunchInputs, Offering, Restart, Wait
 from nodetide.rules.launch.quotes import priced
 from nodetide.rules.lifecycle import images, tags, warm
@@ -69,7 +69,10 @@ def offering(ctx: Context, template: Template, placement: Placement = ANYWHERE) 
     is_spot = provider.traits.sets_market and all(choice.market is Market.SPOT for choice in choices)
     if is_spot and template.on_demand_share == 1:
         template = changed(template, on_demand_share=0.0)
-    return Offering(template, choices, provider.launch_rate, [c.missing for c in found if c.missing])
+    if remote := template.provider if provider.traits.is_remote else "":
+        choices = [changed(choice, fabric=apart(choice.fabric, remote)) for choice in choices]
+    missing = [choice.missing for choice in found if choice.missing]
+    return Offering(template, choices, provider.launch_rate, missing, remote=remote)
 
 
 def note_lookup(ctx: Context, template: Template, error: str) -> None:
