@@ -159,6 +159,10 @@ def key_of(field: str) -> str:
     return "maxNumber" if field == "max_units" else re.sub("_(.)", lambda match: match[1].upper(), field)
 
 
+def _is_more(count: int | str, earlier: int | str) -> bool:
+    return isinstance(count, int) and isinstance(earlier, int) and count > earlier
+
+
 def _is_lower(limit: float | None, earlier: float | None) -> bool:
     return limit is not None and (earlier is None or limit < earlier)
 
@@ -234,6 +238,12 @@ def _tightened(old: Policy, new: Policy) -> Iterator[str]:
         yield "the longer drainAhead drains machines that already run further ahead of their wall time"
     if new.min_units < old.min_units:
         yield f"minNumber no longer keeps {plural(old.min_units, 'unit')}: idle ones are drained and ended"
+    if old.spare and new.spare != old.spare and not _is_more(new.spare, old.spare):
+        yield "the new spare may keep fewer machines ready: idle ones are drained and ended"
+    if new.idle_follows_spare and new.uses_auto and not (old.idle_follows_spare and old.uses_auto):
+        yield "with no idleTimeout, spare: auto drains and ends idle machines after a minute or two"
+    if new.schedule != old.schedule:
+        yield "the new schedule applies at once: idle machines that it no longer keeps are drained and ended"
     if new.disruption_budget != old.disruption_budget:
         yield "the new disruptionBudget decides how many of the machines that already run drain at once"
 

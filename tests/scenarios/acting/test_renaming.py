@@ -4,6 +4,7 @@ import msgspec
 import pytest
 
 from nodetide.model.record import changed
+from nodetide.model.schedule import CronWindow, Starts
 from nodetide.model.template import (
     HOUR,
     MINUTE,
@@ -97,12 +98,16 @@ HARMLESS = {
     *("request_timeout", "history_retention", "breaker_cooldown", "fallback", "discount_drained"),
     *("call_in", "failed_nodes", "keep_failed_for"),  # A node notes these when it is launched or marked.
 }
+NEW_YEAR = Starts(minutes=1, hours=1, days=2, months=2, weekdays=127, either_day=False)
 TIGHTER = {
     "stray_nodes": StrayNodes.TERMINATE,
     "outdated": Outdated.RETIRE,
     "drain_busy": True,
     "drain_ahead": 2 * HOUR,
     "min_units": 0,
+    "spare": 0,
+    "idle_follows_spare": True,
+    "schedule": (CronWindow(start="0 0 1 1 *", starts=NEW_YEAR, duration=HOUR, zone="UTC", min_units=0),),
     "disruption_budget": "100%",
     "warm_pool": WarmPool(max_count=1, max_age=1),
 }
@@ -110,12 +115,13 @@ TIGHTER = {
 
 @pytest.mark.parametrize("field", sorted({f.name for f in msgspec.structs.fields(Policy)} - HARMLESS))
 def test_a_push_names_every_edit_that_can_end_or_drain_a_machine(site, field):
-    site.offer(before := template(min_units=1, warm_pool=WarmPool(max_count=1)))
+    site.offer(before := template(min_units=1, spare="auto", warm_pool=WarmPool(max_count=1)))
     site.get("t", 2)
     site.give_back(site.alive()[:1])
     after = changed(before, policy=changed(before.policy, **{field: TIGHTER.get(field, 1.0)}))
     [effect] = effects(push(site, after))
-    assert {"min_units": "minnumber"}.get(field, field.replace("_", "")) in effect.lower()
+    keys = {"min_units": "minnumber", "idle_follows_spare": "idletimeout"}
+    assert keys.get(field, field.replace("_", "")) in effect.lower()
 
 
 def test_a_template_that_comes_back_is_compared_with_its_last_policy(site):
