@@ -110,4 +110,6 @@ class Operator(User):
             is_member = ask and ask.is_application
             is_rollback = is_member and (reason == "rolled_back" or was_gone or self.oracle.has_failed(ask))
             by_request = is_rollback or (ask and ask.cancelled)
-            require(returners or by_slurm or by_request, "pause", f"{machine.id} was {verb}, as {reason}")
+            by_doctor = node.ref in self.oracle.tested and reason == "returned"
+            is_asked = returners or by_slurm or by_request or by_doctor
+            require(is_asked, "pause", f"{machine.id} was {verb}, as {reason}")

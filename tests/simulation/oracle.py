@@ -66,6 +66,7 @@ class Oracle:
         self.refs = {}  # By machine id, the boot that was last handed out.
         self.handed_out = set()
         self.returned = set()
+        self.tested = set()  # Boots that `doctor --boot` has returned, as their owner.
         self.must_end = set()  # Boots that an administrator was told are being returned.
         self.past_a_limit = set()  # Boots that strayNodes or schedulerLostTimeout allows to end.
         self.table_lost = self.clearing_out = False

@@ -5,6 +5,7 @@ import contextlib
 from nodetide.model.acceptance import RESERVED_FOR, Account, Installation, Obstacle, TrialHost, TrialJob
 from nodetide.model.agent import HostState
 from nodetide.model.errors import NodetideError, Unavailable
+from nodetide.model.messages import GiveBack
 from nodetide.model.node import Owner
 from nodetide.model.request import Request
 from nodetide.model.sizes import Size
@@ -117,6 +118,14 @@ class Examiner:
         self.cluster, self.world = cluster, cluster.world
         user = cluster.user if cluster.powers else User(self.world, cluster.batch.owner)
         self.client = user.client  # On the head node, and so with its clock.
+        if not cluster.powers:
+            self._send, self.client.send = self.client.send, self._note_and_send
+
+    def _note_and_send(self, *batch):
+        for message in batch:
+            if isinstance(message, GiveBack):
+                self.world.oracle.tested.update(message.nodes)
+        return self._send(*batch)
 
     def live(self):
         world, rng = self.world, self.world.rng
