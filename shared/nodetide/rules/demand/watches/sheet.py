@@ -317,7 +317,9 @@ class Sheet:
             free = sum(self.headrooms[node.id].cores for node in self.tiers["open"])
             free -= sum(self.headrooms[node.id].cores for node in self.tiers["open"] if node.id in kept)
             working = [node for node in working if node.id not in kept]
-            working = working[: free // max((host.cores for host in hosts if host.cores), default=1)]
+            fit = free // max((host.cores for host in hosts if host.cores), default=1)
+            # An empty one has no jobs to find room for, however much smaller it is than the largest.
+            working = [node for place, node in enumerate(working) if place < fit or not self._load(node)]
         chosen = [node for node in working if is_idle(node) or (policy.drain_busy and self._load(node))]
         # A host that has never been open serves nobody, so the minimum does not keep it.
         shut = [node for node in self.nodes if node.id not in self.headrooms and is_idle(node)]

@@ -6,6 +6,7 @@ from nodetide.model.agent import Agent, Demand, HostReport, HostState
 from nodetide.model.ending import EndReason
 from nodetide.model.node import NodeState, Owner
 from nodetide.model.node_parts import Binding
+from nodetide.model.record import changed
 from nodetide.model.template import Policy, Template
 from nodetide.rules.demand.watches import scaling
 from nodetide.rules.demand.watches.sheet import Fleet, Wanted, capacity
@@ -99,3 +100,12 @@ def test_net_demand_is_served_only_by_a_host_that_the_scheduler_may_not_have_cou
 def test_machines_that_are_draining_count_towards_a_scale_in():
     idle = [joined(n, 0, idle_since=1) for n in range(3)]
     assert len(plan(template(min_units=2), [*idle, joined(3, 4, retiring=True)]).retire) == 1
+
+
+@pytest.mark.parametrize(("busy", "idle_since", "spare"), [(0, 1, 1), (16, None, 0)])
+def test_drain_busy_keeps_no_idle_machine_for_being_smaller_than_a_spare_or_a_full_one(
+    busy, idle_since, spare
+):
+    large, host = joined(0, busy, idle_since=idle_since)
+    pairs = [(large, changed(host, cores=16)), joined(1, 0, idle_since=2)]
+    assert plan(template(drain_busy=True, spare=spare), pairs).retire == [pairs[1][0]]
