@@ -407,7 +407,8 @@ def test_hosts_that_stay_open_beyond_a_window_s_cap_are_caught():
     def take_away(world, patch):
         patch.setattr(schedules, "reviewed", lambda *_: [])
 
-    assert caught("P4", take_away, seeds=seeds_with("schedules", Owner.HTCONDOR, None))
+    rates = {"job never starts": 1e-9}  # A site with no faults at all gets no window with a cap.
+    assert caught("P4", take_away, rates, seeds_with("schedules", Owner.HTCONDOR, rates))
 
 
 def test_more_spares_than_were_asked_for_are_caught():

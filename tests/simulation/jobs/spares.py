@@ -62,7 +62,8 @@ class SpareOracle:
         world, now, faults = self.world, self.world.kernel.time, self.world.faults.struck.total()
         health = world.host.health
         is_troubled = health.silent_agents or health.failures or health.unreadable_records
-        if faults != self._faults or is_troubled or world.busy or world.oracle.table_lost:
+        may_last = world.busy and faults  # Such as an outage, which strikes only once.
+        if faults != self._faults or is_troubled or may_last or world.oracle.table_lost:
             self._faults, self._over_since = faults, {}
         over = []
         for template in (one for one in self._templates() if one.has_scheduled_cap):
