@@ -146,9 +146,15 @@ class Scenario(World):
             self._until_gone(self.oracle.held_up, is_whole=False)
         self.repair_records()
 
+    def _patience(self):
+        """The two hours of `spare: auto` run from the last job, which may be long after the last fault."""
+        yield from range(int(PATIENCE / TICK))
+        more = max((cluster.spare_oracle.time_to_forget() for cluster in self.clusters.values()), default=0)
+        yield from range(int(more / TICK))
+
     def _until_gone(self, problem, is_whole=True):
         """Run, with an operator who answers the alarms and does nothing else, until there is no problem."""
-        for _ in range(int(PATIENCE / TICK)):
+        for _ in self._patience():
             for name in ("requests", "events"):  # A dead-lettered return is replayed with nobody's help.
                 self.queues[name].redrive()
             if self.host.health.latched_brakes:

@@ -3,10 +3,12 @@
 from nodetide.model.agent import Agent, HostState
 from nodetide.model.spares import AUTO
 from tests.simulation.host import TICK
+from tests.simulation.jobs.schedulers import CORES_A_UNIT
 from tests.simulation.oracle import require
 from tests.simulation.windows import in_force
 
 TO_CORDON = 3 * TICK  # For a pass, a round and its report.
+TO_FORGET = 2 * 3600  # The quiet after which the manual says that `auto` keeps none.
 
 
 def _asked_for(batch, host):
@@ -39,6 +41,7 @@ class SpareOracle:
         self._over_since = {}  # By template and cap.
         self._faults = 0
         self._jobs = set()
+        self._quiet_since = 0.0
 
     def _templates(self):
         return list(filter(None, map(self.world.templates.templates.get, self._share.values())))
@@ -46,6 +49,10 @@ class SpareOracle:
     def watch(self):
         world, agent = self.world, self.world.peek(Agent, self.batch.owner)
         self._jobs |= {*self.batch.waiting, *self.batch.running}
+        if any(
+            not job.flaw and job.cores <= CORES_A_UNIT for job in (*self.batch.waiting, *self.batch.running)
+        ):
+            self._quiet_since = world.kernel.time
         for template in self._templates():
             spares = agent.spares.get(template.name) if agent else None
             if spares and spares.ready:
@@ -56,6 +63,16 @@ class SpareOracle:
                     spares.wanted <= most, "P7", f"{template.name} wants more spares than jobs have shown"
                 )
         self._check_caps()
+
+    def time_to_forget(self):
+        """How much longer the spares that `auto` has now may take to be gone, with their hosts."""
+        now, kept = self.world.kernel.time, {_asked_for(self.batch, host) for host in _open(self.batch)}
+        ends = (
+            self._quiet_since + TO_FORGET + one.policy.idle_timeout + 2 * TO_CORDON
+            for one in self._templates()
+            if one.name in kept and in_force(one, "spare", now) == AUTO
+        )
+        return max(ends, default=now) - now
 
     def _check_caps(self):
         """A fault may delay a cordon, and so starts the clocks again."""
