@@ -258,7 +258,7 @@ class Work:
             self.stack.tick("reconcile_status")
         self.command("cancel", "key-silent")
         self.stack.settle(lambda: self.nodes() == self.nodes(NodeState.TERMINATED))
-        self.stack.ahead = 3 * DAY
+        self.stack.ahead = 9 * DAY  # No agent looks at the last jobs, for which its nodes wait a week.
         self.stack.settle(lambda: not self.nodes())
         self.stack.tick("archive_history")
         assert self.command("history")
