@@ -199,10 +199,12 @@ def test_local_up_serves_the_user_s_file_until_it_is_stopped(tmp_path):
         try:
             until(lambda: (tmp_path / "env").exists() or process.poll() is not None)
             line = '. "$0" && exec "$@" request regress 1 --wait --json'
-            made = subprocess.run(["sh", "-c", line, tmp_path / "env", *PROGRAM], env={}, capture_output=True)
-        finally:
+            words = ["sh", "-c", line, tmp_path / "env", *PROGRAM]
+            made = subprocess.run(words, env={}, capture_output=True, timeout=PATIENCE)
             process.send_signal(signal.SIGINT)
-        out, err = process.communicate(timeout=PATIENCE)
+            out, err = process.communicate(timeout=PATIENCE)
+        finally:
+            process.kill()  # So that a stack which does not stop fails the test, and does not hang it.
     assert json.loads(made.stdout)["state"] == "complete"
     assert (process.returncode, json.loads(out)["env"], "Traceback" in err) == (
         0,

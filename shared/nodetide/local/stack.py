@@ -201,7 +201,7 @@ class LocalStack:
 def _until_interrupted() -> None:
     with suppress(KeyboardInterrupt):
         while True:
-            time.sleep(3600)
+            time.sleep(0.5)  # A signal that another thread receives does not end this one's sleep.
 
 
 def _tell(text: str) -> None:
