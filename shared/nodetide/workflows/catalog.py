@@ -16,7 +16,7 @@ from nodetide.rules.ending import pauses
 from nodetide.rules.launch import outlook
 from nodetide.rules.launch.caps import Caps
 from nodetide.rules.launch.outlook import Outlook
-from nodetide.rules.money import allowances, statuses
+from nodetide.rules.money import statuses
 from nodetide.workflows import pricing, spending, writing
 from nodetide.workflows.context import Context
 from nodetide.workflows.set_aside import STAND_IN, TolerantStore, holds_of
@@ -122,9 +122,9 @@ def caps(store: Store, templates: TemplateSet, now: float) -> Caps:
 
 def with_money(found: Caps, store: Store, templates: TemplateSet, now: float) -> Caps:
     """It reads nothing unless there are budgets."""
-    if not (finance := templates.cluster.finance).budgets:
+    if not templates.cluster.finance.budgets:
         return found
-    purses = allowances.purses(finance, spending.stored(store, templates), now)
+    purses = spending.purses(store, templates, now)
     return found._replace(purses=purses, prices=pricing.read(store, templates))
 
 

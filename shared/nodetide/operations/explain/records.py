@@ -15,7 +15,6 @@ from nodetide.model.request import Attempt, Request, Return
 from nodetide.model.template import DAY
 from nodetide.operations.explain.story import Present, Records
 from nodetide.rules.launch.outlook import Outlook
-from nodetide.rules.money import allowances
 from nodetide.workflows import books, catalog, spending, writing
 from nodetide.workflows.archive.history import Query, latest, of_machines, read
 
@@ -35,7 +34,7 @@ class Reader:
         return Present(
             now=now,
             templates=templates,
-            purses=allowances.purses(templates.cluster.finance, spending.stored(store, templates), now),
+            purses=spending.purses(store, templates, now),
             watch=writing.read(store, Watch()),
             pauses=self.client.pauses(),
             pools={pool.id: pool for pool in store.list(Pool)},

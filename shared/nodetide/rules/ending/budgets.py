@@ -9,13 +9,13 @@ from nodetide.model.ending import EndClass, EndReason, Intent
 from nodetide.model.node import IN_SERVICE, Node, NodeState
 from nodetide.rules.ending import limits, marks
 from nodetide.rules.ending.reasons import intent
+from nodetide.rules.money import bars
 from nodetide.rules.money.allowances import Purse
 
 
 def spent(purses: Iterable[Purse]) -> list[Budget]:
     """Those that do something about it. One that ends jobs comes first."""
-    found = (purse.budget for purse in purses if purse.is_spent and purse.budget.refuses)
-    return sorted(found, key=lambda budget: budget.when_spent is not WhenSpent.TERMINATE)
+    return sorted(bars.in_force(purses), key=lambda budget: budget.when_spent is not WhenSpent.TERMINATE)
 
 
 def counting(node: Node, budgets: Sequence[Budget]) -> list[Budget]:
