@@ -1,6 +1,7 @@
 """An administrator who pauses, keeps, returns and edits things, and a judge of whether that held."""
 
 import contextlib
+from itertools import pairwise
 
 from nodetide.model.errors import Unreadable
 from nodetide.model.machine import Tag
@@ -95,6 +96,13 @@ class Operator(User):
     def _judge_launch(self, machine):
         require(not self._is_paused(False, machine), "pause", f"{machine.id} was launched")
 
+    def _reason_for_call(self, node):
+        """A node may go back to its drain while a call for it is stalled."""
+        left_at = (step.at for before, step in pairwise(node.transitions) if before.state == "terminating")
+        if node.drain and any(self.kernel.time - at <= GRACE for at in left_at):
+            return node.drain.reason
+        return node.reason or node.transitions[-1].why
+
     def _judge_end(self, machine, verb):
         node = self.world.node_of(machine)
         if node is None or not machine.ours or not (self.paused or self.kept):
@@ -103,13 +111,12 @@ class Operator(User):
         if self._holds(self.kept.get(node.ref)):
             require(Owner.API in returners, "keep-alive", f"{machine.id} was {verb}")
         if self._is_paused(True, machine):
-            ask, reason = self.oracle.asks.get(node.request), node.reason or node.transitions[-1].why
+            ask, reason = self.oracle.asks.get(node.request), self._reason_for_call(node)
             by_slurm = machine.tags[Tag.OWNER] == Owner.SLURM and reason in ("returned", "rolled_back")
             # A member that had been marked already is rolled back under its first reason.
             was_gone = any(step.state == "terminated" for step in node.transitions)
             is_member = ask and ask.is_application
             is_rollback = is_member and (reason == "rolled_back" or was_gone or self.oracle.has_failed(ask))
             by_request = is_rollback or (ask and ask.cancelled)
-            by_doctor = node.ref in self.oracle.tested and reason == "returned"
-            is_asked = returners or by_slurm or by_request or by_doctor
+            is_asked = returners or by_slurm or by_request or self.oracle.is_test_over(machine)
             require(is_asked, "pause", f"{machine.id} was {verb}, as {reason}")

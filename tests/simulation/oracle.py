@@ -31,6 +31,7 @@ class Ask:
     by_scheduler: bool = False
     by_agent: bool = False
     is_application: bool = False
+    same_zone: bool = False
     expires_at: float = NEVER
     account: str = "default"
     id: str = ""
@@ -124,6 +125,12 @@ class Oracle:
         """Those who have returned this boot, and had the right to."""
         return {order.by for order in self._returners(machine)}
 
+    def is_test_over(self, machine):
+        """`doctor --boot` has returned it, or its deadline has come, which is a return made in advance."""
+        if (node := self.world.node_of(machine)) is None:
+            return False
+        return node.ref in self.tested or (node.purpose.acceptance and self.kernel.time >= node.expires_at)
+
     def is_forced(self, machine):
         return self.clearing_out or any(order.force for order in self._returners(machine))
 
@@ -213,14 +220,21 @@ class Oracle:
         is_close = not ask.is_application and self._spec(ask.groups[0].template).get("one_zone")
         together = self._together[ask.id]
         together += [m for m in machines if is_close or self._spec(m.template).get("one_zone")]
+        # An application's groups may be in two regions, which have no zone in common.
+        region = self._is_remote(machines[0].template)
+        near = [m for m in together if not ask.is_application or self._is_remote(m.template) == region]
         zones = {
             m.choice.zone
-            for m in together
+            for m in near
             # An application that starts again has ended its earlier machines, or keeps a failed one.
             if not (m.late or m.refused or self.looks_refused(m))
             and (not ask.is_application or (m.alive and not self._may_have_failed(m)))
         }
         require(len(zones) <= 1, "one zone", f"{ask.id} has machines in {sorted(zones)}")
+
+    def _is_remote(self, template):
+        provider = self.world.site_templates.versions[template][-1][1].provider
+        return provider in self.world.other_providers and "two regions" in self.world.features
 
     def _spec(self, template):
         return self.world.site_templates.versions[template][-1][1].spec
@@ -433,6 +447,9 @@ class Oracle:
 
     def check_everything_was_served(self):
         for ask in (ask for ask in self.asks.values() if not (ask.by_agent or self.has_limits(ask))):
+            if ask.same_zone and len({self._is_remote(group.template) for group in ask.groups}) > 1:
+                require(not self._of(ask), "one zone", f"{ask.id} has sameZone, and started in two regions")
+                continue
             got = len(ask.got) if ask.is_application else sum(m.choice.weight for m in ask.got.values())
             require(got >= ask.total, "service", f"{ask.id} got {got} of {ask.total}, with no fault")
 

@@ -281,6 +281,7 @@ class Person(User):
         terms = {"ttl": ttl, "key": key, "account": self.account()}
         ask.account = terms["account"]
         application = Application(name="app", user="sim", same_zone=rng.random() < 0.3)
+        ask.same_zone = is_application and application.same_zone
 
         def send():
             if is_application:

@@ -79,7 +79,8 @@ class JobOracle:
         oracle, now = self.world.oracle, self.kernel.time
         is_held = now - self._held_since.get(self._hosts.get(machine), now) > STALL
         if is_held and not (oracle.table_lost or oracle.clearing_out):
-            require(oracle.returners(machine), "keep-alive", f"the site held {machine.id}, which was {verb}")
+            is_asked = oracle.returners(machine) or oracle.is_test_over(machine)
+            require(is_asked, "keep-alive", f"the site held {machine.id}, which was {verb}")
         if jobs := self.batch.jobs_on(machine):
             allowed = oracle.is_forced(machine) or self._is_past_a_limit(machine, jobs)
             require(
