@@ -15,7 +15,7 @@ class Settled(Value, frozen=True, kw_only=True):
     through: float
     spent: float = 0.0
     unpriced_hours: float = 0.0
-    skipped: dict[str, float] = {}  # By the id of a node that was unreadable: its own `through`.
+    skipped: dict[str, float] = {}  # By the id of a node that was unreadable or came back: its own `through`.
 
 
 class DirectUse(msgspec.Struct, frozen=True, array_like=True, gc=False):

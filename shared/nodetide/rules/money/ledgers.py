@@ -122,7 +122,12 @@ def settled(
     unread: Collection[str],
     until: float,
 ) -> Ledger:
-    """`nodes` hold all that ended between any entry's time and `until`, but for those that are `unread`."""
+    """`nodes` hold all that ended between any entry's time and `until`, but for those that are `unread`.
+
+    One that has come back is skipped too, since its jobs divide all that it has cost, and not each life.
+    """
+    skipped = {*unread, *(node.id for node in nodes if tallies.is_back(node, until))}
+    nodes = [node for node in nodes if node.id not in skipped]
     entries = [(s, one) for s in wanted if (one := ledger.settled[s.basis]).through <= until]
     more = unsettled(entries, nodes, ledger.uses, until + 1, until)
     moved = {
@@ -131,7 +136,7 @@ def settled(
             through=until,
             spent=one.spent + more[scope.basis].cost,
             unpriced_hours=one.unpriced_hours + more[scope.basis].unpriced,
-            skipped={id: one.skipped.get(id, one.through) for id in sorted(unread)},
+            skipped={id: one.skipped.get(id, one.through) for id in sorted(skipped)},
         )
         for scope, one in entries
     }
@@ -139,7 +144,7 @@ def settled(
     if ledger.uses is None:
         return ledger
     kept_from = max(ledger.uses.kept_from, min(ledger.settled[s.basis].through for s in of_accounts(wanted)))
-    needed = {*unread, *(node.id for node in nodes if (node.ended_at or math.inf) >= kept_from)}
+    needed = {*skipped, *(node.id for node in nodes if (node.ended_at or math.inf) >= kept_from)}
     kept = {id: stretches for id, stretches in ledger.uses.nodes.items() if id in needed}
     return changed(ledger, uses=changed(ledger.uses, kept_from=kept_from, nodes=kept))
 

@@ -1,5 +1,8 @@
 """Which account's caps and reserve a shared machine counts against."""
 
+from collections import Counter
+from collections.abc import Container, Iterable
+
 from nodetide.model.agent import HostReport
 from nodetide.model.budget import Finance
 from nodetide.model.node import IN_SERVICE, Node
@@ -14,9 +17,25 @@ def matter(finance: Finance) -> bool:
     return bool(finance.accounts) or any(budget.account for budget in finance.budgets.values())
 
 
-def followed(node: Node, host: HostReport | None, now: float) -> Node:
+def reused_addresses(nodes: Iterable[Node]) -> set[str]:
+    return {address for address, count in Counter(node.address for node in nodes).items() if count > 1}
+
+
+def _may_be_another(node: Node, reused: Container[str], now: float) -> bool:
+    """A dead machine's host lingers with its jobs, and is taken for the next machine at its address."""
+    if node.power.name:  # Its name's jobs wait for it.
+        return False
+    return node.ready_at is None or (node.address in reused and now < node.ready_at + SHORTEST_TURN)
+
+
+def followed(node: Node, host: HostReport | None, reused: Container[str], now: float) -> Node:
     """It stays its payer's until only other accounts' jobs run on it, and then passes to the largest."""
-    if host is None or not host.accounts or node.state not in IN_SERVICE:
+    if (
+        host is None
+        or not host.accounts
+        or node.state not in IN_SERVICE
+        or _may_be_another(node, reused, now)
+    ):
         return node
     if now < node.bill.payer_since + SHORTEST_TURN or node.payer.casefold() in map(
         str.casefold, host.accounts

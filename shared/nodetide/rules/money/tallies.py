@@ -67,6 +67,13 @@ def lives(nodes: Iterable[Node], since: float, until: float = math.inf) -> Itera
             yield node, began, ended if ended == math.inf else _cut(node, ended)
 
 
+def is_back(node: Node, moment: float) -> bool:
+    """Whether it was believed gone before this moment, and has lived on after it."""
+    if node.state is _TERMINATED and node.transitions[-1].at < moment:
+        return False
+    return any(step.state is _TERMINATED and step.at < moment for step in node.transitions)
+
+
 def _cut(node: Node, end: float) -> float:
     comebacks = node.bill.comebacks
     return dict(comebacks).get(end, math.ceil(end)) if comebacks else math.ceil(end)

@@ -279,9 +279,9 @@ class Sheet:
         short -= sum(not self._load(node) for node in unneeded[:enough])
         reopened = [node for node in unneeded[enough:] if not self._load(node)][: max(0, short)]
         undrain += reopened
-        have, for_jobs = counted(policy.discount_drained), packing.used(self.new)
-        wanted = max(least, counted(True) + for_jobs) if for_jobs else least
-        launches = self._requests(max(0, wanted - have), short - len(reopened))
+        # A closed machine may count towards the minimum, but it is of no use to a job that waits.
+        lacking = max(least - counted(policy.discount_drained), packing.used(self.new))
+        launches = self._requests(lacking, short - len(reopened))
         launch = sum(one.units for one in launches) // self.shape.units
         gauges = Gauges(
             requested=len(self.tiers["coming"]) + pending + launch,
