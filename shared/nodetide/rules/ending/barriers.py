@@ -1,7 +1,12 @@
 """When a pending termination has waited long enough for the message that would save its node.
 
 The events queue keeps no order, is never empty on a busy account, and has counts that lag. So each pass sends
-a barrier through it, and a wait is measured in the time for which those have kept coming back.
+a barrier through it, and a wait is measured in the time for which those have kept coming back, each
+within three ticks.
+
+A node that is unclaimed, or ready and cancelled, waits for one barrier. A stray, a node of a silent scheduler
+and one that has not called in wait for HIDDEN_TICKS, or until three passes in a row count no message. A claim
+or a call-in that fails starts the wait again, and each pass applies those among the dead letters.
 """
 
 from nodetide.model.ending import EndReason

@@ -1,4 +1,9 @@
-"""A scheduler's batches of job runs, read as one journal. A run has an entry for its start and its end."""
+"""A scheduler's batches of job runs, read as one journal. A run has an entry for its start and its end.
+
+After each pass, an agent sends the runs that the journal lacks. reconcile_status compares them again and
+writes the next numbered batch, so a message may be lost, late or doubled. After two hours, ended runs move to
+the archive.
+"""
 
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property

@@ -3,6 +3,11 @@
 A take-over is safe at any moment, so the timing here decides only how soon one comes. An agent begins a
 command only just after it has read that it leads, so a deposed one has at most one command under way. That
 may reopen a host. No report shows a host drained until that agent has answered, or has had ample time.
+
+An agent cannot write to the table, so one that does not lead sends a bid, and reconcile_status decides by its
+own clock. A take-over begins a new term, and a report counts only if it names the leader and its term. A
+deposed agent answers by bidding in the new term. A report is ordered among Slurm's power-ups by the newest
+one that its agent had read, since the programs may run on another host.
 """
 
 from nodetide import commands

@@ -1,4 +1,9 @@
-"""Whether a scheduler that asks for machines knows a node."""
+"""Whether a scheduler that asks for machines knows a node.
+
+A script queues a claim and waits a few seconds to see it stored. If it does not, it prints `executing` and
+leaves the node to the next call. It claims no node in the last quarter of its claimTimeout, and a claim that
+comes three ticks late is dropped, since the scheduler may have stopped asking.
+"""
 
 from nodetide import plugins
 from nodetide.model.machine import SOUND, MachineState

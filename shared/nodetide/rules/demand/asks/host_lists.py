@@ -1,4 +1,11 @@
-"""Comparing the hosts that a scheduler believes it holds with our nodes."""
+"""Comparing the hosts that a scheduler believes it holds with our nodes.
+
+getReturnRequests reads only the hosts that it is given, and claims those that are ready or in question. Once
+for each pass it also queues the list, stamped with the time of that pass, and reconcile_status finds what the
+list leaves out. A list says nothing of a node that was claimed after its stamp, and a repeated or overtaken
+one is ignored. A node is a stray when a list stamped claimTimeout after the first omission leaves it out too,
+with no claim in between. So neither one late list nor the scheduler's clock can make a stray.
+"""
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence

@@ -4,7 +4,8 @@ Each kind of job is watched on each template. A watch begins when a host has hea
 the scheduler then looks at the job several times and does not start it, it has passed that host over, and the
 host no longer counts as headroom for the kind. Each empty host that is passed over, or that joins with less
 than the job needs, is a strike. Two strikes block the template for that kind, and for no other. Jobs that
-have outgrown the machines are watched apart from the rest of their kind.
+have outgrown the machines are watched apart from the rest of their kind. The agent's record keeps
+what the reports have shown, for up to MOST_STALLS pairs of kind and template.
 """
 
 import zlib
