@@ -153,6 +153,18 @@ def test_a_window_s_end_drains_the_idle_first_and_lets_jobs_finish(site):
     assert [site.node(m).reason for m in site.cloud.machines.values()].count(EndReason.OVER_CAP) == 2
 
 
+def test_a_window_that_opens_while_machines_boot_leaves_the_long_job_alone(site):
+    [machine] = site.working(1, minutes=20)
+    then = site.cloud._then
+    site.cloud._then = lambda *change: site.kernel.after(3 * MINUTE, lambda: then(*change))
+    site.submit(2, minutes=20)
+    site.wait_until(lambda: len(site.alive()) == 3)
+    site.cloud._then = then
+    site.define(drain_timeout=MINUTE, schedule=(window(site.kernel.time, 30, max_units=1),))
+    site.wait(9)
+    assert site.alive() == [machine] and machine.id not in site.killed
+
+
 def test_drain_timeout_ends_no_job_once_the_window_is_removed(site):
     [machine] = site.working(1, minutes=20)
     site.define(schedule=(window(site.kernel.time, 30, max_units=0),))

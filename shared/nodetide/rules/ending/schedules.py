@@ -23,7 +23,7 @@ def reviewed(
     why = intent(EndReason.OVER_CAP, _detail(name))
     for node in sorted(filter(_can_be_drained, staying), key=_order):
         if cap is not None and units > cap:
-            found.append((node, Proposal(node, (why,))))
+            found += [] if _is_powering_up(node) else [(node, Proposal(node, (why,)))]
             units -= node.usage.units
     for node in () if found else (node for node in serving if node.drain == why):
         units += 0 if node.kept_by else node.usage.units
@@ -41,18 +41,20 @@ def is_draining(node: Node) -> bool:
 
 
 def _can_be_drained(node: Node) -> bool:
-    traits = plugins.traits(node.owner)
-    if not traits.has_agent or node.kept_by or node.boot.awaits_scheduler or node.purpose.acceptance:
-        return False
-    # A job may already have been given a name that is powering up, and would fail with it.
-    return (
-        traits.way is not Way.POWERS
-        or node.host.activity in (Activity.OPEN, Activity.BUSY)
-        or bool(node.drain)
-    )
+    is_held = node.kept_by or node.boot.awaits_scheduler or node.purpose.acceptance
+    return plugins.traits(node.owner).has_agent and not is_held
+
+
+def _is_powering_up(node: Node) -> bool:
+    """A job may already have been given its name, and would fail with it. So its drain waits for it to join.
+
+    It keeps its place in the order meanwhile, or a machine with a job would be drained in its stead.
+    """
+    has_joined = node.host.activity in (Activity.OPEN, Activity.BUSY)
+    return plugins.traits(node.owner).way is Way.POWERS and not (has_joined or node.drain)
 
 
 def _order(node: Node) -> tuple[bool, bool, bool, float, str]:
     """Those that drain already, then the idle ones, those that boot, and the newest of the busy ones."""
-    is_busy = node.host.activity is Activity.BUSY
-    return not node.drain, is_busy, node.state is not NodeState.CLAIMED, -node.launched_at, node.id
+    is_busy, began = node.host.activity is Activity.BUSY, node.restarted_at or node.launched_at
+    return not node.drain, is_busy, node.state is not NodeState.CLAIMED, -began, node.id

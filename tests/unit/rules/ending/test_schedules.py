@@ -76,7 +76,6 @@ def test_a_cap_that_no_schedule_sets_drains_nothing():
         draining(busy(kept_by=(Keeper.OPERATOR,)), intent(EndReason.WALL_TIME)),
         busy(awaits_scheduler=True),
         busy(acceptance=True),
-        host(Activity.NONE, owner=Owner.SLURM),
     ],
 )
 def test_one_that_cannot_be_drained_stays_and_uses_the_cap(node):
@@ -87,6 +86,23 @@ def test_one_that_cannot_be_drained_stays_and_uses_the_cap(node):
 def test_slurm_s_machines_go_once_they_have_joined():
     states = (host(one, owner=Owner.SLURM) for one in (Activity.OPEN, Activity.BUSY))
     assert len(drained(capped(0), *states, draining(host(Activity.NONE, owner=Owner.SLURM), SCALED_IN))) == 3
+
+
+def test_a_name_that_powers_up_goes_before_a_busy_machine_but_only_once_it_has_joined():
+    nodes = [
+        named("busy", busy(owner=Owner.SLURM, launched_at=2.0)),
+        named("old", busy(owner=Owner.SLURM, launched_at=1.0)),
+        named("idle", host(Activity.OPEN, owner=Owner.SLURM)),
+        booting("boots", owner=Owner.SLURM),
+        named("joins", host(Activity.NONE, owner=Owner.SLURM)),
+    ]
+    expected = [["idle", "busy", "old"], ["idle", "busy"], ["idle"], ["idle"], ["idle"], []]
+    assert [drained(capped(cap), *nodes) for cap in range(6)] == expected
+
+
+def test_a_machine_from_the_warm_pool_is_as_new_as_its_restart():
+    restarted = named("restarted", busy(launched_at=1.0).with_boot(restarted_at=3.0))
+    assert drained(capped(1), named("old", busy(launched_at=2.0)), restarted) == ["restarted"]
 
 
 def test_the_cordon_comes_at_once_and_the_jobs_finish():
