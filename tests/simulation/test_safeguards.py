@@ -411,6 +411,19 @@ def test_hosts_that_stay_open_beyond_a_window_s_cap_are_caught():
     assert caught("P4", take_away, rates, seeds_with("schedules", Owner.HTCONDOR, rates))
 
 
+def test_hosts_that_stay_open_beyond_a_window_s_cap_are_caught_while_faults_strike():
+    def take_away(world, patch):
+        reviewed = schedules.reviewed
+
+        def in_the_calm_only(*given):
+            return [] if world.busy and world.faults.struck.total() else reviewed(*given)
+
+        patch.setattr(schedules, "reviewed", in_the_calm_only)
+
+    rates = {"message doubled": 0.1, "throttled": 0.005}
+    assert caught("P4", take_away, rates, seeds_with("schedules", Owner.HTCONDOR, rates))
+
+
 def test_more_spares_than_were_asked_for_are_caught():
     def take_away(world, patch):
         wanted = spares.wanted

@@ -80,7 +80,9 @@ def _run(cluster, user, host):
         if candidate is None:
             user.client.keep_templates()
             candidate = Candidate(user.client, port, me, INTERVAL, only, world.kernel.now)
-        user.run(candidate.round)
+        began, struck = world.kernel.time, world.faults.struck.total()
+        if user.run(candidate.round) and struck == world.faults.struck.total():
+            cluster.cap_oracle.sound_rounds.append((began, world.kernel.time))
         leader = (world.peek(Agent, batch.owner) or Agent(id="")).lead.leader
         if leader.id == me.id and leader.term and leader.term != term:
             term = leader.term

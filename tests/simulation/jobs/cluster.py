@@ -5,6 +5,7 @@ from nodetide.model.machine import MachineState
 from nodetide.model.node import Owner
 from tests.simulation.jobs import agents
 from tests.simulation.jobs.acceptance import Examiner
+from tests.simulation.jobs.caps import CapOracle
 from tests.simulation.jobs.images import FAILING, MUTE, REJECTED, Images, SpendOracle
 from tests.simulation.jobs.oracle import JobOracle
 from tests.simulation.jobs.outages import HeadNode
@@ -33,6 +34,7 @@ class JobCluster:
         self.images = Images(world, self.batch)
         self.spend_oracle = SpendOracle(world, self.images, self.oracle.machines)
         self.spare_oracle = SpareOracle(world, self.batch, share)
+        self.cap_oracle = CapOracle(world, self.batch, share)
         self.head_node = HeadNode(world, self.batch, self.oracle)
         world.oracle.tally[f"seeds with an agent for {kind.owner}"] = 1
 
@@ -56,6 +58,7 @@ class JobCluster:
             self.spend_oracle.watch()
             self.stall_oracle.watch()
             self.spare_oracle.watch()
+            self.cap_oracle.watch()
             self.kernel.sleep(self.rng.uniform(0.2, 1.8) * CYCLE)
         self.world.oracle.tally["jobs finished"] += self.batch.finished
 

@@ -1,4 +1,4 @@
-"""The promises about spares, and about the machines beyond a window's cap."""
+"""The promises about spares."""
 
 from nodetide.model.agent import Agent, HostState
 from nodetide.model.spares import AUTO
@@ -17,14 +17,16 @@ def _asked_for(batch, host):
     return names[host.id.rpartition("-")[0]] if names else host.machine.template
 
 
-def _open(batch):
+def open_hosts(batch):
     hosts = (host for host in batch.table.values() if batch.is_working(host) and not host.cut_off)
     return [host for host in hosts if host.machine.ours and host.state is HostState.UP]
 
 
 def is_spare(world, batch, machine, *, with_auto):
     """Whether it has no job that ever starts, and its template has no more idle hosts than it may keep."""
-    idle = {host.machine: _asked_for(batch, host) for host in _open(batch) if all(j.flaw for j in host.jobs)}
+    idle = {
+        host.machine: _asked_for(batch, host) for host in open_hosts(batch) if all(j.flaw for j in host.jobs)
+    }
     if (template := world.templates.templates.get(idle.get(machine))) is None:
         return False
     count = in_force(template, "spare", world.kernel.time)
@@ -38,8 +40,6 @@ def is_spare(world, batch, machine, *, with_auto):
 class SpareOracle:
     def __init__(self, world, batch, share):
         self.world, self.batch, self._share = world, batch, share
-        self._over_since = {}  # By template and cap.
-        self._faults = 0
         self._jobs = set()
         self._quiet_since = 0.0
 
@@ -62,11 +62,10 @@ class SpareOracle:
                 require(
                     spares.wanted <= most, "P7", f"{template.name} wants more spares than jobs have shown"
                 )
-        self._check_caps()
 
     def time_to_forget(self):
         """How much longer the spares that `auto` has now may take to be gone, with their hosts."""
-        now, kept = self.world.kernel.time, {_asked_for(self.batch, host) for host in _open(self.batch)}
+        now, kept = self.world.kernel.time, {_asked_for(self.batch, host) for host in open_hosts(self.batch)}
         ends = (
             self._quiet_since + TO_FORGET + one.policy.idle_timeout + 2 * TO_CORDON
             for one in self._templates()
@@ -74,32 +73,12 @@ class SpareOracle:
         )
         return max(ends, default=now) - now
 
-    def _check_caps(self):
-        """A fault may delay a cordon, and so starts the clocks again."""
-        world, now, faults = self.world, self.world.kernel.time, self.world.faults.struck.total()
-        health = world.host.health
-        is_troubled = health.silent_agents or health.failures or health.unreadable_records
-        may_last = world.busy and faults  # Such as an outage, which strikes only once.
-        if faults != self._faults or is_troubled or may_last or world.oracle.table_lost:
-            self._faults, self._over_since = faults, {}
-        over = []
-        for template in (one for one in self._templates() if one.has_scheduled_cap):
-            nodes = (
-                world.node_of(h.machine) for h in _open(self.batch) if h.machine.template == template.name
-            )
-            units = sum(node.usage.units for node in nodes if node and not (node.kept_by or node.stray))
-            if (cap := in_force(template, "max_units", now)) is not None and units > cap:
-                over.append((template.name, cap))
-        self._over_since = {key: self._over_since.get(key, now) for key in over}
-        for (name, cap), since in self._over_since.items():
-            require(now - since <= TO_CORDON, "P4", f"{name} has open hosts beyond its window's cap of {cap}")
-
     def unsettled(self):
         """With no fault and no limit, every template has its spares."""
         world = self.world
         for template in self._templates() if world.calm and not world.money else ():
             count = in_force(template, "spare", world.kernel.time)
-            ready = sum(_asked_for(self.batch, host) == template.name for host in _open(self.batch))
+            ready = sum(_asked_for(self.batch, host) == template.name for host in open_hosts(self.batch))
             if count != AUTO and ready < count:
                 return f"P5: {template.name} has {ready} of its {count} spares"
         return None
