@@ -50,7 +50,6 @@ class AgentSite(Deployed):
             self.batch.table = {f"t-{n}": Host(f"t-{n}", f"t-{n}", HostState.OFF) for n in range(names)}
         self.daemon_boot = WINDOWS_BOOT if kind is Approving else 0
         self.batch._dawdles = lambda machine: self.kernel.time < self._daemon_at(machine)
-        self._is_in_round = False
         self.usable_after = {}  # By machine id: seconds since its daemon started.
         self.kernel.run(MINUTE + 1)  # A report counts only after a pass.
         self.kernel.spawn("scheduler", self._schedule)
@@ -70,9 +69,7 @@ class AgentSite(Deployed):
         def serve():
             while True:
                 due = self.kernel.time + INTERVAL
-                self._is_in_round = True
                 candidate.round()
-                self._is_in_round = False
                 left = max(0, due - self.kernel.time)
                 candidate.rest(left, self.kernel.sleep) if self.glances else self.kernel.sleep(left)
 
@@ -86,10 +83,7 @@ class AgentSite(Deployed):
         return next(at for at, seen in machine.story if seen.state is MachineState.RUNNING) + self.daemon_boot
 
     def _schedule(self):
-        """A job that starts during a round may be counted twice, and the machines must be exactly enough."""
         while True:
-            while self._is_in_round:
-                self.kernel.sleep(QUERY)
             self.batch.step()
             for host in self.batch.table.values():
                 if host.state is HostState.UP and host.machine.id not in self.usable_after:

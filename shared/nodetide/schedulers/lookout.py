@@ -16,7 +16,7 @@ from itertools import islice
 from nodetide.client import Client
 from nodetide.model.agent import HostState, PowerState
 from nodetide.model.errors import NodetideError
-from nodetide.model.node import Node, NodeState
+from nodetide.model.node import IN_SERVICE, Node, NodeState
 from nodetide.model.request import Attempt
 from nodetide.ports import Glance, Scheduler
 from nodetide.rules.demand.agents import glances
@@ -43,7 +43,7 @@ class Lookout:
         self.step = max(SHORTEST_STEP, interval / STEPS_A_ROUND)
         self._table: TableView | None = None  # The last round's. Without one, it does not glance.
         self._began = self._ended = self._demand_due = self._machines_due = -math.inf
-        self._credit = glances.SAVED_ROUNDS * interval
+        self._credit, self._share = glances.SAVED_ROUNDS * interval, 0.0
         self._wanted: Mapping[str, int] = {}
         self._has_news = self._has_warned = False
         self._names: dict[str, float] = {}  # Powered up, with no node yet: until when one is looked for.
@@ -55,7 +55,9 @@ class Lookout:
         if (result := run()) is None:
             return None
         table, self._ended = result.table, self._clock()
-        self._credit = glances.saved(self._credit, began - self._began, len(table.all_nodes), self._interval)
+        has_machines = any(node.state in IN_SERVICE for node in table.nodes.values())
+        self._share = glances.extra_share(len(table.all_nodes), has_machines=has_machines)
+        self._credit = glances.saved(self._credit, began - self._began, self._share, self._interval)
         self._table, self._began = table, began
         awaited = [id for id, node in table.nodes.items() if glances.is_awaited(node)]
         self._until = {id: self._until.get(id, began + LONGEST_WATCH) for id in awaited}
@@ -73,7 +75,7 @@ class Lookout:
                 # A job that starts hides one that is submitted before the same glance.
                 expects_starts = any(until > began for until in self._until.values())
                 self._demand_due = self._after(began, 1 if expects_starts else 2, PAUSE)
-            if self._spends_credit(table):
+            if self._spends_credit():
                 return True
             if (began := self._clock()) >= self._machines_due:
                 self._find_nodes(client)
@@ -102,9 +104,9 @@ class Lookout:
         else:
             self._has_news |= glances.has_risen(before, self._wanted)
 
-    def _spends_credit(self, table: TableView) -> bool:
+    def _spends_credit(self) -> bool:
         now, took = self._clock(), self._ended - self._began
-        credit = glances.saved(self._credit, now - self._began, len(table.all_nodes), self._interval)
+        credit = glances.saved(self._credit, now - self._began, self._share, self._interval)
         if not (self._has_news and glances.may_begin_early(credit, took, now - self._ended, self._interval)):
             return False
         self._credit -= max(0.0, self._began + self._interval - now)

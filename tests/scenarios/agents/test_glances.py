@@ -1,5 +1,7 @@
 """Between its rounds, the agent looks out for new jobs and machines, within bounds."""
 
+import math
+
 import pytest
 
 from nodetide import commands
@@ -57,6 +59,33 @@ def test_a_stream_of_single_jobs_has_few_rounds_and_a_machine_for_each():
         assert len(site.cloud.machines) == 6 * INTERVAL / 4
 
 
+def test_a_queue_that_keeps_changing_adds_almost_no_rounds_to_a_stack_with_no_machines():
+    with AgentSite(SelfJoining) as site:
+        rounds_in(site, 2 * INTERVAL, lambda: site.submit(cores=100))  # This spends what was saved.
+        assert rounds_in(site, 10 * INTERVAL, lambda: site.submit(cores=100)) <= 11
+
+
+@pytest.mark.parametrize(("seconds_a_query", "machines"), [(0.1, 1), (1.5, 2)])
+def test_a_job_that_starts_during_a_round_gets_no_second_machine_unless_looks_are_slow(
+    seconds_a_query, machines
+):
+    with AgentSite(SelfJoining, glances=False) as site:
+        site.batch.negotiator_back_at = math.inf
+        site.submit()
+        while not site.batch.table:
+            site.kernel.run(1)
+        demand, site.scheduler.seconds = site.batch.demand, seconds_a_query
+
+        def then_start(templates):
+            found, site.batch.negotiator_back_at = demand(templates), 0
+            site.batch.step()
+            return found
+
+        site.batch.demand = then_start
+        site.kernel.run(2 * INTERVAL)
+        assert (len(site.batch.running), len(site.cloud.machines)) == (1, machines)
+
+
 def test_a_slow_scheduler_gets_no_early_round_and_few_glances():
     with AgentSite(SelfJoining) as site:
         site.scheduler.seconds = 3
@@ -67,7 +96,7 @@ def test_a_slow_scheduler_gets_no_early_round_and_few_glances():
 
 
 def test_the_early_rounds_of_a_large_stack_read_little_more_than_those_of_a_small_one():
-    assert glances.saved(0, INTERVAL, 5000, INTERVAL) / INTERVAL * 5000 == pytest.approx(glances.EXTRA_NODES)
+    assert glances.extra_share(5000, has_machines=True) * 5000 == pytest.approx(glances.EXTRA_NODES)
 
 
 def test_a_standby_does_not_glance():
@@ -116,6 +145,7 @@ def test_a_job_of_several_machines_is_given_none_until_it_has_them_all():
         while not any(host.state is HostState.UP for host in site.batch.table.values()):
             site.kernel.run(1)
         assert all(node.ready_at for node in site.store.list(Node))
+        site.kernel.run(2)
         assert min(site.usable_after.values()) < 5
 
 

@@ -11,6 +11,7 @@ SHORTEST_REST = 2.0  # Seconds between a round's end and an early one.
 SAVED_ROUNDS = 4  # So many can come early, one after another.
 MOST_EXTRA = 0.5  # In the long run, for each round that was due anyway.
 EXTRA_NODES = 50  # Or fewer, so that they read only this many nodes for each such round.
+IDLE_EXTRA = 0.01  # While the scheduler has no machine of ours, since rounds are then most of the bill.
 
 
 def has_risen(before: Mapping[str, int], now: Mapping[str, int]) -> bool:
@@ -29,12 +30,16 @@ def is_awaited(node: Node) -> bool:
     return node.state is NodeState.BOOTING or joins.is_joining(node)
 
 
-def saved(credit: float, seconds: float, nodes: int, interval: float) -> float:
-    """The credit after so many more seconds, with so many nodes for a round to read.
+def extra_share(nodes: int, *, has_machines: bool) -> float:
+    """The rounds that may be added for each that is due, with so many nodes for a round to read."""
+    return min(MOST_EXTRA if has_machines else IDLE_EXTRA, EXTRA_NODES / max(1, nodes))
+
+
+def saved(credit: float, seconds: float, share: float, interval: float) -> float:
+    """The credit after so many more seconds.
 
     An early round puts the next one off, so it spends only the seconds by which it is early.
     """
-    share = min(MOST_EXTRA, EXTRA_NODES / max(1, nodes))
     return min(SAVED_ROUNDS * interval, credit + seconds * share)
 
 
