@@ -62,7 +62,7 @@ class Client:
         sleep: Callable[[float], None] = time.sleep,
     ) -> None:
         self.backend = backend or wiring.backend(settings or Settings.load())
-        self.store = TolerantStore(self.backend.store)
+        self.store = TolerantStore(self.backend.store, now=now)
         self.owner = owner
         self.user = f"{_user_name()}@{socket.gethostname()}"[:255]
         self.now = now
@@ -70,11 +70,12 @@ class Client:
         self.sleep = sleep
         self._keys_sent: dict[str, float] = {}
 
-    def keep_templates(self) -> None:
-        """For a process that lives long: read the templates again only when they have changed."""
+    def keep_copies(self) -> None:
+        """For a process that lives long: read templates, nodes and the like again only when they change."""
+        from nodetide.workflows.copies import Copies
         from nodetide.workflows.kept_templates import KeptTemplates
 
-        self.store.kept = KeptTemplates(self.now)
+        self.store.kept, self.store.copies = KeptTemplates(self.now), Copies(self.now)
 
     def send(self, *batch: Message) -> bool:
         """Send messages that belong on one queue. Returns whether they go with an administrator's rights."""

@@ -20,6 +20,7 @@ from nodetide.settings import Settings
 
 if TYPE_CHECKING:
     from nodetide.workflows.context import Context
+    from nodetide.workflows.copies import Copies
     from nodetide.workflows.kept_templates import KeptTemplates
 
 
@@ -94,7 +95,7 @@ def backups(settings: Settings) -> dict[str, float]:
 
 
 def context(settings: Settings, deadline: float, as_user: bool = False, function: str = "stack") -> "Context":
-    """For one invocation of a function. Warm invocations share their clients, providers and templates."""
+    """For one invocation of a function. Warm invocations share their clients, providers and copies."""
     from nodetide.workflows.context import Context
     from nodetide.workflows.set_aside import TolerantStore
 
@@ -126,6 +127,7 @@ def context(settings: Settings, deadline: float, as_user: bool = False, function
         recipients=partial(_recipients, settings, settings.alarms) if settings.alarms else None,
         home_providers=(DEFAULT_PROVIDER,) if settings.backend == "aws" else (),
         kept_templates=None if as_user else _kept_templates(settings),
+        copies=None if as_user else _copies(settings),
     )
 
 
@@ -134,6 +136,13 @@ def _kept_templates(settings: Settings) -> "KeptTemplates":
     from nodetide.workflows.kept_templates import KeptTemplates
 
     return KeptTemplates(time.time)
+
+
+@lru_cache(maxsize=4)
+def _copies(settings: Settings) -> "Copies":
+    from nodetide.workflows.copies import Copies
+
+    return Copies(time.time)
 
 
 @lru_cache(maxsize=4)

@@ -9,6 +9,7 @@ from nodetide.model.pool import Pool
 from nodetide.model.price_sheet import PricePart, PriceSheet, PriceTable
 from nodetide.model.record import changed
 from nodetide.model.template import MINUTE, StoredTemplate
+from nodetide.rules import notices
 from tests.benchmarks.passes import lives
 from tests.benchmarks.rows import Row
 from tests.support.meters import item_size
@@ -78,12 +79,14 @@ def bytes_read(scheduler, *, keeps=True, all_used=False, count=TEMPLATES):
         _fill(life, count)
         life.host.cold_starts = 0 if keeps else 1
         if keeps and scheduler != "HostFactory":  # Its scripts are new processes.
-            life.client.keep_templates()
-        _live(life)  # This one warms the functions.
-        life.until(life.is_archived)
+            life.client.keep_copies()
+        _live(life)
         [pool] = life.store.list(Pool)
         for name in life.templates.templates.keys() - {pool.id} if all_used else ():
             life.store.write([changed(pool, id=name, version=0)])
+        life.wait(notices.WARM_UP + 2 * MINUTE)
+        _live(life)  # This one warms the functions.
+        life.until(life.is_archived)
         life.meter.counts.clear()
         _live(life)
         return life.meter.counts["bytes_read"]

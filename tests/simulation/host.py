@@ -13,6 +13,7 @@ from nodetide.rules.launch.call_secrets import SECRET_VARIABLE
 from nodetide.workflows import call_in, reconcile, terminate
 from nodetide.workflows.archive import mover
 from nodetide.workflows.context import Context
+from nodetide.workflows.copies import Copies
 from nodetide.workflows.kept_templates import KeptTemplates
 from nodetide.workflows.launch import create
 from tests.simulation.kernel import NEVER, Violation
@@ -113,7 +114,7 @@ class Host:
         self.on_sound_pass = lambda began: None
         self.adapt = lambda ctx: ctx  # Tests replace this to take a safeguard away.
         self.ticking = {"pass", "sweep", "archive"}
-        self.cold_starts = COLD_STARTS
+        self.cold_starts, self.new_copies = COLD_STARTS, Copies
         self._kept, self._recycling = {}, random.Random(0)
         world.cloud.on_event = self._event
         self._every(TICK, "pass", TIMEOUTS["events"], self._pass)
@@ -132,12 +133,13 @@ class Host:
 
     def _kept_by(self, function):
         if function not in self._kept or self._recycling.random() < self.cold_starts:
-            self._kept[function] = KeptTemplates(self.world.kernel.now)
+            self._kept[function] = KeptTemplates(now := self.world.kernel.now), self.new_copies(now)
         return self._kept[function]
 
     def context(self, name=None):
         """For an invocation by this queue or timer. With no name it is a command's, which keeps nothing."""
         world = self.world
+        templates, copies = self._kept_by(FUNCTIONS.get(name, name)) if name else (None, None)
         return self.adapt(
             Context(
                 stack="lab",
@@ -154,7 +156,8 @@ class Host:
                 sleep=world.kernel.sleep,
                 call_in_url="https://call-in.sim.test/" if self.has_call_in else None,
                 call_in_key=(lambda: "k" * 40) if self.has_call_in else None,
-                kept_templates=name and self._kept_by(FUNCTIONS.get(name, name)),
+                kept_templates=templates,
+                copies=copies,
             )
         )
 

@@ -1,15 +1,18 @@
 """What one seed does: a time of work and faults, a calm in which all must settle, and a clearing-out."""
 
 import random
+from functools import partial
 
 from nodetide.model import messages
 from nodetide.model.messages import LaunchCommand
 from nodetide.model.node import Node, Owner
-from nodetide.model.pool import Pool
+from nodetide.model.pool import Pool, Watch
 from nodetide.model.request import Attempt, Request
 from nodetide.model.template import DAY
 from nodetide.operations.pausing import resume
+from nodetide.rules import notices
 from tests.simulation.cloud import Elsewhere, SimCloud
+from tests.simulation.copies import JudgedCopies
 from tests.simulation.faults import Faulty
 from tests.simulation.host import ARCHIVE_EVERY, TICK
 from tests.simulation.jobs import job_records
@@ -61,6 +64,8 @@ class Scenario(World):
             self.features -= {"several schedulers", "site host names", "standby agent"}
         elif seed % 20 == 19:
             self.features.add("acceptance tests")
+        if seed % 9 in (2, 3, 4):
+            self._keep_copies(from_the_start=seed % 9 != 4)
         self.windows = Drawer(self, seed)
         self.features |= self.windows.features
         self.host.has_call_in = "call-in" in self.features
@@ -85,6 +90,13 @@ class Scenario(World):
             self.users |= {"treasurer": self.money.treasurer, "auditor": self.money}
         for queue in self.queues.values():
             queue.on_send = self._queued
+
+    def _keep_copies(self, from_the_start):
+        """As a large stack does."""
+        self.features.add("copies")
+        self.host.new_copies = partial(JudgedCopies, self)
+        if from_the_start:
+            self.store.write([Watch(notices_since=self.kernel.time - notices.WARM_UP)])
 
     def _cast(self, with_agent):
         first, *others = self.rng.sample(KINDS, len(KINDS))

@@ -23,6 +23,7 @@ from nodetide.rules.ending import outdated, pending, permit, retirements, rollou
 from nodetide.rules.launch import attempts, choices, defects, fabrics
 from nodetide.rules.lifecycle import images, observations
 from nodetide.schedulers.hostfactory import calls
+from nodetide.workflows.announcing import Announcer
 from nodetide.workflows.archive import mover
 from nodetide.workflows.reconcile import reports
 from nodetide.workflows.terminate import batches
@@ -430,3 +431,10 @@ def test_more_spares_than_were_asked_for_are_caught():
         patch.setattr(spares, "wanted", lambda *given: changed(one := wanted(*given), wanted=2 * one.wanted))
 
     assert caught(("P1", "P7"), take_away, seeds=seeds_with("spares", Owner.HTCONDOR, None))
+
+
+def test_a_change_with_no_notice_is_caught():
+    def take_away(world, patch):
+        patch.setattr(Announcer, "announce", lambda self, records: None)
+
+    assert caught(("copies",), take_away, {}, seeds_with("copies", Owner.SLURM, {}))

@@ -62,7 +62,7 @@ class AgentSite(Deployed):
         table = Timed(self.backend.store, self.kernel, ("get", "get_many", "list"))
         backend = type(self.backend)(store=table, queues=self.backend.queues, archive=self.archive)
         client = Client(owner=self.batch.owner, backend=backend, now=self.kernel.now, token=self.token)
-        client.keep_templates()
+        client.keep_copies()
         me = Sender(id=host, host=host, first=True)
         candidate = Candidate(client, scheduler, me, INTERVAL, clock=self.kernel.now)
 

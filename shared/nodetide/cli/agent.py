@@ -64,7 +64,7 @@ def serve(
         raise BadInput(f"--interval is {interval:g}s; expected at most {LONGEST_INTERVAL}s")
     settings = session.settings()
     client = Client(settings, owner=scheduler.owner)
-    client.keep_templates()
+    client.keep_copies()
     with _logging(), service.identity(settings, scheduler.owner) as me:
         candidate = Candidate(client, scheduler, me, interval, only)
         if not once:

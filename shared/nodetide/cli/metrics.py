@@ -56,7 +56,7 @@ def metrics(
     host = LOOPBACK if address is None else values.word(address.strip("[]"), "--address")
     listed = read_prices(prices) if prices else PriceList()
     client, exporter = session.client(), Exporter(session.settings().stack)
-    client.keep_templates()
+    client.keep_copies()
 
     def read() -> float:
         client.store.met.clear()

@@ -39,7 +39,7 @@ def top(session: Session, once: bool, interval: float) -> None:
     from nodetide.operations.overview import overview
 
     client, stack = session.client(), session.settings().stack
-    client.keep_templates()
+    client.keep_copies()
     first = _shape(stack, overview(client))
     if once or session.json or not sys.stdout.isatty():
         session.answer(first, _view(first))

@@ -147,4 +147,5 @@ class Watch(Record, frozen=True, kw_only=True):
     alerts: dict[str, Alert] = {}  # By budget.
     has_dns: bool | None = None  # Whether the stack has a private DNS zone; None before the first pass.
     has_call_in: bool = False  # Whether it had the call-in endpoint at the last pass.
+    notices_since: float | None = None  # Since when writers announce changes. See workflows/copies.py.
     takes_jobs: bool = False  # Hosts are upgraded first, and older functions cannot read news of jobs.

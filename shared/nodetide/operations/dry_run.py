@@ -107,6 +107,7 @@ class DryRun:
             provider=self._provider,
             dns=None,
             kept_templates=None,
+            copies=None,
         )
 
     def _provider(self, name: str) -> Provider:

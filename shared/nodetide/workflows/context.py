@@ -16,6 +16,7 @@ from nodetide.rules.launch import rate_limits
 from nodetide.workflows.set_aside import TolerantStore
 
 if TYPE_CHECKING:
+    from nodetide.workflows.copies import Copies
     from nodetide.workflows.kept_templates import KeptTemplates
 
 WIND_DOWN = 10.0  # Seconds before its timeout at which a function starts nothing new.
@@ -83,10 +84,12 @@ class Context:
     recipients: Callable[[], Recipients] | None = None  # None with no alarms. It may raise Unavailable.
     notice: Notice = lambda *_: None  # It is told each answer of the permit, for `plan`.
     kept_templates: "KeptTemplates | None" = None  # Warm invocations share them.
+    copies: "Copies | None" = None  # And these. Only a function has any.
 
     def __post_init__(self) -> None:
         # Any store will do, and `met` starts empty.
-        object.__setattr__(self, "store", TolerantStore(self.store, self.kept_templates))
+        store = TolerantStore(self.store, self.kept_templates, self.copies, self.now)
+        object.__setattr__(self, "store", store)
         providers = self.provider.providers if isinstance(self.provider, _InTime) else self.provider
         object.__setattr__(self, "provider", _InTime(providers, self.now, self.deadline))
 

@@ -99,6 +99,7 @@ class NodeWriter:
         changing = [node for node in nodes if self.decided(rule(node, now), any_pool, now) != node]
         done, rest, stale = [], changing[MOST_SINGLY:], []
         proven: set[tuple[str, str]] = set()
+        ctx.store.announce(changing[:MOST_SINGLY])
         for before in changing[:MOST_SINGLY]:
             ctx.check_time()
             after = self.decided(rule(before, now := ctx.now()), any_pool, now)

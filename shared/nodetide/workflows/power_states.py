@@ -13,8 +13,6 @@ from nodetide.workflows.context import Context
 from nodetide.workflows.nodes import MOST_SINGLY, NodeWriter
 from nodetide.workflows.writing import retrying
 
-MOST_BY_NAME = 100  # A read by name is billed as 4 KB, for which a listing gives some 25 records.
-
 
 def record(
     ctx: Context, names: Sequence[str], at: float, request: str = "", *, timed_out: bool = False
@@ -27,6 +25,7 @@ def record(
         old = [stored.get(name) or PowerState(id=name) for name in chunk if name not in unread]
         new = [power_downs.powered(state, at, request, ctx.now(), timed_out) for state in old]
         news = [after for before, after in zip(old, new, strict=True) if after != before]
+        ctx.store.announce(news)
         # Nobody waits for a power-down, and a transaction costs double.
         for some in chunks(news, MAX_WRITE if request or len(unique) > MOST_SINGLY else 1):
             ctx.store.write(some)
@@ -36,18 +35,11 @@ def record(
     return [name for chunk in chunks(unique, MAX_WRITE) for name in retrying(partial(store, chunk))]
 
 
-def _read(ctx: Context, names: Sequence[str]) -> dict[str, PowerState]:
-    """Of these names, and perhaps others."""
-    if len(names) > MOST_BY_NAME:
-        shared = os.path.commonprefix(names)  # noqa: RUF071 (They are not paths.)
-        return {state.id: state for state in ctx.store.list(PowerState, shared)}
-    return ctx.store.get_many(PowerState, names) if names else {}
-
-
 def end_superseded(ctx: Context, writer: NodeWriter, nodes: Sequence[Node]) -> list[Node]:
     """Take the machines whose names have been powered down since to the exit. Returns those that changed."""
     named = [node for node in nodes if node.power.name]
-    states = _read(ctx, [node.power.name for node in named])
+    names = sorted({node.power.name for node in named})
+    states = ctx.store.get_among(PowerState, names, os.path.commonprefix(names))  # noqa: RUF071 (No paths.)
     return writer.update(
         [node for node in named if power_downs.is_superseded(node, states.get(node.power.name))],
         lambda n, now: power_downs.superseded(

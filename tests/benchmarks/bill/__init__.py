@@ -1,17 +1,21 @@
 """The control plane's monthly bill, from counted calls and list prices. See docs/performance.md."""
 
+import math
 from collections import Counter
+from statistics import median
+from unittest import mock
 
 from nodetide.model.node import Node
 from nodetide.model.template import HOUR
+from nodetide.workflows.copies import Copies
 from tests.benchmarks.bill import sdk
 from tests.benchmarks.bill.prices import C5_XLARGE_HOUR
-from tests.benchmarks.bill.schedulers import SCHEDULERS
+from tests.benchmarks.bill.schedulers import SCHEDULERS, Slurm
 from tests.benchmarks.bill.usage import MONTH, dollars, measure
 from tests.benchmarks.rows import Row, Spread
 
 FLEET = 1000
-MOST_IDLE, MOST_SHARE = 5.0, 0.001
+MOST_IDLE, MOST_UNDER_SLURM, MOST_SHARE = 5.0, 25.0, 0.001
 SMALL = 0.05  # A service with less than this share of a bill is not named.
 
 
@@ -23,6 +27,21 @@ def rows():
     fleet = FLEET * C5_XLARGE_HOUR * MONTH / HOUR
     work = f"The monthly bill, with {FLEET:,} c5.xlarge running"
     yield _row(work, f"Under {MOST_SHARE:.1%}", busy, rounds, MOST_SHARE * fleet, fleet)
+    yield _against_rereading(busy["Slurm"], rounds)
+
+
+def _against_rereading(usage, rounds):
+    with mock.patch.object(Copies, "fewest", math.inf):
+        rereading = measure(Slurm, FLEET)
+    ours, theirs = (median(sum(dollars(one, cpu).values()) for cpu in rounds) for one in (usage, rereading))
+    return Row(
+        f"A month with {FLEET:,} machines and a million jobs under Slurm",
+        f"Under ${MOST_UNDER_SLURM:.0f}",
+        f"${ours:.2f}",
+        ours < MOST_UNDER_SLURM,
+        baseline=f"With no copies ${theirs:.2f}",
+        ratio=f"{ours / theirs:.2f}",
+    )
 
 
 def _row(work, target, usages, rounds, limit, fleet=None):

@@ -95,7 +95,7 @@ class WithAgent:
             self.poll()
 
     def poll(self):
-        self._client, self._read_at = self.site.client(owner=self.owner), self.site.kernel.time
+        self._client, self._read_at = self.site.agent_client(self.owner), self.site.kernel.time
         self._lookout.round(lambda: run_once(self._client, self, self.interval))
 
     @contextmanager

@@ -19,6 +19,8 @@ from nodetide.model.template import MINUTE, Policy, Template, TemplateSet
 from nodetide.providers.ec2.provider import Ec2Provider
 from nodetide.settings import Settings
 from nodetide.wiring import Backend
+from nodetide.workflows.copies import Copies
+from nodetide.workflows.kept_templates import KeptTemplates
 from tests.simulation.cloud import SimCloud
 from tests.simulation.faults import Faults
 from tests.simulation.kernel import Kernel
@@ -110,8 +112,8 @@ class Site:
         }
         self.queues = {name: MemoryQueue(self.kernel.now) for name in self.sources}
         self.counts, self.metrics = defaultdict(Counter), []
-        self.metered = False
-        self._running = None
+        self.metered, self._agents_templates = False, KeptTemplates(self.kernel.now)
+        self._running, self._copies = None, defaultdict(lambda: Copies(self.kernel.now))
         settings = Settings(stack=STACK, region=REGION, account=ACCOUNT, endpoint="http://127.0.0.1:9")
         self._runtime = Runtime(settings=settings, log=self, adapt=self._context)
         # A short idleTimeout lets a machine's whole end fall inside the stretch that is counted.
@@ -132,7 +134,15 @@ class Site:
             **options,
         )
 
+    def agent_client(self, owner):
+        """For one round. The agent keeps its copies, but is charged for new connections."""
+        client = self.client(owner=owner)
+        client.store.kept, client.store.copies = self._agents_templates, self._copies[SCHEDULER]
+        return client
+
     def start_counting(self):
+        """Every process lists the whole table anew, as it does each hour, and after a cold start."""
+        self._copies.clear()
         self.counts.clear()
         self.metrics.clear()
         self.metered = True
@@ -187,6 +197,9 @@ class Site:
         name = self._running.name
         backend, cloud = self._backend(name), Port(self.cloud, "cloud", self.counts[name])
 
+        # Any of its instances may get the call: one for each batch that it takes at once, and its timer's.
+        instances = sum(source.concurrency for source in self._running.queues) + bool(self._running.period)
+
         def sleep(seconds):
             self.counts[name]["slept"] += seconds
             self.kernel.run(math.ceil(seconds))
@@ -200,6 +213,7 @@ class Site:
             now=self.kernel.now,
             token=self._token,
             sleep=sleep,
+            copies=self._copies[name, self.rng.randrange(instances)],
             deadline=self.kernel.time + self._running.timeout,
         )
 

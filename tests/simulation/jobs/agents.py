@@ -78,7 +78,8 @@ def _run(cluster, user, host):
         only[:] = () if len(world.site_templates.shares) == 1 else cluster.share.values()
         me = Sender(id=f"{host}-{boots}", host=host, first=True)
         if candidate is None:
-            user.client.keep_templates()
+            user.client.keep_copies()
+            user.client.store.copies = world.host.new_copies(user.client.now)
             candidate = Candidate(user.client, port, me, INTERVAL, only, world.kernel.now)
         began, struck = world.kernel.time, world.faults.struck.total()
         if user.run(candidate.round) and struck == world.faults.struck.total():

@@ -98,6 +98,7 @@ class _Mover:
         self.months |= {history.month(history.partition(item.ended_at or 0)) for item in batch}
         _put(self.ctx, batch)
         # Only now are these records safe. If we die here they are archived twice, and read once.
+        self.ctx.store.announce(batch[:MOST_SINGLY])
         # A transaction costs double, so only a backlog is worth it.
         for chunk in chunks(batch, DELETES_A_WRITE if len(batch) > MOST_SINGLY else 1):
             self.ctx.check_time()

@@ -109,7 +109,7 @@ def read_inputs(
         cluster = read(ctx.store, Cluster())
     caps = Caps(
         templates.cluster,
-        {pool.id: pool for pool in ctx.store.list(Pool)},
+        {pool.id: pool for pool in ctx.store.list(Pool, whole=True)},
         account=account,
         purses=allowances.purses(finance, spend, ctx.now()),
         prices=prices,

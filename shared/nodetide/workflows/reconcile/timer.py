@@ -40,6 +40,7 @@ from nodetide.workflows.reconcile import (
     consoles,
     labels,
     names,
+    notices,
     pools,
     reports,
     schedules,
@@ -63,6 +64,7 @@ def run_pass(ctx: Context) -> Health:
             work.advance_nodes(nodes)
             work.advance_requests(requests)
         work.check_counts()
+        work.drop_notices()
         work.follow_prices()
         work.count_spending()
         work.follow_schedules(may_drain=True)
@@ -84,8 +86,8 @@ class _Pass:
         self.has_agents = any(plugins.traits(Owner(name)).has_agent for name in self.watch.heard_at)
         # Before the nodes: an agent's record moves on only once its report has been applied to them.
         self.agents = {a.id: a for a in ctx.store.list(Agent)} if self.has_agents else {}
-        self.requests = {request.id: request for request in ctx.store.list(Request)}
-        self.nodes = {node.id: node for node in ctx.store.list(Node)}
+        self.requests = {request.id: request for request in ctx.store.list(Request, whole=True)}
+        self.nodes = {node.id: node for node in ctx.store.list(Node, whole=True)}
         self.counted_nodes = list(self.nodes.values())
         self.pools = {pool.id: pool for pool in ctx.store.list(Pool)}
         self.purses = budgets.last_counted(ctx, self.templates)
@@ -243,6 +245,11 @@ class _Pass:
             held = held_by(self.open_attempts, self.requests.values())
             pools.fix_counts(self.ctx, self.pools, self.counted_nodes, held)
 
+    def drop_notices(self) -> None:
+        if self.watch.notices_since is not None:
+            with self.guarded("drop the old notices of changes"):
+                notices.drop_spent(self.ctx)
+
     def follow_prices(self) -> None:
         nodes = [*self.nodes.values(), *self.registered]
         with self.guarded("charge the machines today's prices"):
@@ -336,6 +343,9 @@ class _Pass:
             watch = changed(watch, has_call_in=ctx.call_in_key is not None, tick=ctx.tick, copies=copies)
             watch = changed(watch, uninspected=self.uninspected, lags=self.lags, takes_jobs=True)
             watch = changed(watch, alerts=statuses.alerts_after(watch.alerts, self.purses, now))
+            most = max(len(self.nodes), len(self.requests), len(self.pools))
+            if watch.notices_since is None and ctx.copies and most >= ctx.copies.fewest:
+                watch = changed(watch, notices_since=ctx.now())
             return changed(watch, last_pass=now, complete_since=runs, has_dns=ctx.dns is not None)
 
         watch, paused = update(ctx.store, Watch(), remembered), cluster.pauses
