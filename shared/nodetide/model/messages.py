@@ -19,6 +19,7 @@ QueueName = Literal["requests", "events", "terminations"]
 FORMAT = 1  # Messages have a number of their own: hosts are upgraded before the functions that read them.
 MAX_REFS = 1000  # Nodes named in one message.
 MAX_SLURM_NODES = 5000
+MOST_PACKED = 150_000  # Bytes of a report's part. As base64, they leave 60 KB of a message for the rest.
 MAX_TYPES = 100  # Of one template's machines in one market.
 LONGEST_TYPE = 64
 
@@ -154,6 +155,12 @@ class Report(Envelope, frozen=True, kw_only=True):
         return self.sent_at if self.powered_at is None else math.nextafter(self.powered_at, math.inf)
 
 
+class PackedReport(Report, frozen=True, kw_only=True, tag="packed-report"):
+    """Its hosts and demand are compressed. Under the type of a report, older functions would see no host."""
+
+    packed: Annotated[bytes, msgspec.Meta(min_length=1, max_length=MOST_PACKED)]
+
+
 class JobNews(Envelope, frozen=True, kw_only=True, tag="jobs"):
     """One part of what a look at a scheduler's jobs showed, and its journal lacked."""
 
@@ -236,6 +243,7 @@ Message = (
     | Claim
     | Listed
     | Report
+    | PackedReport
     | JobNews
     | Bid
     | QueueBarrier

@@ -149,3 +149,4 @@ class Watch(Record, frozen=True, kw_only=True):
     has_call_in: bool = False  # Whether it had the call-in endpoint at the last pass.
     notices_since: float | None = None  # Since when writers announce changes. See workflows/copies.py.
     takes_jobs: bool = False  # Hosts are upgraded first, and older functions cannot read news of jobs.
+    takes_packed: bool = False  # Nor can they read packed reports.

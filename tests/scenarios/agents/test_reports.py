@@ -1,14 +1,22 @@
 """A report counts when it is whole, fresh, and newer than the last."""
 
+import random
+from dataclasses import replace
+
 import pytest
 
 from nodetide.model import messages
-from nodetide.model.agent import Demand, HostReport, HostState, ReportPart
+from nodetide.model.agent import Agent, Demand, HostReport, HostState, ReportPart
 from nodetide.model.errors import Unavailable
-from nodetide.model.messages import Report
-from nodetide.model.node import Owner
+from nodetide.model.messages import PackedReport, Report
+from nodetide.model.node import Node, Owner
+from nodetide.model.pool import Watch
 from nodetide.model.record import changed
-from nodetide.schedulers.agent import in_parts
+from nodetide.model.report_parts import as_record, in_parts
+from nodetide.rules.demand.agents.reports import is_silent
+from nodetide.workflows import reconcile
+from tests.simulation.deployed import Deployed
+from tests.support.meters import MeteredStore, item_size
 
 SQS_LIMIT = 256 * 1024
 
@@ -31,9 +39,13 @@ def deliver(site, *parts):
     site.kernel.run(10)
 
 
-def test_a_report_of_10000_hosts_with_the_longest_names_goes_in_parts_that_fit(site):
-    parts = in_parts(blank(site), hosts(10_000, "h" * 248), [Demand(count=2, cores=2)])
-    assert max(len(messages.encode(part).encode()) for part in parts) < SQS_LIMIT
+@pytest.mark.parametrize("may_pack", [True, False])
+def test_a_report_of_10000_hosts_with_the_longest_names_goes_in_parts_that_fit(site, may_pack):
+    names = [random.Random(n).randbytes(20).hex().ljust(253, "h") for n in range(10_000)]
+    many = [HostReport(id=name, name=name, state=HostState.UP) for name in names]
+    parts = in_parts(blank(site), many, [Demand(count=2, cores=2)], may_pack=may_pack)
+    assert len(parts) > 1 and max(len(messages.encode(part).encode()) for part in parts) < SQS_LIMIT
+    assert max(item_size(as_record(part, "id", 0)) for part in parts) < 400_000
     deliver(site, *reversed(parts), parts[0])
     assert len(site.cloud.machines) == 2
     site.kernel.run(1300)
@@ -41,11 +53,70 @@ def test_a_report_of_10000_hosts_with_the_longest_names_goes_in_parts_that_fit(s
 
 
 def test_a_report_that_lacks_a_part_changes_nothing_and_is_cleared_away(site):
-    first, _, *rest = in_parts(blank(site), hosts(1000), [Demand(count=2)])
+    first, _, *rest = in_parts(blank(site), hosts(1000), [Demand(count=2)], may_pack=False)
     deliver(site, first, *rest)
     assert site.store.list(ReportPart) and not site.admin.agents()
     site.kernel.run(1300)
     assert not site.store.list(ReportPart) and not site.cloud.machines
+
+
+@pytest.mark.parametrize("order", [list, reversed])
+def test_each_part_is_read_once_in_whatever_order_they_come(site, order):
+    parts, reads = in_parts(blank(site), hosts(5000), [Demand(count=1)], may_pack=False), []
+
+    class Counting(MeteredStore):
+        def _read(self, calls, records, units):
+            found = records.values() if isinstance(records, dict) else records
+            reads.extend(one.id for one in found if isinstance(one, ReportPart) and not one.arrived)
+
+    site.host.adapt = lambda ctx: replace(ctx, store=Counting(site.store))
+    deliver(site, *order(parts))
+    assert len(reads) == len(set(reads)) == len(parts) - 1
+    assert len(site.cloud.machines) == 1 and not site.store.list(ReportPart)
+
+
+def test_an_agent_packs_its_reports_only_once_the_functions_can_read_that(site):
+    site.batch.demand = lambda _: [Demand(count=1, cores=1000, kind=str(n)) for n in range(300)]
+    site.kernel.run(60)
+    site.store.write([changed(site.store.get(Watch, "current"), takes_packed=False)])
+    site.round()
+    assert {type(report) for report in site.sent(Report)} == {Report}
+    site.kernel.run(120)
+    site.round()
+    assert len(site.sent(PackedReport)) == 1
+
+
+@pytest.mark.parametrize("seconds", [15, 30, 70])
+def test_a_stack_that_is_slow_over_reports_hears_its_agent_and_keeps_a_worker_free(seconds):
+    with Deployed() as site:
+        events, waits = site.queues["events"], []
+
+        class Slow(MeteredStore):
+            def list(self, kind, prefix="", *, skip=None):
+                site.kernel.sleep(seconds * (kind is Node))
+                return super().list(kind, prefix, skip=skip)
+
+        site.host.ticking = set()
+        site.host.adapt = lambda ctx: replace(ctx, store=Slow(site.store))
+        for number in range(60):
+            site.admin.send(changed(blank(site, f"r{number}"), templates=("t",)))
+            site.kernel.run(10)
+            site.admin.send(messages.QueueBarrier(sent_at=(sent_at := site.kernel.time)))
+            site.kernel.run(2)
+            waits.append(getattr(site.store.get(Watch, "current"), "barrier_back", 0) < sent_at)
+            site.kernel.run(8)
+            if number >= 12:  # It has learned how slow it is.
+                assert not is_silent(site.store.get(Agent, Owner.HTCONDOR), 60, site.kernel.time)
+                assert len(events.letters) <= 1 and not waits[-1]
+
+
+def test_of_reports_that_have_piled_up_only_the_newest_is_applied(site):
+    old = changed(blank(site), demand=(Demand(count=1),))
+    site.kernel.run(5)
+    ctx = replace(site.host.context(), store=site.store, deadline=site.kernel.time + 120)
+    assert reconcile.handle_events(ctx, [old, blank(site, "new")]) == [None, None]
+    site.kernel.run(120)
+    assert site.admin.agents() and not site.cloud.machines
 
 
 def test_a_stale_report_launches_nothing(site):

@@ -26,10 +26,9 @@ def test_a_sweep_with_nothing_to_end_reads_no_node_and_writes_nothing():
 
 
 @pytest.mark.parametrize("nodes", [200, 600])
-def test_a_report_with_no_news_writes_only_its_parts_and_what_the_agent_is_known_by(nodes):
+def test_a_report_with_no_news_writes_only_what_the_agent_is_known_by(nodes):
     counts = table.quiet_report("Slurm", nodes)
-    parts = 2 * counts["parts"] if counts["parts"] > 1 else 0  # Each is stored, and deleted.
-    assert counts["items_written"] == parts + 3  # The agent's record twice, and the watch.
+    assert (counts["parts"], counts["items_written"]) == (1, 3)  # The agent's record twice, and the watch.
 
 
 @pytest.mark.parametrize(

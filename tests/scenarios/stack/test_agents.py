@@ -9,7 +9,7 @@ from nodetide.cli.app import run
 from nodetide.model.agent import Demand, HostReport, HostState, ReportPart
 from nodetide.model.messages import Report
 from nodetide.model.node import Owner
-from nodetide.schedulers.agent import in_parts
+from nodetide.model.report_parts import in_parts
 from tests.scenarios.stack.samples import TEMPLATES
 from tests.support.cloud import cloud as cloud
 from tests.support.stack import stack as stack

@@ -156,13 +156,18 @@ def come_back(ctx: Context, request_id: str, at: float, hops: int = 0) -> None:
     ctx.send(Continue(sent_at=ctx.now(), request=request_id, hops=hops), delay)
 
 
-def follow(ctx: Context, templates: TemplateSet, request_id: str, moved: Sequence[Node]) -> None:
-    """Nudge a request if these nodes of it can have changed its course. A nudge reads all its nodes."""
+def follow(ctx: Context, templates: TemplateSet, request_id: str, moved: Sequence[Node]) -> int:
+    """Nudge a request if these nodes of it can have changed its course. A nudge reads all its nodes.
+
+    Returns the units that it asks for, if it goes on as it was, and otherwise 0.
+    """
     request = ctx.store.get_many(Request, [request_id]).get(request_id)
     if request is None or request.ended_at is not None:
-        return
+        return 0
     if requests.is_affected_by(request, moved) or not _goes_on(ctx, request):
         nudge(ctx, templates, request_id)
+        return 0
+    return sum(group.total for group in request.groups)
 
 
 def _goes_on(ctx: Context, request: Request) -> bool:

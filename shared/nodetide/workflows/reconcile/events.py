@@ -16,7 +16,7 @@ from nodetide.model.messages import (
     QueueBarrier,
     Report,
 )
-from nodetide.model.node import Node
+from nodetide.model.pool import Watch
 from nodetide.model.sequences import grouped
 from nodetide.model.template import TemplateSet
 from nodetide.workflows import catalog, checkups
@@ -31,17 +31,20 @@ from nodetide.workflows.reconcile import (
     refresh,
     reports,
 )
+from nodetide.workflows.writing import read
 
 FULL_BATCH = 10  # More are waiting already.
 
 
 def handle_events(ctx: Context, batch: Sequence[Message]) -> list[Exception | None]:
     """One result for each message, so that a failure holds back no other."""
-    began = ctx.now()
-    _, templates = catalog.load(ctx.store)
+    began, watch, templates = ctx.now(), Watch(), TemplateSet()
+    if not all(isinstance(message, JobNews | Bid | QueueBarrier) for message in batch):  # They need neither.
+        watch = read(ctx.store, Watch())
+        _, templates = catalog.load(ctx.store, watch=watch)
     results = [
         None
-        if isinstance(message, MachineEvent | CallIn)
+        if isinstance(message, MachineEvent | CallIn | Report)
         else _caught(ctx, partial(_take, ctx, templates, message))
         for message in batch
     ]
@@ -51,10 +54,10 @@ def handle_events(ctx: Context, batch: Sequence[Message]) -> list[Exception | No
         for token, alike in grouped(calls, lambda call: call.token).items()
     }
     events = [message for message in batch if isinstance(message, MachineEvent)]
-    moved: list[Node] = []
+    moved: list[refresh.Moved] = []
 
     def take_events(provider: str, alike: Sequence[MachineEvent]) -> None:
-        moved.extend(refresh.take_events(ctx, templates, provider, alike))
+        moved.append(refresh.take_events(ctx, templates, watch, provider, alike))
 
     failures = {
         provider: _caught(ctx, partial(take_events, provider, alike))
@@ -65,12 +68,17 @@ def handle_events(ctx: Context, batch: Sequence[Message]) -> list[Exception | No
             results[place] = untaken[message.token]
         elif isinstance(message, MachineEvent):
             results[place] = failures[message.provider]
-    if any(node.dns_name for node in moved):  # Last, and once, so that no event waits for Route 53.
+    # Last, and once, so that no event waits for Route 53.
+    if any(node.dns_name for some in moved for node in some.nodes):
         names.publish(ctx)
     if any(error and isinstance(one, Claim | CallIn) for one, error in zip(batch, results, strict=True)):
         reports.note_failure(ctx)
-    # Our machines come and go in bursts, whose events then share reads. A batching window could take 20 s.
-    if moved and len(batch) < FULL_BATCH:
+    # Reports can take long, so nothing waits behind them. The newest goes first, and overtakes the others.
+    parts = {place: message for place, message in enumerate(batch) if isinstance(message, Report)}
+    for place in sorted(parts, key=lambda place: (parts[place].after, parts[place].sent_at), reverse=True):
+        results[place] = _caught(ctx, partial(agents.take_report, ctx, templates, watch, parts[place]))
+    # The rest of a burst gathers, and then shares reads. A batching window could take 20 s.
+    if any(some.in_burst for some in moved) and len(batch) < FULL_BATCH:
         ctx.pause(began + ctx.gathering - ctx.now())
     return results
 
@@ -90,8 +98,6 @@ def _take(ctx: Context, templates: TemplateSet, message: Message) -> None:
             reports.take_claim(ctx, templates, message)
         case Listed():
             reports.take_list(ctx, templates, message)
-        case Report():
-            agents.take_report(ctx, templates, message)
         case JobNews():
             job_news.take_news(ctx, message)
         case Bid():

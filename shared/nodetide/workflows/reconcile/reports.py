@@ -36,14 +36,14 @@ def take_claim(ctx: Context, templates: TemplateSet, claim: Claim) -> None:
         raise unread[0]
 
 
-def note_scheduler(ctx: Context, owner: Owner) -> Watch:
+def note_scheduler(ctx: Context, owner: Owner, known: Watch | None = None) -> Watch:
     """One write in a tick is precise enough for schedulerLostTimeout, however often the scheduler calls."""
 
     def heard(watch: Watch) -> Watch:
         is_due = (now := ctx.now()) > watch.heard_at.get(owner, 0)
         return changed(watch, heard_at=watch.heard_at | {owner.value: now + ctx.tick}) if is_due else watch
 
-    return update(ctx.store, Watch(), heard)
+    return known if known and heard(known) is known else update(ctx.store, Watch(), heard)
 
 
 def take_list(ctx: Context, templates: TemplateSet, listed: Listed) -> None:

@@ -33,7 +33,7 @@ from nodetide.workflows.context import Context, NoTimeToCall, OutOfTime
 from nodetide.workflows.launch import progress, registration
 from nodetide.workflows.nodes import NodeWriter
 from nodetide.workflows.reconcile import (
-    agents,
+    assembly,
     attempts,
     budgets,
     charges,
@@ -229,7 +229,7 @@ class _Pass:
             power_states.end_superseded(ctx, NodeWriter(ctx, self.templates), due)
         if self.has_agents:
             with self.guarded("drop the parts of broken reports"):
-                agents.drop_old_parts(ctx, self.watch.last_pass or 0.0)
+                assembly.drop_old_parts(ctx, self.watch.last_pass or 0.0)
         with self.guarded("update the DNS zone"):
             names.check(self.ctx, [*self.nodes.values(), *self.registered])
 
@@ -341,7 +341,9 @@ class _Pass:
             watch = changed(watch, unreadable=tuple(sorted(unreadable)[:MOST_REMEMBERED]))
             copies = health.copies_after(watch.copies, self.copies, now)
             watch = changed(watch, has_call_in=ctx.call_in_key is not None, tick=ctx.tick, copies=copies)
-            watch = changed(watch, uninspected=self.uninspected, lags=self.lags, takes_jobs=True)
+            watch = changed(
+                watch, uninspected=self.uninspected, lags=self.lags, takes_jobs=True, takes_packed=True
+            )
             watch = changed(watch, alerts=statuses.alerts_after(watch.alerts, self.purses, now))
             most = max(len(self.nodes), len(self.requests), len(self.pools))
             if watch.notices_since is None and ctx.copies and most >= ctx.copies.fewest:

@@ -1,10 +1,16 @@
-"""When an agent's report counts, and when an agent is silent."""
+"""When an agent's report counts, and when an agent is silent.
+
+A stack that is slow over its reports takes one at a time, and passes over those that come meanwhile.
+Otherwise each would be overtaken before it was applied, and they would keep every worker from other events.
+"""
 
 from nodetide.model.agent import Agent
 from nodetide.model.messages import Report
 from nodetide.model.record import changed
 
 SHORTEST_GAP = 10.0
+SLOW = 5.0  # Seconds for one report.
+LONGEST_TURN = 120.0  # With a round's interval, it is still no gap if the report's function has died.
 
 
 def longest_gap(interval: float, tick: float) -> float:
@@ -13,7 +19,9 @@ def longest_gap(interval: float, tick: float) -> float:
 
 
 def counts(report: Report, agent: Agent, tick: float, now: float) -> bool:
-    """Whether a report is the leader's, fresh, and newer than the last."""
+    """Whether a report is the leader's, fresh, and newer than the last, which has had its turn."""
+    if now < agent.taken_at + min(2 * agent.took, LONGEST_TURN) and agent.took:
+        return False
     fresh = now - report.after <= tick + longest_gap(report.interval, tick)
     return agent.lead.is_with(report.sender) and fresh and (report.after, report.sent_at) > agent.newest
 
@@ -22,12 +30,19 @@ def heard(agent: Agent, report: Report, tick: float, now: float) -> Agent:
     unbroken = now - agent.heard_at <= longest_gap(report.interval, tick)
     return changed(
         agent,
+        taken_at=0.0,
+        took=now - agent.taken_at if agent.taken_at and now - agent.taken_at >= SLOW else 0.0,
         heard_at=now,
         seen_at=report.after,
         unbroken_since=agent.unbroken_since if unbroken else now,
         interval=report.interval,
         misconfigured=report.misconfigured,
     )
+
+
+def slowed(agent: Agent, took: float) -> Agent:
+    """After a report that took so long, and may have been overtaken or have run out of time."""
+    return changed(agent, took=took) if took > 2 * agent.took else agent
 
 
 def is_silent(agent: Agent, tick: float, now: float) -> bool:
