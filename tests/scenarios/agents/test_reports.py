@@ -119,6 +119,34 @@ def test_of_reports_that_have_piled_up_only_the_newest_is_applied(site):
     assert site.admin.agents() and not site.cloud.machines
 
 
+@pytest.mark.parametrize("stalls_in", ["list", "write"])
+def test_a_report_that_stalls_does_not_undo_what_a_newer_one_has_shown(site, stalls_in):
+    site.working(1, minutes=30)
+    [busy] = site.batch.hosts()
+    ctx = replace(site.host.context(), store=site.store, deadline=site.kernel.time + 120)
+    old = changed(blank(site), hosts=(changed(busy, busy_cores=0),))
+    new = changed(blank(site, "new"), sent_at=old.sent_at + 1, hosts=(changed(busy, keep_alive=True),))
+    due, late = [new], [0]
+
+    def stall(where):
+        if where == stalls_in and due:
+            late[0] = 20
+            assert reconcile.handle_events(ctx, [due.pop()]) == [None]
+
+    class Stalling(MeteredStore):
+        def list(self, kind, prefix="", *, skip=None):
+            stall(kind is Node and "list")
+            return super().list(kind, prefix, skip=skip)
+
+        def write(self, put=(), delete=()):
+            stall(any(isinstance(one, Node) for one in put) and "write")
+            super().write(put, delete)
+
+    stalled = replace(ctx, store=Stalling(site.store), now=lambda: site.kernel.time + late[0])
+    assert reconcile.handle_events(stalled, [old]) == [None] and not due
+    assert [node.host.activity for node in site.store.list(Node)] == ["busy"]
+
+
 def test_a_stale_report_launches_nothing(site):
     report = changed(blank(site), demand=(Demand(count=1),))
     site.kernel.run(300)

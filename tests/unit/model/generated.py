@@ -29,6 +29,8 @@ def _values(info):
             return st.one_of(*map(_values, types))
         case inspect.VarTupleType(item_type=item, min_length=least):
             return st.lists(_values(item), min_size=least or 0, max_size=2).map(tuple)
+        case inspect.FrozenSetType(item_type=item):
+            return st.frozensets(_values(item), max_size=2)
         case inspect.TupleType(item_types=items):
             return st.tuples(*map(_values, items))
         case inspect.DictType(key_type=key, value_type=value):
@@ -45,8 +47,8 @@ def _values(info):
             return st.integers(_first(least, -(2**63)), _first(most, 2**63 - 1))
         case inspect.FloatType(ge=least, gt=above, le=most):
             return st.floats(_first(least, above, -1e12), _first(most, 1e12), exclude_min=above is not None)
-        case inspect.BytesType():
-            return st.binary(max_size=8)
+        case inspect.BytesType(min_length=least):
+            return st.binary(min_size=least or 0, max_size=8)
         case inspect.BoolType():
             return st.booleans()
         case inspect.NoneType():

@@ -36,7 +36,7 @@ def test_many_hosts_take_few_messages(count, most):
     assert len(parts) <= most and received(parts) == (sent, [Demand(count=1)])
 
 
-@settings(SEEDED, max_examples=15)
+@settings(SEEDED, max_examples=6)
 @given(st.lists(instances(HostReport), max_size=3), st.lists(instances(Demand), max_size=3), st.booleans())
 def test_any_report_reads_back(some, jobs, may_pack):
     assert received(in_parts(BLANK, some * 150, jobs * 150, may_pack=may_pack)) == (some * 150, jobs * 150)

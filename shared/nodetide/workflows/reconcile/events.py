@@ -73,10 +73,11 @@ def handle_events(ctx: Context, batch: Sequence[Message]) -> list[Exception | No
         names.publish(ctx)
     if any(error and isinstance(one, Claim | CallIn) for one, error in zip(batch, results, strict=True)):
         reports.note_failure(ctx)
-    # Reports can take long, so nothing waits behind them. The newest goes first, and overtakes the others.
-    parts = {place: message for place, message in enumerate(batch) if isinstance(message, Report)}
-    for place in sorted(parts, key=lambda place: (parts[place].after, parts[place].sent_at), reverse=True):
-        results[place] = _caught(ctx, partial(agents.take_report, ctx, templates, watch, parts[place]))
+    # Reports can take long, so nothing waits behind them. An agent's newest overtakes its others.
+    parts = [(place, message) for place, message in enumerate(batch) if isinstance(message, Report)]
+    for own in grouped(parts, lambda pair: pair[1].sender.id).values():
+        for place, part in sorted(own, key=lambda pair: (pair[1].after, pair[1].sent_at), reverse=True):
+            results[place] = _caught(ctx, partial(agents.take_report, ctx, templates, watch, part))
     # The rest of a burst gathers, and then shares reads. A batching window could take 20 s.
     if any(some.in_burst for some in moved) and len(batch) < FULL_BATCH:
         ctx.pause(began + ctx.gathering - ctx.now())
