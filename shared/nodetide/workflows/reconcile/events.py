@@ -13,6 +13,7 @@ from nodetide.model.messages import (
     Listed,
     MachineEvent,
     Message,
+    PackedReport,
     QueueBarrier,
     Report,
 )
@@ -48,6 +49,16 @@ def handle_events(ctx: Context, batch: Sequence[Message]) -> list[Exception | No
         else _caught(ctx, partial(_take, ctx, templates, message))
         for message in batch
     ]
+
+    def take_reports(*, large: bool) -> None:
+        """An agent's newest goes first, and overtakes its others."""
+        found = ((place, one) for place, one in enumerate(batch) if isinstance(one, Report))
+        due = ((place, one) for place, one in found if large == (one.parts > 1 or type(one) is PackedReport))
+        for own in grouped(due, lambda pair: pair[1].sender.id).values():
+            for place, part in sorted(own, key=lambda pair: (pair[1].after, pair[1].sent_at), reverse=True):
+                results[place] = _caught(ctx, partial(agents.take_report, ctx, templates, watch, part))
+
+    take_reports(large=False)
     calls = [message for message in batch if isinstance(message, CallIn)]
     untaken = {
         token: _caught(ctx, partial(call_in.take_calls, ctx, templates, alike))
@@ -73,11 +84,7 @@ def handle_events(ctx: Context, batch: Sequence[Message]) -> list[Exception | No
         names.publish(ctx)
     if any(error and isinstance(one, Claim | CallIn) for one, error in zip(batch, results, strict=True)):
         reports.note_failure(ctx)
-    # Reports can take long, so nothing waits behind them. An agent's newest overtakes its others.
-    parts = [(place, message) for place, message in enumerate(batch) if isinstance(message, Report)]
-    for own in grouped(parts, lambda pair: pair[1].sender.id).values():
-        for place, part in sorted(own, key=lambda pair: (pair[1].after, pair[1].sent_at), reverse=True):
-            results[place] = _caught(ctx, partial(agents.take_report, ctx, templates, watch, part))
+    take_reports(large=True)  # They can take long, so nothing waits behind them.
     # The rest of a burst gathers, and then shares reads. A batching window could take 20 s.
     if any(some.in_burst for some in moved) and len(batch) < FULL_BATCH:
         ctx.pause(began + ctx.gathering - ctx.now())
