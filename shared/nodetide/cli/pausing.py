@@ -1,4 +1,4 @@
-"""Commands that hold nodetide back."""
+"""Commands that hold nodetide back, or let it go on."""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
@@ -104,3 +104,19 @@ def keep_alive(session: Session, machines: Sequence[str], off: bool, reason: str
     )
     items = [shapes.node(node) for node in nodes]
     session.answer(items, views.nodes(items))
+
+
+@root.command()
+@click.argument("template")
+def release(session: Session, template: str) -> None:
+    """Free a template's brake, close its breaker, and try its blocked jobs again.
+
+    Launches start again, also after a shortage, and the machines that the brake was protecting are ended.
+
+    \b
+    Examples:
+      nodetide release small
+    """
+    status = session.client().release(template)
+    shape = shapes.template_status(status) if status else None
+    session.answer({"released": template, "template": shape}, [f"Released {template}"])

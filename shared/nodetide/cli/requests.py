@@ -43,7 +43,7 @@ class _TakesCount(Command):
 @click.option("-f", "--file", type=PATH, metavar="FILE", help="An application, in YAML or JSON.")
 @click.option("--ttl", type=Duration(values.duration), help="End the machines this long after the request.")
 @click.option("--id", "key", metavar="KEY", help="A repeat with the same key is the same request.")
-@click.option("--account", default="default", metavar="NAME", help="The machines' RC_ACCOUNT tag.")
+@click.option("--account", default="default", metavar="NAME", help="The account that pays for them.")
 @wait_options
 def request(
     session: Session,

@@ -186,21 +186,5 @@ def generate() -> None:
     """
 
 
-@root.command()
-@click.argument("template")
-def release(session: Session, template: str) -> None:
-    """Free a template's brake, close its breaker, and try its blocked jobs again.
-
-    Launches start again, also after a shortage, and the machines that the brake was protecting are ended.
-
-    \b
-    Examples:
-      nodetide release small
-    """
-    status = session.client().release(template)
-    shape = shapes.template_status(status) if status else None
-    session.answer({"released": template, "template": shape}, [f"Released {template}"])
-
-
 for module in plugins.commands():
     generate.add_command(module.generate)
