@@ -21,6 +21,7 @@ from nodetide.workflows import catalog
 from nodetide.workflows.nodes import NODES_A_WRITE, commit
 from nodetide.workflows.writing import read, retrying
 
+INTERVAL = 2.0
 CANNOT_DRAIN = 'it was requested directly, so nobody can drain it; end it with "nodetide return"'
 
 
@@ -111,7 +112,6 @@ def wait(
     nodes: Sequence[Node],
     *,
     timeout: float | None = None,
-    interval: float = 2.0,
     watch: Callable[[str], None] = lambda _: None,
 ) -> list[Node]:
     """Until each has ended, or is no longer to be retired. `watch` is told what the rest wait for."""
@@ -135,7 +135,7 @@ def wait(
             raise TimeoutError(
                 f"not all of {plural(len(nodes), 'machine')} ended in {timeout:g}s; that goes on"
             )
-        client.sleep(interval)
+        client.sleep(INTERVAL)
 
 
 def _is_on_its_way(node: Node, present: Present) -> bool:

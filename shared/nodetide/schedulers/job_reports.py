@@ -1,7 +1,8 @@
 """The agent's look at which jobs have run on our machines, and its messages about them."""
 
 import logging
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
 
 from nodetide.client import Client
 from nodetide.model.agent import Agent, HostReport, one_line
@@ -25,6 +26,15 @@ def is_due(client: Client, agent: Agent, watch: Watch, nodes: Collection[Node]) 
     return watch.takes_jobs and looks.is_due(agent, nodes, watch.last_pass or 0.0, watch.tick, client.now())
 
 
+@contextmanager
+def _only_warning() -> Iterator[None]:
+    try:
+        yield
+    except NodetideError as error:
+        log.warning("could not report the jobs: %s", error)
+
+
+@_only_warning()
 def send(
     client: Client,
     job_log: JobLog,
@@ -34,26 +44,11 @@ def send(
     current: Mapping[str, HostReport],
 ) -> None:
     """`agent` and `watch` are from before this round's report. A later round makes up for a failure."""
-    try:
-        if messages := _look(client, job_log, agent, watch, nodes, current):
-            client.send(*messages)
-    except NodetideError as error:
-        log.warning("could not report the jobs: %s", error)
-
-
-def _look(
-    client: Client,
-    job_log: JobLog,
-    agent: Agent,
-    watch: Watch,
-    nodes: Collection[Node],
-    current: Mapping[str, HostReport],
-) -> list[JobNews]:
     journal = job_records.journal(client.store, Owner(agent.id))
     since = looks.asked_since(journal, watch.last_pass or 0.0)
     places = Whereabouts(nodes, current, since)
     if not places.names and all(end < since for end in journal.last_ends.values()):
-        return []
+        return
     blank = JobNews(
         sent_at=client.now(),
         scheduler=journal.scheduler,
@@ -66,10 +61,13 @@ def _look(
     except _FAILURES as error:
         log.warning("could not read the jobs: %s", error)
         blank = changed(blank, problem=one_line(str(error)) or type(error).__name__)
-        return [blank] if blank.problem != journal.progress.problem else []
+        if blank.problem != journal.progress.problem:
+            client.send(blank)
+        return
     unreadable = {id for kind, id in watch.unreadable if kind == Node.kind}
     problem = one_line(found.problem) or ("the record of a node is unreadable" if unreadable else "")
     if problem and problem != journal.progress.problem:
         log.warning("some jobs may be missing from the costs: %s", problem)
     blank = changed(blank, at=found.now or client.now(), problem=problem)
-    return looks.news(blank, found.runs, journal, places, unreadable)
+    if news := looks.news(blank, found.runs, journal, places, unreadable):
+        client.send(*news)

@@ -126,7 +126,7 @@ def in_words(size: Size) -> str:
     return ", ".join(words for words, amount in zip(said, size, strict=True) if amount) or "an unknown size"
 
 
-def of_size(has: Size, promised: Size, fix: str = RESIZE) -> Finding:
+def of_size(has: Size, promised: Size) -> Finding:
     names = (("CPUs", ""), ("memory", " MB"), ("GPUs", ""))
     short = [
         f"too {'little' if unit else 'few'} {name}: it has {have}{unit}, and jobs are promised {need}{unit}"
@@ -134,7 +134,7 @@ def of_size(has: Size, promised: Size, fix: str = RESIZE) -> Finding:
         if have is not None and need is not None and have < need
     ]
     if short:
-        return Finding("size", State.FAILED, "; ".join(short), fix)
+        return Finding("size", State.FAILED, "; ".join(short), RESIZE)
     return Finding("size", State.OK, f"it has {in_words(has)}")
 
 

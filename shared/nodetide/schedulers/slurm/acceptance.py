@@ -29,7 +29,7 @@ from nodetide.model.node import Node, Owner
 from nodetide.model.request import Request
 from nodetide.model.sizes import Size
 from nodetide.model.template import Template
-from nodetide.schedulers.slurm import config, controller, hardware, placement
+from nodetide.schedulers.slurm import allocations, config, controller, placement
 from nodetide.schedulers.slurm.nodes import MARK, SlurmNode
 from nodetide.schedulers.slurm.refused_keys import RefusedKeys
 
@@ -109,8 +109,12 @@ class SlurmTrial:
         return True
 
     def request(self) -> str:
-        """Not from the name's power state, which a power-down clears."""
-        asked = self._client.store.list(Request) if self._before.id else ()
+        """A power-down clears the request from the name's power state. Only then are all requests read."""
+        store = self._client.store
+        state = store.get(PowerState, self._name) if self._before.id else None
+        if state is None or state.at <= self._before.at:
+            return ""
+        asked = store.get_many(Request, [state.request]).values() if state.request else store.list(Request)
         ours = (one for one in asked if self._name in one.slurm_nodes and one.sent_at > self._before.at)
         return next((one.id for one in ours), "")
 
@@ -127,7 +131,7 @@ class SlurmTrial:
             reason=report.reason,
             bad_credentials=self._keys.of(node.address if node and node.ready_at else "", self._client.now()),
             release=seen.release,
-            promised=Size(seen.cores, seen.memory_mb, _gpus(seen)),
+            promised=Size(seen.cores, seen.memory_mb, allocations.gpus(seen.gres)),
         )
 
     def submit(self, script: str, host: TrialHost) -> None:
@@ -136,13 +140,13 @@ class SlurmTrial:
 
     def _sbatch(self, node: SlurmNode, script: str, *options: str) -> str:
         """The reservation keeps others off, so it asks for little: sites limit CPUs and whole nodes."""
-        minutes = math.ceil(JOB_TIME / 60)
+        minutes, gpus = math.ceil(JOB_TIME / 60), allocations.gpus(node.gres)
         command = [
             *("sbatch", f"--job-name={JOB_NAME}", f"--reservation={self._reservation}", "--nodes=1"),
             *(f"--partition={self._partition}", f"--nodelist={node.name}", "--no-requeue"),
             *("--chdir=/", "--output=/dev/null", "--export=ALL", f"--time={minutes}", "--time-min=1"),
             f"--deadline=now+{minutes}minutes",
-            *([f"--gres=gpu:{_gpus(node)}"] if _gpus(node) else []),
+            *([f"--gres=gpu:{gpus}"] if gpus else []),
         ]
         # The job gets these too, so none is a credential.
         kept = ("PATH", "SLURM_CONF", "SLURM_CONF_SERVER", "SBATCH_ACCOUNT", "SBATCH_QOS", "SBATCH_WCKEY")
@@ -201,10 +205,6 @@ def _is_vacant(node: SlurmNode) -> bool:
 def _partition(node: SlurmNode, template: Template) -> str:
     own = config.partition_name(template)
     return own if own in node.partitions else ",".join(node.partitions)
-
-
-def _gpus(node: SlurmNode) -> int:
-    return sum(count for _, count in hardware.gpus(node.gres))
 
 
 def _unpacked(comment: str) -> str:

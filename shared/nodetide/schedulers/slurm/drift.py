@@ -12,7 +12,7 @@ from nodetide.model.sequences import grouped
 from nodetide.model.sizes import Size
 from nodetide.model.template import TemplateSet
 from nodetide.model.words import some
-from nodetide.schedulers.slurm import config, hardware, outgoing, site
+from nodetide.schedulers.slurm import allocations, config, hardware, outgoing, site
 from nodetide.schedulers.slurm.conffile import Line, compressed
 from nodetide.schedulers.slurm.controller import Controller, reason
 from nodetide.schedulers.slurm.nodes import FEATURE, SlurmNode
@@ -54,7 +54,7 @@ def review(slurm: Controller, nodes: Mapping[str, SlurmNode], file: TemplateSet)
 def _too_large(ours: list[SlurmNode], file: TemplateSet) -> set[str]:
     found: set[str] = set()
     for (name, cpus, memory_mb, gres), alike in grouped(ours, _size).items():
-        size = Size(cpus, memory_mb, sum(count for _, count in hardware.gpus(gres)))
+        size = Size(cpus, memory_mb, allocations.gpus(gres))
         if name in file.templates and hardware.exceeds_a_type(size, file.templates[name], file):
             found.update(node.name for node in alike)
     return found

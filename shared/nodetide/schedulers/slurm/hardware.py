@@ -7,6 +7,7 @@ from typing import NamedTuple
 from nodetide.model import amounts, sizes
 from nodetide.model.machine import Choice
 from nodetide.model.template import Template, TemplateSet
+from nodetide.schedulers.slurm import allocations
 
 _AMD = re.compile(r"radeon|mi[0-9]|v[67][0-9]0")
 _FIRST_RENDER_DEVICE = 128
@@ -104,7 +105,7 @@ def problems(template: Template, file: TemplateSet) -> Iterator[str]:
     whole = min(filter(None, (one.memory_mb for one in _types(template, file))), default=None)
     if whole is not None and size.memory_mb > whole:
         yield f"slurm.node.RealMemory is {size.memory_mb}, and one of its types has {whole} MB; lower it"
-    if told.gpus is not None and sum(count for _, count in gpus(size.gres)) > told.gpus:
+    if told.gpus is not None and allocations.gpus(size.gres) > told.gpus:
         yield f"slurm.node.Gres is {size.gres}, and its machines have {told.gpus}; lower it, or raise ngpus"
     if int(template.slurm.get("node", {}).get("MemSpecLimit", 0)) >= max(1, size.memory_mb):
         yield f"slurm.node.MemSpecLimit leaves jobs nothing of its {size.memory_mb} MB; lower it"
