@@ -9,13 +9,14 @@ import pytest
 from nodetide.model.agent import PowerState
 from nodetide.model.change_notice import ChangeNotice
 from nodetide.model.errors import Conflict, Unavailable
-from nodetide.model.pool import Pool, Watch
+from nodetide.model.pool import Cluster, Pool, Watch
 from nodetide.model.record import changed
 from nodetide.model.template import HOUR, MINUTE
 from nodetide.model.usage import Usage
 from nodetide.rules import notices
 from nodetide.workflows.copies import Copies
 from nodetide.workflows.reconcile.notices import drop_spent
+from nodetide.workflows.reconcile.pools import fix_counts
 from nodetide.workflows.set_aside import TolerantStore
 from tests.benchmarks.passes import lives
 from tests.simulation.memory import MemoryStore
@@ -200,6 +201,15 @@ def test_no_write_follows_a_notice_that_took_too_long(table):
     with pytest.raises(Unavailable, match="too slowly"):
         table.function(slow := Stalling(table.store)).write([table.state(request="r")])
     assert not slow.held
+
+
+def test_a_pool_that_is_counted_again_is_seen(table):
+    table.store.write([Pool(id=f"t{number:02d}", ending=int(number == 7)) for number in range(30)])
+    table.store.write([Cluster(uncounted=("t07",))])
+    table.listed(Pool), table.listed(Pool)
+    fix_counts(SimpleNamespace(store=table.function()), {pool.id: pool for pool in table.truth(Pool)}, (), ())
+    assert not any(pool.ending for pool in table.truth(Pool))
+    assert table.listed(Pool)[0] == table.truth(Pool)
 
 
 @pytest.mark.parametrize("seed", range(20))

@@ -96,7 +96,7 @@ def _recount(ctx: Context) -> None:
         raise Conflict("a launch moved on while the pools were being counted")
     for pool in counted.values():
         if pool != stored.get(pool.id) and pool.version != STAND_IN:
-            store.write([pool])
+            ctx.store.write([pool])
             log.warning('template "%s" is counted again: %s', pool.id, pool.used)
 
 
