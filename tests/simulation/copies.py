@@ -6,7 +6,7 @@ from tests.simulation.kernel import Violation
 
 
 class JudgedCopies(Copies):
-    fewest, most_by_id = 1, 10
+    fewest, most_by_id, most_named = 1, 10, 1000
 
     def __init__(self, world, now):
         super().__init__(now)

@@ -41,11 +41,13 @@ class Copies:
 
     fewest = 25  # Records of one kind. Fewer cost less to list than the notices do.
     most_by_id = 0.25  # The share of them beyond which a listing is cheaper than reads by id.
+    most_named = 40  # Ids in all the notices, for each record. Beyond it, a listing is cheaper.
 
     def __init__(self, now: Callable[[], float]) -> None:
         self._now = now
         self._listings: dict[type[Record], _Listing] = {}
         self._are_many: dict[type[Record], bool] = {}
+        self._crowded_until: dict[type[Record], float] = {}
 
     def list(
         self,
@@ -58,7 +60,8 @@ class Copies:
         whole: bool,
     ) -> Sequence[R]:
         """With `whole`, every record is read, and the copies are only renewed."""
-        if not (self._are_many.get(kind) and notices.are_complete(current := watch())):
+        is_worthwhile = self._are_many.get(kind) and self._now() >= self._crowded_until.get(kind, 0.0)
+        if not (is_worthwhile and notices.are_complete(current := watch())):
             self._listings.pop(kind, None)
             found = store.list(kind, prefix, skip=skip)
             if not prefix or len(found) >= self.fewest:
@@ -97,6 +100,9 @@ class Copies:
         else:
             self._listings.pop(kind, None)  # So that the process never holds two listings.
             records = fresh = {one.id: one for one in store.list(kind, skip=bad.append)}
+        named = sum(len(ids) for notice in found for ids in notice.versions.values())
+        if named > self.most_named * len(records):
+            self._crowded_until[kind] = began + notices.LONGEST_GAP
         unsure = {one.id for one in filter(notices.IS_MOVING[kind], fresh.values())} | {one.id for one in bad}
         seen, listed_at = {notice.id for notice in found}, last.listed_at if last else began
         self._listings[kind] = _Listing(records, unsure, seen, watch.notices_since, began, listed_at)

@@ -212,6 +212,19 @@ def test_a_pool_that_is_counted_again_is_seen(table):
     assert table.listed(Pool)[0] == table.truth(Pool)
 
 
+def test_the_notices_of_a_burst_are_not_listed_each_time_for_the_sake_of_a_few_records(table):
+    table.store.write([Pool(id=f"t{number:02d}") for number in range(30)])
+    table.listed(Pool), table.listed(Pool)
+    table.function().announce([PowerState(id=f"burst{number}") for number in range(2000)])
+    table.listed(Pool)
+    table.function().write([Pool(id="new")])
+    assert table.listed(Pool)[0] == table.truth(Pool)
+    assert table.meter.counts["items_read"] == 31
+    table.wait(notices.KEPT_FOR + 1)
+    table.listed(Pool)
+    assert table.listed(Pool) == (table.truth(Pool), 0)
+
+
 @pytest.mark.parametrize("seed", range(20))
 def test_whatever_the_order_of_writes_and_rounds_a_listing_is_the_table_s(seed):
     """Pools move while they have machines, so both kinds of change are among these."""
