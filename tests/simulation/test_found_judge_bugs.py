@@ -92,7 +92,7 @@ def run_until(world, holds):
 
 @pytest.mark.parametrize("held_by", ["a pause", "its scheduler"])
 def test_the_machine_of_a_killed_acceptance_test_ends_at_its_deadline(monkeypatch, held_by):
-    """Seed 2859."""
+    """Seed 2859, and seed 1239 of the cloud with names."""
     with with_agent(monkeypatch, SelfJoining) as world:
         cluster = start(world, paused=held_by == "a pause")
         client = User(world, cluster.batch.owner).client

@@ -44,6 +44,7 @@ class MachineFacts(Value, frozen=True, kw_only=True):
     zone: str = ""
     market: Market = Market.ON_DEMAND
     missing_since: float | None = None
+    from_backup: bool = False  # And the cloud has not shown it since.
     down_since: float | None = None  # Since when it has been seen stopped or broken.
     shutdown: Shutdown | None = None  # Set while it is off, if it may have powered itself off.
     pending_since: float | None = None  # Since when it has been seen starting, though it was ready before.

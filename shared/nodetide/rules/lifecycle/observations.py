@@ -185,6 +185,7 @@ def noted(node: Node, machine: Machine, policy: Policy, now: float) -> Node:
         queued=machine.queued if is_known else old.queued,
         dequeued_at=now if is_dequeued else old.dequeued_at,
         missing_since=None,
+        from_backup=False,
         untagged_since=None if machine.ours or state in GONE else old.untagged_since or now,
         down_since=(old.down_since or now) if state in DOWN else None,
         shutdown=machine.shutdown,

@@ -69,6 +69,6 @@ def _as_if_adopted(saved: Node, now: float) -> Node:
         transitions=(Transition(now, NodeState.CLAIMED, WHY),),
         usage=saved.usage,
         generation=ADOPTED_GENERATION,
-        machine=MachineFacts(state=MachineState.UNKNOWN, **facts),
+        machine=MachineFacts(state=MachineState.UNKNOWN, from_backup=True, **facts),
         boot=Boot(ready_at=now, claimed_at=now, awaits_scheduler=saved.boot.awaits_scheduler),
     )

@@ -127,7 +127,13 @@ def _match_by_name(
     past = {id: item for item in known for id in listed_hosts(item)}
     nameless = [node for node in live if not node.power.name]
     # A machine that the cloud has not shown lately may have died, and passed its name and address on.
-    shown = (node for node in nameless if node.machine.missing_since is None and node.id not in stale)
+    shown = [
+        node
+        for node in nameless
+        if node.machine.missing_since is None and not node.machine.from_backup and node.id not in stale
+    ]
+    freed = {item.address for item in known if not can_have_host(item)}
+    misled = _Finder(node for node in shown if _may_be_misled(node, matches.current.get(node.id), freed))
     unbound = _Finder(node for node in shown if node.id not in matches.current)
     ended, everyone = _Finder(filter(may_have_joined_unseen, known)), _Finder(nameless)
     # One that shows life goes first, since the host of a daemon that has died can linger beside it.
@@ -138,6 +144,12 @@ def _match_by_name(
             matches.leftover.append((host, owner))
         elif len(namesakes) == 1 and (host.shows_life or not _is_booting(namesakes[0])):
             matches.current[namesakes[0].id] = host
+            if owner and _waits_for_heir(owner, namesakes[0]):
+                matches.leftover.append((host, owner))
+            continue
+        elif not namesakes and len(heirs := misled.surely(host)) == 1 and _replaces(host, heirs[0], matches):
+            matches.leftover.append((matches.current[heirs[0].id], heirs[0]))
+            matches.current[heirs[0].id] = host
             continue
         elif not namesakes and (found := ended.surely(host)):
             matches.leftover.append((host, owner := found[0]))
@@ -148,6 +160,23 @@ def _match_by_name(
         for node in doubtful:
             if node is not owner:
                 matches.alike[node.id].append(host)
+
+
+def _may_be_misled(node: Node, host: HostReport | None, freed: Container[str]) -> bool:
+    """Whether the dead host that it is bound to may be that of an earlier machine at its address."""
+    if host is None or host.state is not HostState.DOWN or host.busy_cores or node.host.binding is None:
+        return False
+    return not node.host.binding.joined or node.address in freed
+
+
+def _replaces(host: HostReport, heir: Known, matches: Matches) -> bool:
+    is_there = host.state not in (HostState.DOWN, HostState.UNKNOWN)
+    return is_there and matches.current[heir.id].state is HostState.DOWN
+
+
+def _waits_for_heir(owner: Known, heir: Known) -> bool:
+    """A dead host looks alive for a while, so it stays its owner's too until the heir can be bound to it."""
+    return plugins.traits(owner.owner).reuses_host_ids and _is_booting(heir) and not can_have_host(owner)
 
 
 def _is_taken_over(host: HostReport, owner: Known, namesakes: Sequence[Known]) -> bool:

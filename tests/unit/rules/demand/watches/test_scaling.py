@@ -60,7 +60,7 @@ def test_five_machines_with_nine_cores_drained_count_as_two(discount, launch):
 @pytest.mark.parametrize("discount", [True, False])
 @pytest.mark.parametrize(("jobs", "available"), [(17, 1), (1, None)])
 def test_a_closed_machine_stands_in_for_none_that_jobs_need(discount, jobs, available):
-    """Seed 2023, in which the one that was available was an open breaker's probe."""
+    """Seed 2023, and 459 of the cloud with names. The one that was available was an open breaker's probe."""
     one, closed = template(discount_drained=discount), [joined(0, 0, retiring=True)]
     assert plan(one, closed, [Demand(count=jobs)], available=available).launch == 1
 
