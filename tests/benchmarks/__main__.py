@@ -15,6 +15,7 @@ NAMES = (
     "bursts",
     "latency",
     "passes",
+    "scale",
     "templates",
     "archive",
     "costs",

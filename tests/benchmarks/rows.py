@@ -4,6 +4,7 @@ import importlib
 import statistics
 import time
 from dataclasses import dataclass, field
+from pathlib import Path
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,12 @@ def cpu_time(work):
     began = time.process_time()
     work()
     return time.process_time() - began
+
+
+def peak_megabytes():
+    """Unlike getrusage's figure, this one is not inherited from the parent."""
+    status = dict(line.split(":", 1) for line in Path("/proc/self/status").read_text().splitlines())
+    return int(status["VmHWM"].split()[0]) / 1024
 
 
 def in_turns(rounds, **measures):

@@ -14,6 +14,7 @@ from nodetide.model.machine import RefusalKind, refused
 # A fleet makes two calls, and both must end within LONGEST_LAUNCH.
 CONNECT_TIMEOUT = 3
 READ_TIMEOUT = 20
+CALLS_AT_ONCE = 16  # Of one client.
 
 _CODES = {
     RefusalKind.CAPACITY: """
@@ -64,6 +65,7 @@ def client(
         connect_timeout=CONNECT_TIMEOUT,
         read_timeout=timeout or READ_TIMEOUT,
         retries={"mode": "standard", "total_max_attempts": attempts},
+        max_pool_connections=CALLS_AT_ONCE,
     )
     made = aws_clients.client(service, profile, region, endpoint, config, role)
     made.meta.events.register_first("needs-retry.*.*", _give_up_if_hung)

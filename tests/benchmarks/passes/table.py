@@ -1,5 +1,6 @@
 """A large stack, made of renamed copies of the records that one request of 100 really left."""
 
+import re
 import uuid
 from collections import Counter, defaultdict
 from dataclasses import replace
@@ -104,7 +105,6 @@ def _renamer(copy, request_ids):
     """Every id, name and address becomes another of about its length."""
     network = (127, 1 + copy // 250, copy % 250)
     names = {
-        ID_PREFIX: f"i-{copy:08x}",
         "127.1.0.": "{}.{}.{}.".format(*network),
         "-127-1-0-": "-{}-{}-{}-".format(*network),
         '"host-': f'"host-{copy}-',
@@ -113,7 +113,8 @@ def _renamer(copy, request_ids):
     names |= {id: ids.timed_id(id[:3], ids.created_at(id), f"{copy:05x}{id[-9:-4]}") for id in request_ids}
 
     def renamed(values, kind):
-        text = msgspec.json.encode(values).decode()
+        # An id ends with the copy's number, so that the last digits are as evenly spread as EC2's.
+        text = re.sub(rf"{ID_PREFIX}(\w+)", rf"i-\g<1>{copy:08x}", msgspec.json.encode(values).decode())
         for old, new in names.items():
             text = text.replace(old, new)
         return msgspec.json.decode(text, type=list[kind])
@@ -122,8 +123,9 @@ def _renamer(copy, request_ids):
 
 
 class Stack:
-    def __init__(self, scheduler, nodes):
+    def __init__(self, scheduler, nodes, image=""):
         records, machines, hosts, self.time = _original(scheduler)
+        records = records | {Node: [node.with_machine(image=image) for node in records[Node]]}
         self.owner, self.store, self.cloud, self.hosts = (
             LIVES[scheduler].owner,
             BytesStore(),

@@ -4,7 +4,6 @@ import gc
 import json
 import runpy
 import sys
-from pathlib import Path
 
 from nodetide import plugins
 from nodetide.model.ending import EndReason
@@ -18,7 +17,7 @@ from nodetide.workflows.nodes import NodeWriter
 from tests.benchmarks.floor import ROOT
 from tests.benchmarks.passes import HEADLINE
 from tests.benchmarks.passes.table import Stack
-from tests.benchmarks.rows import cpu_time, in_turns
+from tests.benchmarks.rows import cpu_time, in_turns, peak_megabytes
 from tests.simulation.host import TICK
 
 
@@ -32,12 +31,6 @@ def load_function():
         aws.client(name, "us-east-1", "http://127.0.0.1", profile=None, attempts=1)
         for name in ("ec2", "dynamodb", "sqs")
     ]
-
-
-def peak_megabytes():
-    """Unlike getrusage's figure, this one is not inherited from the parent."""
-    status = dict(line.split(":", 1) for line in Path("/proc/self/status").read_text().splitlines())
-    return int(status["VmHWM"].split()[0]) / 1024
 
 
 def _alone(work):

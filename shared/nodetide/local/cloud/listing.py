@@ -58,7 +58,8 @@ def _position(instance: Any) -> str:
 def _passes(region: Region, instance: Any, name: str, values: list[str]) -> bool:
     tags = region.backend.tags.get(instance.id, {})
     if name in _OWN_FILTERS:
-        return getattr(instance, _OWN_FILTERS[name]) in values
+        value = getattr(instance, _OWN_FILTERS[name])
+        return value in values or any(fnmatchcase(value or "", one) for one in values if "*" in one)
     if name.startswith("tag:"):
         actual = [tags[name[4:]]] if name[4:] in tags else []
     elif name == "tag-key":

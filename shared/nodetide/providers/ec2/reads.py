@@ -1,19 +1,28 @@
 """Reading instances and their health. While a zone is out, only a call that names ids elsewhere works."""
 
+import logging
 import re
-from collections.abc import Collection, Mapping, Sequence
-from functools import cache
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from functools import cache, partial
 from typing import Any
 
 from nodetide.model.errors import Unavailable
-from nodetide.model.machine import Condition, Machine, PartialRead
+from nodetide.model.machine import Condition, Machine, MachineState, PartialRead
 from nodetide.model.sequences import chunks
 from nodetide.providers import aws
-from nodetide.providers.ec2 import replies, statuses
+from nodetide.providers.ec2 import chains, replies, statuses
+from nodetide.providers.ec2.chains import Found
 from nodetide.providers.ec2.replies import BlockEnds
 
+log = logging.getLogger(__name__)
+
+Filters = Mapping[str, Sequence[str]]
+
 MAX_FILTER_VALUES = 200
-PAGE = 1000
+PAGE, PAGE_OF_A_PART = 1000, 250  # A page of each part may be in memory at once.
+LONG_LISTING = 2000  # Machines.
+# An id ends in a hexadecimal digit and never changes, so each machine is always in exactly one of these.
+PARTS = tuple(f"*{digit}" for digit in "0123456789abcdef")
 # Filters narrow each other, so each takes a call. Only machines in trouble come back, of the whole account.
 _TROUBLES = {
     "system-status.status": ["impaired"],
@@ -23,48 +32,82 @@ _TROUBLES = {
 _NEWER_TROUBLES = {"attached-ebs-status.status": ["impaired"], "performance-status.status": ["impaired"]}
 
 
-def filtered(
-    client: Any, stack: str, filters: Mapping[str, Sequence[str]], block_ends: BlockEnds = dict
-) -> list[Machine]:
-    """`block_ends` is called only if a machine is in a Capacity Block."""
-    listed = [{"Name": name, "Values": values} for name, values in filters.items()]
-    return _instances(client, stack, block_ends, Filters=listed, MaxResults=PAGE)
+def filtered(client: Any, stack: str, filters: Filters, block_ends: BlockEnds = dict) -> list[Machine]:
+    """`block_ends` is called only if a machine is in a Capacity Block.
+
+    Each page needs the token of the one before, so a long listing is begun again, in parts that are read at
+    once. The parts must show all that its beginning did, or else the one chain is followed to its end.
+    """
+    pages = partial(_pages, client, stack, chains.Pace(), cache(block_ends))
+    chain = pages(Filters=_listed(filters), MaxResults=PAGE)
+    found: dict[str, Machine] = {}
+    for page in chain:
+        found |= page
+        if len(found) >= LONG_LISTING and "instance-id" not in filters:
+            if (whole := _in_parts(pages, filters, found)) is not None:
+                return [*whole.values()]
+            break
+    for page in chain:
+        found |= page
+    return [*found.values()]
+
+
+def _in_parts(pages: Callable[..., Iterator[Found]], filters: Filters, known: Found) -> Found | None:
+    """None unless EC2 takes the patterns, and the parts have every one of the `known` machines."""
+
+    def of_part(pattern: str) -> Iterator[Found]:
+        return pages(Filters=_listed({**filters, "instance-id": [pattern]}), MaxResults=PAGE_OF_A_PART)
+
+    try:
+        found = chains.together(of_part, PARTS)
+    except PartialRead as error:
+        if not aws.code_of(error.__cause__).startswith("Invalid"):
+            raise
+        log.warning("EC2 refuses to list machines in parts, so the listing is slow: %s", error)
+        return None
+    # One that has ended may stop being shown at any moment.
+    expected = [id for id, one in known.items() if one.state is not MachineState.TERMINATED] or known
+    if lacking := [id for id in expected if id not in found]:
+        log.warning("the parts of EC2's listing lack %s, so it is read as one, which is slow", lacking[0])
+    return None if lacking else found
+
+
+def _listed(filters: Filters) -> list[dict[str, Any]]:
+    return [{"Name": name, "Values": values} for name, values in filters.items()]
 
 
 def described(client: Any, stack: str, ids: Collection[str]) -> list[Machine]:
     wanted = sorted(one for one in set(ids) if 0 < len(one) <= 255 and not set(one) & set("*?"))
-    found: list[Machine] = []
-    try:
-        for some in chunks(wanted, MAX_FILTER_VALUES):
-            found += _named(client, stack, some)
-    except Unavailable as error:
-        raise PartialRead(str(error), found) from error
-    return found
+    named = partial(_named, partial(_pages, client, stack, chains.Pace(), dict))
+    return [*chains.together(named, [*chunks(wanted, MAX_FILTER_VALUES)]).values()]
 
 
-def _named(client: Any, stack: str, ids: Sequence[str]) -> list[Machine]:
+def _named(pages: Callable[..., Iterator[Found]], ids: Sequence[str]) -> Iterator[Found]:
     """An id that EC2 does not know fails the whole call. The error names it, and a filter would ignore it."""
     for _ in range(2):
         try:
-            return _instances(client, stack, InstanceIds=ids) if ids else []
+            yield from pages(InstanceIds=ids) if ids else ()
+            return
         except Unavailable as error:
             if not _is_for_an_id(error):
                 raise
             unknown = set(re.findall(r"i-\w+", str(error)))
             ids = [id for id in ids if id not in unknown]
-    return filtered(client, stack, {"instance-id": ids}) if ids else []
+    yield from pages(Filters=_listed({"instance-id": ids}), MaxResults=PAGE) if ids else ()
 
 
-def _instances(client: Any, stack: str, block_ends: BlockEnds = dict, **call: Any) -> list[Machine]:
-    block_ends = cache(block_ends)
+def _pages(client: Any, stack: str, pace: chains.Pace, block_ends: BlockEnds, **call: Any) -> Iterator[Found]:
     with aws.available("DescribeInstances"):
-        by_id = {
-            instance["InstanceId"]: replies.machine(stack, instance, block_ends)
-            for page in client.get_paginator("describe_instances").paginate(**call)
-            for reservation in page["Reservations"]  # A reply without it is not an empty listing.
-            for instance in reservation["Instances"]
-        }
-    return [*by_id.values()]
+        pace.wait()
+        for page in client.get_paginator("describe_instances").paginate(**call):
+            # A reply without reservations is not an empty listing. Taken out, they are not held meanwhile.
+            yield {
+                instance["InstanceId"]: replies.machine(stack, instance, block_ends)
+                for reservation in page.pop("Reservations")
+                for instance in reservation["Instances"]
+            }
+            if page.get("NextToken"):
+                pace.wait()
 
 
 def conditions(client: Any, ids: Collection[str]) -> dict[str, Condition]:
