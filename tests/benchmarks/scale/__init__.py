@@ -125,7 +125,9 @@ def measure(stack, function, parsing="own"):
 
 
 def rows(machines=MACHINES):
-    [function] = (f for f in Blueprint(STACK, REGION, ACCOUNT, {}).functions() if f.name == "reconcile_status")
+    [function] = (
+        f for f in Blueprint(STACK, REGION, ACCOUNT, {}).functions() if f.name == "reconcile_status"
+    )
     for scheduler in GROWN:
         own = measure(site(scheduler, machines), function)
         plain = 10 * measure(site(scheduler, machines // 10), function, "plain").seconds

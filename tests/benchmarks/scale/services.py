@@ -52,7 +52,8 @@ class Table:
 
     def GetItem(self, call):
         key = call["Key"]["sk"]["S"]
-        return {"Item": item for item in self._items([key], self._size(key))}
+        found = self._items([key], self._size(key))
+        return {"Item": found[0]} if found else {}
 
     def BatchGetItem(self, call):
         [(table, asked)] = call["RequestItems"].items()

@@ -1,10 +1,10 @@
 """Following several chains of DescribeInstances pages at once, within EC2's request rate."""
 
 import threading
-import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
+from time import monotonic, sleep
 from typing import TypeVar
 
 from nodetide.model.errors import Unavailable
@@ -26,10 +26,10 @@ class Pace:
 
     def wait(self) -> None:
         with self._lock:
-            now = time.monotonic()
+            now = monotonic()
             due = self._due = max(self._due, now - BURST / PER_SECOND) + 1 / PER_SECOND
         if due > now:
-            time.sleep(due - now)
+            sleep(due - now)
 
 
 def together(pages: Callable[[T], Iterator[Found]], parts: Sequence[T]) -> dict[str, Machine]:

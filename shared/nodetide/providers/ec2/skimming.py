@@ -1,9 +1,9 @@
 """Reading only what `replies.machine` uses of a DescribeInstances reply.
 
-Parsing every instance as XML would fill a large pass's minute. But a fleet's instances have few *layouts*: the
-same elements in the same order, with other text between them. So each layout is parsed once, with a number in
-the place of each text, and botocore's model of EC2 says which numbers are the fields in USED. An instance is
-then only cut at its angle brackets. A reply with anything unusual is left whole to botocore.
+Parsing every instance as XML would fill a large pass's minute. But a fleet's instances have few *layouts*:
+the same elements in the same order, with other text between them. So each layout is parsed once, with a
+number in the place of each text, and botocore's model of EC2 says which numbers are the fields in USED. An
+instance is then only cut at its angle brackets. A reply with anything unusual is left whole to botocore.
 """
 
 import re
