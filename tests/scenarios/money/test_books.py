@@ -9,7 +9,7 @@ from nodetide.model.errors import Unavailable
 from nodetide.model.machine import GONE, HALTED, MachineState, Market
 from nodetide.model.money import MILLION
 from nodetide.model.node import Node, NodeState
-from nodetide.model.pool import Pool
+from nodetide.model.pool import Pool, Watch
 from nodetide.model.price_sheet import PricePart, PriceSheet, PriceTable
 from nodetide.model.record import changed
 from nodetide.model.template import DAY, HOUR, MINUTE, FailedNodes, WarmPool
@@ -243,6 +243,23 @@ def test_a_restore_does_not_charge_for_a_machine_that_was_shutting_down(site):
     restore(site.admin, backup)
     site.run(10 * MINUTE)
     assert (booked(site), held(site)) == (pytest.approx(owed(site), abs=5), 0)
+
+
+@pytest.mark.parametrize("is_shown", [False, True])
+def test_a_restore_charges_a_machine_that_is_gone_only_for_what_is_known(site, is_shown):
+    machine = started(site)
+    site.run(2 * MINUTE)
+    backup, saved_at = site.store.copy(), site.store.get(Watch, "current").last_pass
+    site.store.tables.clear()
+    site.run(5 * MINUTE)
+    site.cloud.terminate([machine.id])
+    site.run(MINUTE if is_shown else 30 * MINUTE)
+    site.store.tables.clear()
+    known = owed(site) if is_shown else saved_at - machine.launched_at
+    restore(site.admin, backup)
+    assert booked(site) <= owed(site)
+    site.run(10 * MINUTE)
+    assert (booked(site), held(site)) == (pytest.approx(known, abs=5), 0)
 
 
 def test_a_late_restore_does_not_charge_again_for_a_machine_that_was_found_and_archived(site):

@@ -42,15 +42,17 @@ def restored_node(saved: Node, current: Node | None, policy: Policy, saved_at: f
         transitions=(*saved.transitions, *node.transitions),
         purpose=changed(saved.purpose, attempt="" if may_be_reused else saved.purpose.attempt, revision=""),
     )
-    node = _with_saved_bill(node, saved, saved_at, found_at)
+    known_until = max(saved_at, *(one.at for one in saved.bill.charges), 0)
+    node = _with_saved_bill(node, saved, known_until, found_at)
+    if current is None:  # It may be long gone. If the cloud shows it after all, the gap is charged then.
+        node = metering.over_by(node, round(known_until))
     node = node.with_machine(launched_at=saved.launched_at, dequeued_at=saved.machine.dequeued_at)
     node = node.with_host(busy_intervals=(*saved.host.busy_intervals, *node.host.busy_intervals))
     return node.with_keeper(Keeper.OPERATOR, True) if Keeper.OPERATOR in saved.kept_by else node
 
 
-def _with_saved_bill(node: Node, saved: Node, saved_at: float, found_at: float) -> Node:
+def _with_saved_bill(node: Node, saved: Node, known_until: float, found_at: float) -> Node:
     """The backup's last charge lasts until the machine was found, or until a start that the cloud showed."""
-    known_until = max(saved_at, *(one.at for one in saved.bill.charges), 0)
     since = (one if one.at > known_until else changed(one, at=round(found_at)) for one in node.bill.charges)
     last = saved.bill.charges[-1].price if saved.bill.charges else None
     charges = (*saved.bill.charges, *(changed(one, price=one.price or last) for one in since))

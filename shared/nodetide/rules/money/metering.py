@@ -67,12 +67,16 @@ def observed(before: Node, node: Node, machine: Machine, now: float) -> Node:
     started, halted = machine.started_at or machine.launched_at or 0, machine.halted_at
     if billed is Billed.RUNNING and was is not billed:
         return _billed_from(node, billed, started if round(started) > since else _resumed(before, now), now)
-    if halted and was is not Billed.RUNNING and since < round(started) < halted and not machine.refusal:
+    # A restore ends the charges of a machine that nobody has seen since the backup.
+    is_restored = before.machine.state is MachineState.UNKNOWN and was is Billed.NOT and len(charges) > 1
+    has_run = not machine.refusal and (since < round(started) or (is_restored and round(started) < since))
+    if was is not Billed.RUNNING and has_run and max(since, round(started)) < (halted or 0):
         node, was = _billed_from(node, Billed.RUNNING, started, now), Billed.RUNNING  # Between two reads.
     if billed is was:
         return node
     # A stopped machine that is terminated may still show the time of its stop.
-    return _billed_from(node, billed, halted if halted and round(halted) > since else now, now)
+    undated = since if is_restored else now
+    return _billed_from(node, billed, halted if halted and round(halted) > since else undated, now)
 
 
 def _resumed(before: Node, now: float) -> float:
@@ -136,7 +140,7 @@ def _billed_from(node: Node, billed: Billed, at: float, now: float) -> Node:
 
 
 def over_by(node: Node, moment: float) -> Node:
-    """For a machine whose later hours are on another record."""
+    """For a machine whose later hours are on another record, or are not known."""
     return _rebilled(node, Billed.NOT, moment) if node.bill.charges else node
 
 
