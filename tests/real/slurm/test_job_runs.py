@@ -120,3 +120,28 @@ def test_slurmdbd_has_the_jobs_that_ran_while_the_agent_was_down(tmp_path):
         with slurm.slurmdbd_stopped():
             until_runs(slurm, submit(slurm, "-pbig", "--mem=100"))
             assert "Connection refused" in slurm.nodetide("doctor").stdout
+
+
+def test_lines_in_a_job_s_name_charge_nobody_and_a_requeued_job_keeps_its_first_run(tmp_path):
+    log = tmp_path / "completed"
+    lines = ["MinJobAge=300", "JobCompType=jobcomp/filetxt", f"JobCompLoc={log}"]
+    with Cluster(tmp_path, TEMPLATES, site_lines=lines) as slurm:
+        slurm.power_up("big-1")
+        until_runs(
+            slurm, first := submit(slurm, "-pbig", "--mem=100", "--account=chem", seconds=2), ended=True
+        )
+        forged = log.read_text().replace(f"JobId={first} ", "JobId=999 ").replace("chem", "victim")
+        name = forged[forged.index(" JobState=") :] + forged[: forged.index(" JobState=")]
+        carrier = submit(slurm, "-pbig", "--mem=100", f"--job-name={name}", seconds=1)
+        until_runs(slurm, carrier, ended=True)
+        assert "\nJobId=999 " in log.read_text()
+        with slurm.agent_stopped():
+            again = submit(slurm, "-pbig", "--mem=100", "--array=3") + "_3"
+            slurm.until(lambda: slurm.job(again, "State") == "RUNNING", "it runs")
+            time.sleep(2)
+            slurm.run("scontrol", "requeuehold", again)
+        until_runs(slurm, again, ended=True)
+        runs = job_records.stream(slurm.site.client.store, None)
+        assert sorted((run.job, run.account) for run in runs if run.job in (first, carrier, "999")) == sorted(
+            [(first, "chem"), (carrier, "default")]
+        )

@@ -18,6 +18,7 @@ BEGUN = (
     f"{_SIZE},JobID:|,JobArrayID:|,State:|,SubmitTime:|,StartTime:|,EndTime:|,TimeUsed:|,RestartCnt:|,"
     "UserName:|@,Account:@|"
 )
+RESTARTS = "RestartCnt:|,JobArrayID:|,UserName:|@,Account:@|"
 ACCOUNTED = "NodeList,AllocTRES,JobID,Submit,Start,End,ElapsedRaw,User,Account"
 RUNNING = ("RUNNING", "STOPPED", "SIGNALING", "RESIZING")
 ENDED = "BOOT_FAIL,CANCELLED,COMPLETED,DEADLINE,FAILED,NODE_FAIL,OUT_OF_MEMORY,PREEMPTED,TIMEOUT"

@@ -3,7 +3,6 @@
 `sacct --completion` reads all of it each time, and gives neither accounts nor the ids of arrays' tasks.
 """
 
-import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -24,16 +23,27 @@ _TAIL = re.compile(
 )
 
 
-def ended_since(path: Path, since: float) -> Iterator[Allocation]:
-    """Backwards, until a whole block is older. A job that was cancelled while suspended is out of order."""
+def length(path: Path) -> int:
+    """If it cannot be read, `ended_since` says why."""
+    try:
+        return path.stat().st_size
+    except OSError:
+        return 0
+
+
+def ended_since(path: Path, since: float, start: int, end: int) -> Iterator[Allocation]:
+    """Between two places in the file, backwards, until a whole block is older.
+
+    A job that was cancelled while suspended is out of order.
+    """
     try:
         with path.open("rb") as file:
-            place, rest = file.seek(0, os.SEEK_END), b""
-            while place:
-                size = min(place, BLOCK)
+            place, rest = end, b""
+            while place > start:
+                size = min(place - start, BLOCK)
                 place = file.seek(place - size)
                 lines = (file.read(size) + rest).split(b"\n")
-                rest = lines.pop(0) if place else b""
+                rest = lines.pop(0) if place > start else b""
                 texts = (line.decode(errors="replace") for line in lines)
                 found = list(allocations.understood(texts, _parse))
                 yield from (recent := [one for one in found if (one.until or 0) >= since])

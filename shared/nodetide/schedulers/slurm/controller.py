@@ -104,6 +104,12 @@ class Controller:
         states = f"--states=RUNNING,SUSPENDED,STOPPED,COMPLETING,{allocations.ENDED}"
         return self._with_account(allocations.BEGUN, states, **jobs.VARIABLES)
 
+    def requeued_jobs(self) -> set[tuple[str, str, str]]:
+        """The id, user and account of each that has had an earlier run."""
+        listed = self._with_account(allocations.RESTARTS, "--states=all", "--array", **jobs.VARIABLES)
+        rows = (row for line in listed.splitlines() if len(row := line.split("|")) == 5)
+        return {(job, user, account) for restarts, job, user, account, _ in rows if restarts != "0"}
+
     def ended_jobs(self, oldest: int, newest: int) -> str:
         """From the accounting database: the runs that ended between so many seconds ago."""
         which = [

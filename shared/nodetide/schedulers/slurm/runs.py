@@ -5,15 +5,15 @@ import math
 import time
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from pathlib import Path
 
 from nodetide.model.agent import accounts_by_share
 from nodetide.model.errors import Unavailable
 from nodetide.model.job_run import HostRun, Runs
 from nodetide.model.template import HOUR
-from nodetide.schedulers.slurm import allocations, completion_log
+from nodetide.schedulers.slurm import allocations
 from nodetide.schedulers.slurm.allocations import Allocation, Amounts
 from nodetide.schedulers.slurm.controller import Controller
+from nodetide.schedulers.slurm.forgeries import CheckedLog
 from nodetide.schedulers.slurm.nodes import SlurmNode
 
 SECONDS_FOR_DETAILS = 5.0  # In one look. A job for which there is no time counts as spread evenly.
@@ -32,10 +32,14 @@ def accounts(held: Iterable[Allocation], nodes: Mapping[str, SlurmNode]) -> dict
 class SlurmJobLog:
     def __init__(self, controller: Controller, nodes: Callable[[], Mapping[str, SlurmNode]]) -> None:
         self._slurm, self._nodes = controller, nodes
+        self._log = CheckedLog(controller)
         self._details: dict[object, dict[str, Amounts] | None] = {}  # Knowing them only saves commands.
 
     def __call__(self, hosts: Collection[str], since: float) -> Runs:
         settings, wanted = self._slurm.settings(), set(hosts)
+        has_database = settings.get("AccountingStorageType") == "accounting_storage/slurmdbd"
+        if has_log := not has_database and settings.get("JobCompType") == "jobcomp/filetxt":
+            self._log.begin(settings)
         asked_at, listed = time.time(), self._slurm.begun_jobs()
         now = self._slurm.clock()
 
@@ -44,9 +48,10 @@ class SlurmJobLog:
             return [one for one in recent if not wanted.isdisjoint(one.hosts)]
 
         known, past, problem = ours(allocations.begun(listed, asked_at, now)), [], ""
-        try:
-            for some in self._past(settings, since, now):
+        try:  # These have what ended over MinJobAge ago, and the earlier runs of a job that was requeued.
+            for some in self._accounted(since, now) if has_database else ():
                 past += ours(some)
+            past += self._log.ended_since(since, known, ours, now) if has_log else ()
         except Unavailable as error:
             problem = str(error)
         counts_memory = "MEMORY" in settings.get("SelectTypeParameters", "").upper()
@@ -65,14 +70,10 @@ class SlurmJobLog:
                 runs.setdefault((one.job, one.since, name), run)
         return Runs(list(runs.values()), now, problem)
 
-    def _past(self, settings: Mapping[str, str], since: float, now: float) -> Iterator[Iterable[Allocation]]:
-        """It has what ended over MinJobAge ago, and the earlier runs of a job that was requeued."""
-        if settings.get("AccountingStorageType") == "accounting_storage/slurmdbd":
-            for age in range(math.ceil(now - since), 0, -int(LONGEST_QUERY)):
-                # A minute longer at each end, since the commands take time.
-                yield allocations.accounted(self._slurm.ended_jobs(age + 60, int(age - LONGEST_QUERY - 60)))
-        elif settings.get("JobCompType") == "jobcomp/filetxt":
-            yield completion_log.ended_since(Path(settings.get("JobCompLoc", "")), since)
+    def _accounted(self, since: float, now: float) -> Iterator[Iterable[Allocation]]:
+        for age in range(math.ceil(now - since), 0, -int(LONGEST_QUERY)):
+            # A minute longer at each end, since the commands take time.
+            yield allocations.accounted(self._slurm.ended_jobs(age + 60, int(age - LONGEST_QUERY - 60)))
 
     def _look_up(
         self, known: Iterable[Allocation], size_of: Callable[[str], Amounts]

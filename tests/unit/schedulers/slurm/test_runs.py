@@ -182,3 +182,44 @@ def test_a_gpu_type_with_a_bar_or_a_newline_does_not_stop_the_listing_of_hosts()
         return "".join(values.get(name, "gres:gpu:a|b\nc:0") + suffix for name, suffix in fields) + "\n"
 
     assert runs.accounts(Controller(squeue).holding_jobs(), NODES) == {"big-1": ("chem",)}
+
+
+class Logging:
+    """One agent's looks at a Slurm that has a completion log."""
+
+    def __init__(self, path):
+        self.path, self.now, self.jobs, self.restarts = path, NOW, "", ""
+        self._log = runs.SlurmJobLog(Controller(self._run), lambda: NODES)
+        path.touch()
+
+    def _run(self, command, **_):
+        settings = f"JobCompType = jobcomp/filetxt\nJobCompLoc = {self.path}\nMinJobAge = 300 sec"
+        jobs = self.restarts if "--states=all" in command else self.jobs
+        return {"squeue": jobs, "sdiag": f"sdiag output at Fri ({self.now})"}.get(command[0], settings)
+
+    def look(self, after, written=""):
+        self.now += after
+        self.path.write_text(self.path.read_text() + written)
+        return sorted((run.job, run.account) for run in self._log(["big-1"], NOW - 900).runs)
+
+
+@pytest.mark.parametrize("age", [500, 5, -3000])
+@pytest.mark.parametrize("more", ["", " ArrayJobId=8 ArrayTaskId=1"], ids=["unknown", "known"])
+def test_whole_lines_in_a_job_s_name_charge_nobody_even_once_slurmctld_has_forgotten_it(tmp_path, age, more):
+    slurm, task = Logging(tmp_path / "log"), " ArrayJobId=8 ArrayTaskId=1"
+    assert slurm.look(0) == []
+    forged = completed(7, age, more=more).replace("chem", "victim")
+    name = forged[forged.index("wrap") :] + forged + forged[: forged.index("wrap")]
+    slurm.jobs, slurm.restarts = queued(tres="cpu=4,mem=100M"), "0|8_1|bo|chem|\n"
+    assert slurm.look(60, completed(9, 60, name, task)) == [("8_1", "chem")]
+    slurm.jobs = slurm.restarts = ""
+    assert slurm.look(3600) == [("8_1", "chem")]
+
+
+def test_the_log_is_believed_about_a_requeued_job_and_about_the_time_when_the_agent_was_away(tmp_path):
+    slurm = Logging(tmp_path / "log")
+    assert slurm.look(0, completed(1, 500)) == [("1", "chem")]
+    slurm.restarts = "1|2|bo|chem|\n"
+    assert len(slurm.look(60, completed(2, 5) + completed(2, 50).replace("chem", "victim"))) == 2
+    slurm.restarts = ""
+    assert slurm.look(600, completed(3, -100)) == [(job, "chem") for job in "123"]
