@@ -160,7 +160,7 @@ def _answer_push(ctx: Context, check: Check) -> None:
     with contextlib.suppress(Conflict):
         ctx.store.write([reply], delete=[question])  # First, since a price service may hang.
         if sound:
-            found = price_fetching.of_drafts(ctx, sound, drafts.currency)
+            found = price_fetching.of_drafts(ctx, question.id.partition("/")[0], sound, drafts.currency)
             if stored := ctx.store.get(Checkup, reply.id):
                 ctx.store.write([changed(stored, sheets=found)])
 

@@ -2,11 +2,12 @@
 
 import contextlib
 import logging
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import cast
 
-from nodetide.model.checkup import RECHECK
+from nodetide.model.checkup import RECHECK, RELEASE, Checkup
 from nodetide.model.errors import Conflict, NewerFormat, NodetideError, Unavailable, Unreadable
 from nodetide.model.machine import Market, Placement, RefusalKind, Refused
 from nodetide.model.messages import Check
@@ -19,11 +20,12 @@ from nodetide.ports import PriceReader
 from nodetide.rules.money import prices, sheets
 from nodetide.rules.money.sheets import Types
 from nodetide.workflows import catalog, pricing, seats
-from nodetide.workflows.context import Context, OutOfTime
+from nodetide.workflows.context import TIME_TO_CALL, Context, OutOfTime
 
 log = logging.getLogger(__name__)
 
 TEMPLATES_A_MESSAGE = 200  # Few messages, so that a price service that hangs holds few workers.
+PUSH_PATIENCE = 8.0  # Seconds, after which one part of a push begins no further call.
 
 
 def ask(ctx: Context, pushed: Catalog, known: TemplateSet, nodes: Iterable[Node], last_pass: float) -> None:
@@ -57,12 +59,21 @@ def refresh(ctx: Context, running: Mapping[str, Types], *, for_pass: bool) -> No
                     ctx.store.write([sheet])
 
 
-def of_drafts(ctx: Context, templates: Iterable[Template], currency: str) -> tuple[PriceSheet, ...]:
-    """For the push to store, if it is made."""
-    fetcher, found = Fetcher(ctx, currency, for_pass=False), []
+def of_drafts(
+    ctx: Context, push: str, templates: Sequence[Template], currency: str
+) -> tuple[PriceSheet, ...]:
+    """For the push to store, if it is made. Launches need these workers, so once a service has been slow,
+    the rest of the push goes without, and a pass asks for what it lacks.
+    """
+    slow = Checkup(id=f"{push}/slow-{templates[0].provider}", at=ctx.now(), release=RELEASE)
+    brief = replace(ctx, deadline=min(ctx.deadline, slow.at + PUSH_PATIENCE + TIME_TO_CALL))
+    fetcher, found = Fetcher(brief, currency, for_pass=False), []
     with contextlib.suppress(NodetideError):
-        for template in templates:
+        for template in () if ctx.store.get(Checkup, slow.id) else templates:
             found.append(fetcher.fresh(template, {}))
+    if ctx.now() - slow.at >= PUSH_PATIENCE:
+        with contextlib.suppress(Conflict):
+            ctx.store.write([slow])
     return tuple(filter(None, found))
 
 

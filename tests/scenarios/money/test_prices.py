@@ -1,5 +1,7 @@
 """Prices are fetched ahead of launches, kept fresh, and kept when a price service fails."""
 
+from dataclasses import replace
+
 import pytest
 
 from nodetide.model.errors import Unavailable
@@ -11,8 +13,9 @@ from nodetide.model.record import changed
 from nodetide.model.template import DAY, HOUR, MINUTE, WarmPool
 from nodetide.operations import restoring
 from nodetide.operations.doctor import prices as findings
-from nodetide.workflows import catalog, pricing
+from nodetide.workflows import catalog, price_fetching, pricing
 from tests.scenarios.capacity.site import Site, group, template
+from tests.scenarios.money.history import History
 from tests.scenarios.money.support import budget, finance, priced
 
 FETCHED = PriceSource.FETCHED
@@ -234,3 +237,16 @@ def test_an_application_s_machine_that_no_pass_ever_sees_is_charged_its_fetched_
     site.run(5)
     [node] = site.admin.store.list(Node)
     assert node.bill.charges[0].price == price(site)
+
+
+def test_a_slow_service_keeps_a_push_from_holding_the_workers_that_launch(site, service):
+    site.host.ticking.clear()
+    ctx = History().context(90)
+    ctx = replace(
+        ctx, store=site.admin.store, provider=lambda _: site.cloud, now=lambda: len(service.calls) * 5.0
+    )
+    parts = [[template(f"t{part}{n}") for n in range(3)] for part in range(4)]
+    for part in parts:
+        price_fetching.of_drafts(replace(ctx, deadline=ctx.now() + 90), "first", part, "USD")
+    assert len(service.calls) == 2
+    assert price_fetching.of_drafts(replace(ctx, deadline=ctx.now() + 90), "second", parts[0], "USD")
