@@ -151,7 +151,7 @@ class Client:
         (_, templates), now = catalog.load(self.store), self.now()
         if not templates.cluster.finance.budgets and (hold := in_force(templates.holds, Paused.LAUNCHES, "")):
             raise NodetideError(hold.reason)
-        return catalog.budgets(self.store, templates, catalog.caps(self.store, templates, now), now)
+        return catalog.budgets(self.store, templates, now)
 
     def request(
         self,

@@ -86,7 +86,8 @@ def overview(client: Client) -> Overview:
     current, templates = catalog.load(store)
     watch, cluster = read(store, Watch()), read(store, Cluster())
     caps = Caps(templates.cluster, {pool.id: pool for pool in store.list(Pool)}, cluster.pauses, now=now)
-    caps, spend = catalog.with_money(caps, store, templates, now), spending.stored(store, templates)
+    spend = spending.stored(store, templates)
+    caps = catalog.with_money(caps, store, templates, now, spend)
     requests = sorted(store.list(Request), key=lambda request: request.created_at)
     unfinished = [request for request in requests if request.ended_at is None]
     attempts = {request.id: store.list(Attempt, f"{request.id}/") for request in unfinished}

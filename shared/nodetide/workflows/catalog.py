@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Iterable, Mapping
 
+from nodetide.model.budget import Spend
 from nodetide.model.errors import Unreadable
 from nodetide.model.pool import Cluster, Pool, Watch
 from nodetide.model.record import changed
@@ -16,7 +17,7 @@ from nodetide.rules.ending import pauses
 from nodetide.rules.launch import outlook
 from nodetide.rules.launch.caps import Caps
 from nodetide.rules.launch.outlook import Outlook
-from nodetide.rules.money import statuses
+from nodetide.rules.money import allowances, statuses
 from nodetide.workflows import pricing, spending, writing
 from nodetide.workflows.context import Context
 from nodetide.workflows.set_aside import STAND_IN, TolerantStore, holds_of
@@ -120,16 +121,20 @@ def caps(store: Store, templates: TemplateSet, now: float) -> Caps:
     return queue.with_claims_of(waiting, found, now)
 
 
-def with_money(found: Caps, store: Store, templates: TemplateSet, now: float) -> Caps:
-    """It reads nothing unless there are budgets."""
+def with_money(
+    found: Caps, store: Store, templates: TemplateSet, now: float, spend: Spend | None = None
+) -> Caps:
+    """It reads nothing unless there are budgets. `spend` is for a caller who has just read it."""
     if not templates.cluster.finance.budgets:
         return found
-    purses = spending.purses(store, templates, now)
+    purses = allowances.purses(templates.cluster.finance, spend or spending.stored(store, templates), now)
     return found._replace(purses=purses, prices=pricing.read(store, templates))
 
 
-def budgets(store: Store, templates: TemplateSet, found: Caps, now: float) -> list[BudgetStatus]:
-    return statuses.of_all(templates, found, spending.stored(store, templates), now)
+def budgets(store: Store, templates: TemplateSet, now: float) -> list[BudgetStatus]:
+    found = Caps(templates.cluster, {pool.id: pool for pool in store.list(Pool)}, (), now=now)
+    spend = spending.stored(store, templates)
+    return statuses.of_all(templates, with_money(found, store, templates, now, spend), spend, now)
 
 
 def outlooks(store: Store, templates: TemplateSet, now: float) -> dict[str, Outlook]:

@@ -78,8 +78,12 @@ class Unconfirmed(BadInput):
 
 def last_push(store: Store, current: Catalog) -> LastPush:
     """Blank if the templates in force were stored without one, or if it is unreadable."""
-    found = store.get_many(LastPush, ["current"], skip=lambda _: None).get("current")
-    return found if found and found.catalog_version == current.catalog_version else LastPush()
+    found = _stored_push(store)
+    return found if found.catalog_version == current.catalog_version else LastPush()
+
+
+def _stored_push(store: Store) -> LastPush:
+    return store.get_many(LastPush, ["current"], skip=lambda _: None).get("current") or LastPush()
 
 
 def stored_flags(store: Store, current: Catalog, templates: TemplateSet) -> Flags:
@@ -148,10 +152,7 @@ def review(store: Store, proposal: ProposedPush, now: float) -> PushReview:
 
 def _with_budgets(store: Store, before: Catalog, old: TemplateSet) -> TemplateSet:
     """The stand-in for an unreadable catalog has none."""
-    if before.version != STAND_IN:
-        return old
-    last = store.get_many(LastPush, ["current"], skip=lambda _: None).get("current") or LastPush()
-    return renames.with_budgets(old, last.budgets)
+    return renames.with_budgets(old, _stored_push(store).budgets) if before.version == STAND_IN else old
 
 
 def _relabels(before: Catalog, new: TemplateSet, pools: Collection[str]) -> str:
@@ -192,17 +193,9 @@ def push(
     `yes` confirms all that a review wants confirmed, or those parts that it names.
     """
     store = sources.store
+    if proposal.templates.cluster.finance.budgets:
+        _count_budgets(sources, proposal)  # First, so that the review knows which are spent.
     templates = (found := review(store, proposal, sources.now())).new
-    if templates.cluster.finance.budgets:
-        if not found.before.catalog_version:  # The count needs prices for the old nodes in its archive.
-            books.freeze(store, templates)
-        try:
-            counting.ahead_of_push(sources, templates)
-        except NodetideError as error:
-            log.warning(
-                "the stack will count the budgets itself, and new ones admit nothing until then: %s", error
-            )
-        templates = (found := review(store, proposal, sources.now())).new  # Now it knows which are spent.
     if yes is not True and found.to_confirm.difference(yes or ()):
         raise Unconfirmed(found)
     before = found.before
@@ -235,6 +228,21 @@ def push(
     if found.old.cluster.finance.budgets and not templates.cluster.finance.budgets:
         settling.forget(store)
     return found.changes
+
+
+def _count_budgets(sources: settling.Sources, proposal: ProposedPush) -> None:
+    store = sources.store
+    before, old = catalog.load(store)
+    if not before.catalog_version:
+        # The count needs prices for the old nodes in its archive. They stand, so no refused push gives them.
+        books.freeze(store, review(store, proposal, sources.now()).new)
+    templates = renames.followed(_with_budgets(store, before, old), proposal.templates)
+    try:
+        counting.ahead_of_push(sources, templates)
+    except NodetideError as error:
+        log.warning(
+            "the stack will count the budgets itself, and new ones admit nothing until then: %s", error
+        )
 
 
 def _pointed_at(

@@ -2,6 +2,7 @@
 
 import math
 import time
+from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -30,6 +31,8 @@ PART_BYTES, PARTS_A_WRITE = 250_000, 10  # As text, they fit an item of 400 KB a
 LATEST_RUN = 15 * MINUTE  # The runs that ended so long before an agent's last whole look are all in.
 LONGEST_LAG = 6 * HOUR  # Of an accounting. Each pass reads the runs of that time again.
 DAYS_A_READ = 7  # Of nodes. Each read goes through every object that has a node which lived in that time.
+# Of the objects that begin in that time. A read that is cut off is lost, so the first is short.
+OBJECTS_AT_FIRST, MOST_OBJECTS = 4, 32
 LONGEST_LOOK_BACK = 35 * DAY
 
 
@@ -106,7 +109,7 @@ def runs_between(sources: Sources, since: float, until: float) -> dict[str, list
 def steps(
     sources: Sources, templates: TemplateSet, wanted: Sequence[BudgetScope], old: Ledger | None
 ) -> Iterator[Ledger]:
-    """The ledger after each day that it had to catch up on. Any may be stored, and the last is up to date."""
+    """The ledger after each step, of a day at most. Any may be stored, and the last is up to date."""
     now = sources.now()
     # The table first: a node that leaves it meanwhile is in the archive by the time that is listed.
     table, shared = table_nodes(sources.store), ledgers.of_accounts(wanted)
@@ -120,9 +123,13 @@ def steps(
     last = max(due, min(runs_known, now - LATEST_RUN)) if shared else due
     reached = min((*throughs, ledger.uses.through if ledger.uses else due))
     whole = books.reader(sources.store, sources.archive, ledgers.edges(wanted)[0])
+    starts, objects = sorted(began for began, _ in _spans(sources.archive, reached)), OBJECTS_AT_FIRST
     while True:
         sources.check_time()
-        read_until = min(last, reached + DAYS_A_READ * DAY)
+        read_until = min(
+            last, reached + DAYS_A_READ * DAY, *starts[bisect_right(starts, reached) :][objects:]
+        )
+        objects = min(2 * objects, MOST_OBJECTS)
         gone = _archived_nodes(sources, reached, read_until, table)
         # A live node's oldest charges are of use only to a count that begins again.
         nodes = [

@@ -2,16 +2,19 @@
 
 import pytest
 
+from nodetide.client import Client
+from nodetide.model import history
 from nodetide.model.budget import LedgerPart, Period, Spend, WhenSpent
 from nodetide.model.job_run import JobRun
 from nodetide.model.money import MILLION, Billed, Price
 from nodetide.model.node import Node, NodeState, Owner
 from nodetide.model.record import changed
 from nodetide.model.template import DAY, Catalog, ClusterPolicy
-from nodetide.operations import rollback
+from nodetide.operations import overview, rollback
 from nodetide.operations.restoring import restore
 from nodetide.rules.money import metering
-from nodetide.workflows import counting, settling
+from nodetide.workflows import counting, pushing, settling, spending
+from nodetide.workflows.archive import archive_index, mover
 from nodetide.workflows.pushing import Unconfirmed
 from tests.scenarios.money.history import MARCH, History, refuse
 from tests.scenarios.money.support import budget, finance
@@ -74,6 +77,20 @@ def test_a_new_budget_has_its_periods_cost_as_it_takes_effect(past):
     since_1971 = budget(5, "grant", Period.TOTAL, since=365 * DAY)
     past.push(SITE, PHYSICS, BIOLOGY, since_1971, retention=7 * DAY)
     assert past.spent() == past.count() == {"site": 11, "physics": 10, "biology": 0, "grant": 11}
+
+
+def test_a_push_reviews_once_and_the_budgets_are_shown_from_one_read(past, monkeypatch):
+    archived(past, SITE)
+    calls = []
+    for module, name in ((pushing, "review"), (spending, "stored")):
+        real = getattr(module, name)
+        monkeypatch.setattr(module, name, lambda *a, real=real, name=name: calls.append(name) or real(*a))
+    past.push(SITE, PHYSICS)
+    assert calls.count("review") == 1
+    for show in (Client.budgets, overview.overview):
+        calls.clear()
+        show(past.admin)
+        assert calls == ["stored"]
 
 
 def test_a_new_limit_or_name_needs_no_archive(past):
@@ -149,6 +166,42 @@ def test_a_long_count_goes_on_in_steps_while_the_last_is_carried_on(past):
         passes += 1
         assert past.count() == {"site": 20, "physics": 20} and passes < 30
     assert passes > 1
+
+
+def test_a_count_goes_on_though_no_run_can_read_a_week_of_the_archive(past):
+    past.push(SITE, PHYSICS)
+    for _ in range(30):
+        past.used(1, account="physics")
+        past.wait(3)
+        past.archive_history()
+    past.store.tables[LedgerPart].clear()
+    past.store.tables[Spend].clear()
+    get = past.archive.get
+
+    def slow(key):
+        past.now += 20
+        return get(key)
+
+    past.archive.get = slow
+    for _ in range(10):
+        counting.ahead_of_archive(past.context(), past.templates)
+    assert past.count() == {"site": 30, "physics": 30}
+
+
+def test_a_large_fleets_long_lives_are_archived_apart_so_that_a_moment_needs_few_objects(past, monkeypatch):
+    monkeypatch.setattr(mover, "RECORDS_A_ROUND", 4)
+    past.push(SITE)
+    long, began = [past.launch() for _ in range(3)], past.now
+    for id in long:
+        past.wait(24)
+        for _ in range(3):
+            past.used(0.1)
+        past.end(id)
+        past.wait(3)
+        past.archive_history()
+    keys = [key for key in archive_index.objects(past.archive) if history.span(key)[0] <= began + 1]
+    read = [one for key in keys for one in history.unpack(past.archive.get(key)) if isinstance(one, Node)]
+    assert sorted(node.id for node in read) == long
 
 
 def test_a_slow_archive_leaves_a_pass_the_time_to_end_machines(past):

@@ -170,7 +170,16 @@ def _request_of(item: Historic) -> str:
 
 
 def _put(ctx: Context, items: Sequence[Historic]) -> None:
-    for alike in grouped(items, lambda item: history.partition(item.ended_at or 0)).values():
+    """A full round is split by length of life, or a few long lives would be in every object of a large
+    fleet, and a reader who wants one moment would have to read days.
+    """
+
+    def kind(item: Historic) -> tuple[str, int]:
+        ended = item.ended_at or 0
+        hours = (ended - history.reaches_back_to(item)) / HOUR if len(items) > RECORDS_A_ROUND / 2 else 0
+        return history.partition(ended), int(math.log(max(1, hours), 4))
+
+    for alike in grouped(items, kind).values():
         data = history.pack(map(history.without_secrets, alike))
         ctx.archive.put(history.object_key(alike, ctx.now(), ctx.token()), data)
 
