@@ -75,6 +75,7 @@ class Intent(Value, frozen=True, kw_only=True):
     detail: str = ""
     may_stop: bool = False  # The machine is sound, so a warm pool may keep it.
     revocable: bool = False  # Demand may call it off.
+    accounts: tuple[str, ...] = ()  # Whose jobs it ends, where their own budgets end a shared machine.
 
 
 class PendingTermination(Value, frozen=True, kw_only=True):
@@ -96,7 +97,9 @@ class Exit(Value, frozen=True, kw_only=True):
     replaced: bool = False  # Its request may launch another in its place.
     keep_until: float | None = None  # Marked, but left running until then for debugging.
     overruled_at: float = 0.0  # When an administrator's return last lifted its keep-alive mark.
-    stop_lease: float | None = None  # A stop call may be in flight until then, so it cannot be restarted.
+    # A stop, or a budget's terminate call, may be in flight until then, so it cannot go back into service.
+    stop_lease: float | None = None
+    return_drain: Intent | None = None  # The return for which it was draining when a budget marked it.
     call_error: str = ""  # Why the last terminate or stop call failed, where this machine was to blame.
     cloud_error: str = ""  # Why one failed or could not be made, where it was not: throttling, or an outage.
 

@@ -2,7 +2,7 @@
 
 from typing import ClassVar
 
-from nodetide.model.budget import Alert
+from nodetide.model.budget import Alert, Budget
 from nodetide.model.machine import Choice, RefusalKind
 from nodetide.model.pause import Pause
 from nodetide.model.record import Record, Value
@@ -145,6 +145,7 @@ class Watch(Record, frozen=True, kw_only=True):
     copies: dict[str, float] = {}  # When each machine that only has a copy of our tags was last seen.
     unreadable: tuple[tuple[str, str], ...] = ()  # By kind and id, so that every pass looks at them again.
     alerts: dict[str, Alert] = {}  # By budget.
+    bars: tuple[Budget, ...] = ()  # The budgets that were spent, for agents while one is counted anew.
     has_dns: bool | None = None  # Whether the stack has a private DNS zone; None before the first pass.
     has_call_in: bool = False  # Whether it had the call-in endpoint at the last pass.
     notices_since: float | None = None  # Since when writers announce changes. See workflows/copies.py.

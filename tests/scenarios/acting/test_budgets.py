@@ -1,15 +1,20 @@
 """What a budget does once it is spent, and what an administrator sees of it."""
 
+from dataclasses import replace
+
 import pytest
 
 from nodetide.model.budget import Period, WhenSpent
 from nodetide.model.errors import BadInput
 from nodetide.model.health import Health
 from nodetide.model.machine import MachineState, Market
+from nodetide.model.node import Node
 from nodetide.model.record import changed
 from nodetide.model.template import DAY, HOUR, MINUTE, WarmPool
 from nodetide.operations.doctor import examine
-from nodetide.workflows import catalog, reconcile
+from nodetide.rules.ending import budgets
+from nodetide.workflows import catalog, reconcile, terminate
+from nodetide.workflows.context import WIND_DOWN, OutOfTime
 from nodetide.workflows.reconcile import timer
 from tests.scenarios.money.support import budget, finance, priced
 from tests.support.metrics import Series
@@ -112,7 +117,11 @@ def test_terminate_ends_only_that_accounts_machines_within_two_ticks_and_a_pause
     assert 'budget "site" is spent' in nodetide("plan").out
 
 
-def test_a_machine_that_ended_while_passes_were_down_costs_no_other_its_job(site, monkeypatch):
+@pytest.mark.parametrize("short_of", [None, "observe", "advance_nodes"])
+def test_a_machine_that_ended_while_passes_were_down_costs_no_other_its_job(site, monkeypatch, short_of):
+    def run_out_of_time(*_):
+        raise OutOfTime("stopping")
+
     money = budget(100, when_spent=WhenSpent.TERMINATE, **SHORT)
     site.offer(priced("dear", 600), priced("cheap", 1), finance=finance(money))
     cheap, dear = site.get("cheap", 1).id, site.get("dear", 1).id
@@ -121,6 +130,10 @@ def test_a_machine_that_ended_while_passes_were_down_costs_no_other_its_job(site
         outage.setattr(reconcile, "run_pass", lambda _: Health(failures=1))
         site.cloud.harm(site.alive(dear)[0], MachineState.SHUTTING_DOWN)
         site.run(30 * MINUTE)
+    if short_of:
+        with monkeypatch.context() as haste:
+            haste.setattr(timer._Pass, short_of, run_out_of_time)
+            site.run(MINUTE)
     site.run(3 * MINUTE)
     assert site.alive(cheap) and listed()["site"]["state"] == "ok"
 
@@ -203,6 +216,55 @@ def test_a_limit_that_is_raised_during_a_pass_ends_no_job(site, monkeypatch):
     monkeypatch.setattr(timer._Pass, "_count", count_and_raise)
     site.run(10 * MINUTE)
     assert raised and site.alive()
+
+
+def hard(limit, **fields):
+    return budget(limit, when_spent=WhenSpent.TERMINATE, **SHORT, **fields)
+
+
+@pytest.mark.parametrize("kind", ["agent_site", "slurm_site"])
+def test_a_limit_that_is_raised_between_the_mark_and_the_call_ends_no_job(kind, request, monkeypatch):
+    site = request.getfixturevalue(kind)
+    set_budgets(site, hard(5))
+    site.wait(1)
+    (machine,) = site.working(1, 30)
+    with monkeypatch.context() as delay:
+        delay.setattr(terminate, "end_machines", lambda *_, **__: None)
+        site.wait_until(lambda: site.node(machine).state == "terminating")
+        site.wait(1)
+        set_budgets(site, hard(1000))
+    site.wait(3)
+    assert (site.node(machine).state, site.host_of(machine).state) == ("claimed", "up")
+    assert (site.killed, len(site.batch.running)) == ([], 1)
+
+
+def test_a_machine_is_not_put_back_to_work_while_a_call_may_yet_end_it(site):
+    site.offer(priced(price=60), finance=finance(hard(3)))
+    site.get("t", 1)
+    real, seen = site.cloud.terminate, []
+
+    def overtaken(ids):
+        site.cloud.terminate = real
+        set_budgets(site, hard(1000))
+        seen.append(budgets.spared(site.store.list(Node)[0], site.now).state)
+        real(ids)
+
+    site.cloud.terminate = overtaken
+    site.until(lambda: not site.alive())
+    assert seen == ["terminating"]
+
+
+@pytest.mark.parametrize("step", ["observe", "advance_nodes"])
+def test_passes_that_all_run_out_of_time_still_end_a_spent_budgets_machines(site, monkeypatch, step):
+    site.offer(priced(price=60), finance=finance(hard(5)))
+    site.get("t", 1)
+
+    def dawdle(self, *_):
+        self.ctx = replace(self.ctx, deadline=site.now + WIND_DOWN - 1)
+        self.ctx.check_time()
+
+    monkeypatch.setattr(timer._Pass, step, dawdle)
+    site.until(lambda: not site.alive(), within=7 * MINUTE)
 
 
 @pytest.mark.parametrize("is_added_later", [False, True])

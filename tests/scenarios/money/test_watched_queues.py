@@ -9,7 +9,9 @@ from nodetide.model.machine import Market, Tag
 from nodetide.model.request import Request
 from nodetide.model.template import MINUTE, Catalog, ClusterPolicy, Policy, Template, TemplateSet, WarmPool
 from nodetide.schedulers.agent import run_once
+from nodetide.workflows import counting, settling
 from tests.scenarios.agents.site import INTERVAL, Site
+from tests.scenarios.money.history import refuse
 from tests.scenarios.money.support import budget, finance
 from tests.simulation.jobs.schedulers import CORES_A_UNIT, Approving, Job, SelfJoining
 
@@ -101,6 +103,21 @@ def test_a_spent_accounts_jobs_do_not_start_while_its_budget_is_counted_anew(poo
     run_once(pool.client, pool.batch, INTERVAL)
     pool.wait(2)
     assert pool.running() == {"zoology": 1}
+
+
+@pytest.mark.parametrize(("name", "limit", "running"), [("grant", 0, 0), ("renamed", 0, 0), ("grant", 9, 1)])
+def test_a_budget_that_cannot_be_counted_holds_only_its_own_bar(pool, monkeypatch, name, limit, running):
+    """Biology's is new, and keeps no job waiting. Physics' is either counted anew, or raised."""
+    pool.fund(grant(0))
+    pool.queue("zoology", 1, minutes=30, cores=1)
+    pool.queue("physics", 1, minutes=30, cores=1)
+    pool.wait(5)
+    monkeypatch.setattr(counting, "ahead_of_push", refuse)
+    monkeypatch.setattr(settling, "steps", refuse)
+    own = budget(limit, name, Period.MONTH if limit else Period.WEEK, account="physics")
+    pool.fund(own, budget(5, "new", account="biology"))
+    pool.wait(3)
+    assert (pool.admin.budgets()[1].state, pool.running()["physics"]) == ("uncounted", running)
 
 
 def test_no_bar_is_lifted_while_the_budgets_cannot_be_read(pool):

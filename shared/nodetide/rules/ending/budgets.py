@@ -7,10 +7,13 @@ from nodetide.model.agent import MOST_ACCOUNTS, HostReport, HostState
 from nodetide.model.budget import Budget, WhenSpent
 from nodetide.model.ending import EndClass, EndReason, Intent
 from nodetide.model.node import IN_SERVICE, Node, NodeState
+from nodetide.model.record import changed
 from nodetide.rules.ending import limits, marks
 from nodetide.rules.ending.reasons import intent
 from nodetide.rules.money import bars
 from nodetide.rules.money.allowances import Purse
+
+_MONEY_IS_BACK = "its budget has money again"
 
 
 def spent(purses: Iterable[Purse]) -> list[Budget]:
@@ -63,7 +66,7 @@ def behind_cordon(node: Node, host: HostReport | None, budgets: Sequence[Budget]
         next((budget for budget in ending if budget.covers(node.template, account)), None)
         for account in host.accounts
     ]
-    return (_at_once(causes[0]),) if causes[0] and all(causes) else ()
+    return (changed(_at_once(causes[0]), accounts=host.accounts),) if causes[0] and all(causes) else ()
 
 
 def lifted(node: Node, purses: Sequence[Purse], now: float) -> Node:
@@ -73,7 +76,28 @@ def lifted(node: Node, purses: Sequence[Purse], now: float) -> Node:
     doubtful = [purse.budget for purse in purses if purse.standing is None and purse.budget.refuses]
     if counting(node, [*spent(purses), *doubtful]):
         return node
-    return marks.undrained(node, "its budget has money again", now)
+    return marks.undrained(node, _MONEY_IS_BACK, now)
+
+
+def may_be_spared(node: Node) -> bool:
+    """Whether it is marked to end with its jobs for a budget. An application goes on without a member."""
+    is_for_budget = node.state is NodeState.TERMINATING and node.reason is EndReason.BUDGET_SPENT
+    is_in_use = node.claimed_at is not None and not node.member
+    return is_for_budget and is_in_use and marks.standing(node).end_class is EndClass.LIMIT
+
+
+def is_still_spent(node: Node, purses: Iterable[Purse]) -> bool:
+    """For one that may be spared. If a budget is yet to be counted, its count can mark the node again."""
+    accounts = marks.standing(node).accounts
+    ending = [budget for budget in spent(purses) if budget.when_spent is WhenSpent.TERMINATE]
+    if plugins.traits(node.owner).has_agent and not accounts:  # Anybody's jobs may be on it.
+        ending = [budget for budget in ending if not budget.account]
+    return all(any(one.covers(node.template, name) for one in ending) for name in accounts or [node.payer])
+
+
+def spared(node: Node, now: float) -> Node:
+    """Not while an earlier call may yet end its machine."""
+    return node if now < (node.exit.stop_lease or 0) else marks.unmarked(node, _MONEY_IS_BACK, now)
 
 
 def runs_on(node: Node, budgets: Sequence[Budget]) -> bool:

@@ -78,7 +78,9 @@ def _marked(node: Node, intent: Intent, policy: Policy, now: float) -> Node:
     keep = policy.failed_nodes is FailedNodes.KEEP and intent.reason in WORTH_KEEPING
     keep = keep and intent.end_class is not EndClass.GONE and not node.purpose.acceptance
     marked = _given(node, intent).moved(NodeState.TERMINATING, now, intent.reason.value)
+    is_returned = node.drain is not None and node.drain.end_class is EndClass.ASKED
     return marked.with_exit(
+        return_drain=node.drain if is_returned and intent.reason is EndReason.BUDGET_SPENT else None,
         call_error="",
         replaced=node.exit.replaced or _is_replaced(node, intent, policy),
         keep_until=now + policy.keep_failed_for if keep else None,
@@ -129,6 +131,15 @@ def undrained(node: Node, why: str, now: float) -> Node:
     node = cordons.lifted(node).with_exit(intent=None, since=0.0, budgeted=False, drained_for=None)
     is_back = node.state in (NodeState.DRAINING, NodeState.TERMINATED)
     return node.moved(NodeState.CLAIMED, now, why) if is_back else node
+
+
+def unmarked(node: Node, why: str, now: float) -> Node:
+    """For a claimed machine that a budget has marked, and that no call has ended."""
+    returned = node.exit.return_drain
+    node = node.with_exit(return_drain=None, stop_lease=None, call_error="", cloud_error="")
+    if returned:
+        return _draining(node, returned, now)
+    return undrained(node.moved(NodeState.DRAINING, now, EndReason.BUDGET_SPENT.value), why, now)
 
 
 def called_back(node: Node, why: str, now: float) -> Node:

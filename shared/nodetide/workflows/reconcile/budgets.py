@@ -1,20 +1,28 @@
 """What a pass and a report do about budgets that are spent."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from nodetide.model.budget import Budget, Spend
+from nodetide.model.machine import GONE, HALTED, Machine
 from nodetide.model.node import Node, Proposal
 from nodetide.model.template import TemplateSet
 from nodetide.rules.ending import budgets
+from nodetide.rules.lifecycle import observations
 from nodetide.rules.money import allowances
-from nodetide.rules.money.allowances import Purse
-from nodetide.workflows import catalog, spending
+from nodetide.workflows import catalog
 from nodetide.workflows.context import Context
 from nodetide.workflows.nodes import NodeWriter
 
 
-def last_counted(ctx: Context, templates: TemplateSet) -> tuple[Purse, ...]:
-    return allowances.purses(templates.cluster.finance, spending.stored(ctx.store, templates), ctx.now())
+def as_seen(
+    nodes: Iterable[Node], machines: Mapping[str, Machine], templates: TemplateSet, now: float
+) -> Iterator[Node]:
+    """For a count in a pass that had no time to store which machines have stopped or gone."""
+    off = {id: one for id, one in machines.items() if one.state in GONE or one.state in HALTED}
+    for node in nodes:
+        if (machine := off.get(node.id)) and machine.state is not node.machine.state:
+            node = observations.noted(node, machine, templates.policy_of(node.template), now)
+        yield node
 
 
 def surely_spent(ctx: Context, templates: TemplateSet, spend: Spend) -> list[Budget]:

@@ -2,7 +2,7 @@
 
 import dataclasses
 import logging
-from collections.abc import Iterator, Sequence, Set
+from collections.abc import Iterable, Iterator, Sequence, Set
 from contextlib import contextmanager, suppress
 from operator import attrgetter
 
@@ -26,10 +26,11 @@ from nodetide.rules.ending.budgets import spent as spent_budgets
 from nodetide.rules.launch import defects
 from nodetide.rules.launch.pools import held_by
 from nodetide.rules.lifecycle import images, replacement, turns
-from nodetide.rules.money import allowances, statuses
+from nodetide.rules.lifecycle.observations import longest_gap
+from nodetide.rules.money import allowances, bars, statuses
 from nodetide.rules.review import PassInputs
-from nodetide.workflows import catalog, counting, power_states, price_fetching, reading
-from nodetide.workflows.context import Context, NoTimeToCall, OutOfTime
+from nodetide.workflows import catalog, counting, power_states, price_fetching, reading, spending
+from nodetide.workflows.context import WIND_DOWN, Context, NoTimeToCall, OutOfTime
 from nodetide.workflows.launch import progress, registration
 from nodetide.workflows.nodes import NodeWriter
 from nodetide.workflows.reconcile import (
@@ -82,6 +83,7 @@ class _Pass:
     def __init__(self, ctx: Context) -> None:
         self.ctx = ctx = dataclasses.replace(ctx)  # With a store that has met nothing yet.
         self.watch = ctx.store.get(Watch, "current") or Watch()
+        self.follows_a_pass = ctx.now() - (self.watch.last_pass or 0.0) <= longest_gap(ctx.tick)
         self.catalog, self.templates = catalog.load(ctx.store, watch=self.watch, audit=True)
         self.has_agents = any(plugins.traits(Owner(name)).has_agent for name in self.watch.heard_at)
         # Before the nodes: an agent's record moves on only once its report has been applied to them.
@@ -90,7 +92,7 @@ class _Pass:
         self.nodes = {node.id: node for node in ctx.store.list(Node, whole=True)}
         self.counted_nodes = list(self.nodes.values())
         self.pools = {pool.id: pool for pool in ctx.store.list(Pool)}
-        self.purses = budgets.last_counted(ctx, self.templates)
+        self.purses = spending.purses(ctx.store, self.templates, ctx.now())
         self.observations: dict[str, Observation] = {}
         self.registered: list[Node] = []
         self.copies: list[str] = []
@@ -279,11 +281,21 @@ class _Pass:
                 self._count()
 
     def count_in_haste(self) -> None:
+        """A stack whose passes all run out of time must still keep to its budgets."""
+        ctx, templates = self.ctx, self.templates
+        if not templates.cluster.finance.budgets:
+            return
+        machines = {id: one for seen in self.observations.values() for id, one in seen.machines.items()}
         with suppress(NodetideError):
-            self._count()
+            spend = self._count(budgets.as_seen(self.nodes.values(), machines, templates, ctx.now()))
+            # After a time with no passes, an unread cloud's machines may be long gone.
+            if self.follows_a_pass or self.observations.keys() >= self.providers:
+                late = dataclasses.replace(ctx, deadline=ctx.deadline + WIND_DOWN / 2)
+                spent = budgets.surely_spent(late, templates, spend)
+                self.nodes |= {n.id: n for n in budgets.enforce(late, templates, spent, self.nodes.values())}
 
-    def _count(self) -> Spend:
-        nodes = [*self.nodes.values(), *self.registered]
+    def _count(self, known: Iterable[Node] | None = None) -> Spend:
+        nodes = [*(self.nodes.values() if known is None else known), *self.registered]
         spend = counting.in_pass(self.ctx, self.templates, nodes, self._may_be_alive)
         self.purses = allowances.purses(self.templates.cluster.finance, spend, self.ctx.now())
         if spend.trouble:
@@ -348,6 +360,7 @@ class _Pass:
             most = max(len(self.nodes), len(self.requests), len(self.pools))
             if watch.notices_since is None and ctx.copies and most >= ctx.copies.fewest:
                 watch = changed(watch, notices_since=ctx.now())
+            watch = changed(watch, bars=bars.to_keep(self.purses, watch.bars))
             return changed(watch, last_pass=now, complete_since=runs, has_dns=ctx.dns is not None)
 
         watch, paused = update(ctx.store, Watch(), remembered), cluster.pauses

@@ -13,14 +13,15 @@ from nodetide.model.errors import NodetideError, Unavailable
 from nodetide.model.machine import GONE, Machine, MachineState, Refused
 from nodetide.model.node import Node, NodeState, Proposal
 from nodetide.model.pool import Cluster, Pool, Watch
+from nodetide.model.record import changed
 from nodetide.model.sequences import chunks
 from nodetide.model.template import TemplateSet
 from nodetide.rules import isolation
-from nodetide.rules.ending import calls, marks
+from nodetide.rules.ending import budgets, calls, marks
 from nodetide.rules.ending.permit import Answer, Guard, permit
 from nodetide.rules.launch import rate_limits
 from nodetide.rules.lifecycle import observations
-from nodetide.workflows import reading
+from nodetide.workflows import catalog, reading, spending
 from nodetide.workflows.context import TIME_TO_CALL, WIND_DOWN, Context, OutOfTime
 from nodetide.workflows.nodes import NodeWriter, Rule
 from nodetide.workflows.terminate.halving import call_isolating, call_splitting
@@ -177,12 +178,16 @@ def _permitted(
     permitted: list[Node] = []
     others: list[tuple[Node, Node | Proposal]] = []
     fresh = ctx.store.get_many(Node, (node.id for node in batch))
+    funded = _with_money_again(ctx, templates, fresh.values())
     for node in (fresh[one.id] for one in batch if one.id in fresh):
         machine, policy, now = machines.get(node.machine_id), templates.policy_of(node.template), ctx.now()
         # The cloud may not know a machine of a moment ago. If it never does, the node settles as gone.
         if machine is None or machine.state in GONE or not calls.is_due(node, now):
             continue
         if not calls.is_due(seen := observations.noted(node, machine, policy, now), now):
+            continue
+        if node.id in funded:
+            others.append((node, budgets.spared(seen, now)))
             continue
         decision = permit(seen, intent := marks.standing(seen), writer.guards(seen, ANY_POOL, now))
         if decision.answer is call and (call is Answer.STOP) == (node.state is NodeState.STOPPED):
@@ -199,6 +204,30 @@ def _permitted(
     )
 
 
+def _with_money_again(ctx: Context, templates: TemplateSet, nodes: Iterable[Node]) -> set[str]:
+    """Since a budget marked them, its limit may have been raised, or its period may have turned."""
+    if not (marked := [node for node in nodes if budgets.may_be_spared(node)]):
+        return set()
+    purses = spending.purses(
+        ctx.store, changed(templates, cluster=catalog.read(ctx.store).cluster), ctx.now()
+    )
+    return {node.id for node in marked if not budgets.is_still_spent(node, purses)}
+
+
+def _leased(ctx: Context, templates: TemplateSet, nodes: Sequence[Node]) -> list[Node]:
+    """One that may be spared takes a lease, so that nobody puts it back to work during this call."""
+
+    def lease(node: Node, _: float) -> Node:
+        is_due = budgets.may_be_spared(node) and not node.kept_by
+        return node.with_exit(stop_lease=max(ctx.deadline, node.exit.stop_lease or 0)) if is_due else node
+
+    def needs_one(node: Node) -> bool:
+        return budgets.may_be_spared(node) and (node.exit.stop_lease or 0) < ctx.deadline
+
+    leased = NodeWriter(ctx, templates, hurry=False).update(filter(needs_one, nodes), lease)
+    return [*(node for node in nodes if not needs_one(node)), *leased]
+
+
 def _terminate(
     ctx: Context,
     templates: TemplateSet,
@@ -207,6 +236,7 @@ def _terminate(
     most_refusals: int | None = None,
 ) -> int:
     """Returns how many were refused."""
+    nodes = _leased(ctx, templates, nodes)
     errors: dict[str, str] = {}
 
     def failed(node: Node, _: float) -> Node:

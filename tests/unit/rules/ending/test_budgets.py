@@ -2,8 +2,8 @@ import pytest
 
 from nodetide.model.agent import HostReport, HostState
 from nodetide.model.budget import Budget, Period, Standing, WhenSpent
-from nodetide.model.ending import Drain, EndClass, EndReason, Keeper
-from nodetide.model.node import NodeState, Owner
+from nodetide.model.ending import Drain, EndClass, EndReason, Exit, Keeper
+from nodetide.model.node import NodeState, Owner, Transition
 from nodetide.model.node_parts import Activity, Binding
 from nodetide.model.record import changed
 from nodetide.rules.ending import budgets
@@ -84,9 +84,10 @@ def shown(*accounts, state=HostState.CORDONED, cordon=3):
 
 def test_behind_its_cordon_a_shared_machine_ends_only_with_jobs_of_budgets_that_end_them():
     node, other = draining(busy(cordons=3), HARD_CORDON), changed(ENDS, name="second", account="chemistry")
-    assert budgets.behind_cordon(node, shown("physics"), [OWN_ENDS]) == (KILL,)
-    assert budgets.behind_cordon(node, shown("physics", "chemistry"), [other, OWN_ENDS]) == (KILL,)
-    assert budgets.behind_cordon(node, shown("physics"), [changed(OWN_ENDS, template="small")]) == (KILL,)
+    one, both = (changed(KILL, accounts=names) for names in (("physics",), ("physics", "chemistry")))
+    assert budgets.behind_cordon(node, shown("physics"), [OWN_ENDS]) == (one,)
+    assert budgets.behind_cordon(node, shown("physics", "chemistry"), [other, OWN_ENDS]) == (both,)
+    assert budgets.behind_cordon(node, shown("physics"), [changed(OWN_ENDS, template="small")]) == (one,)
     for spared in (
         None,
         shown(),
@@ -117,3 +118,54 @@ def test_a_drain_goes_on_while_its_budget_is_spent_or_yet_to_be_counted(spent):
 
 def test_no_other_drain_is_called_off():
     assert budgets.lifted(node := draining(busy(), intent(EndReason.SPOT_RECLAIMED)), [], NOW) == node
+
+
+def test_only_a_machine_that_a_budget_would_end_with_its_jobs_may_be_spared():
+    marked = after(busy(), KILL)
+    assert budgets.may_be_spared(marked) and budgets.may_be_spared(after(claimed(), KILL))
+    for other in (
+        draining(busy(), KILL),
+        marked.moved(NodeState.TERMINATED, NOW),
+        marked.with_boot(claimed_at=None),
+        changed(marked, purpose=changed(marked.purpose, member="head-0")),
+        marked.with_exit(intent=CORDON),
+        after(marked, intent(EndReason.RETURNED)),
+        after(claimed(), intent(EndReason.EXPIRED)),
+    ):
+        assert not budgets.may_be_spared(other)
+
+
+def test_a_marked_machine_ends_only_while_spent_budgets_still_end_all_its_jobs():
+    def ends(node, *accounts, under):
+        return budgets.is_still_spent(after(node, changed(KILL, accounts=accounts)), under)
+
+    own, chemistry = claimed(account="physics"), purse(changed(ENDS, account="chemistry"))
+    assert ends(own, under=[chemistry, purse(changed(OWN_ENDS, template="small"))])
+    for purses in ([], [purse(ENDS, 4)], [purse(ENDS, None)], [purse(DRAINS)], [chemistry]):
+        assert not ends(own, under=purses)
+    assert not ends(own, under=[purse(changed(ENDS, template="large"))])
+    shared = busy(account="physics")
+    assert ends(shared, under=[purse(ENDS)]) and not ends(shared, under=[purse(OWN_ENDS)])
+    assert ends(shared, "chemistry", under=[chemistry])
+    assert ends(shared, "physics", "chemistry", under=[chemistry, purse(OWN_ENDS)])
+    assert not ends(shared, "physics", "chemistry", under=[chemistry, purse(OWN_ENDS, 4)])
+
+
+def test_a_machine_is_spared_once_no_call_can_be_in_flight():
+    marked = after(busy(), KILL).with_exit(stop_lease=NOW + 5, call_error="no", cloud_error="down")
+    assert budgets.spared(marked, NOW + 4) == marked
+    node = budgets.spared(marked, NOW + 5)
+    assert (node.state, node.exit, node.host.reopen) == (NodeState.CLAIMED, Exit(), True)
+    assert node.transitions[-2:] == (
+        Transition(NOW + 5, NodeState.DRAINING, "budget_spent"),
+        Transition(NOW + 5, NodeState.CLAIMED, "its budget has money again"),
+    )
+    assert budgets.spared(after(busy(), KILL), 0.5).state is NodeState.CLAIMED
+
+
+def test_a_spared_machine_that_had_been_returned_goes_on_draining():
+    returned = intent(EndReason.RETURNED, drain=Drain.FIRST)
+    node = budgets.spared(after(draining(busy(), returned), KILL), NOW + 5)
+    assert (node.state, node.exit) == (NodeState.DRAINING, Exit(intent=returned, since=NOW + 5))
+    assert budgets.spared(after(draining(busy(), CORDON), KILL), NOW).state is NodeState.CLAIMED
+    assert after(draining(busy(), returned), intent(EndReason.EXPIRED)).exit.return_drain is None

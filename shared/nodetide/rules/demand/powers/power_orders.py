@@ -8,6 +8,7 @@ from nodetide.model.node import IN_SERVICE, Node, NodeState
 from nodetide.model.request import Request, RequestState
 from nodetide.rules.demand.agents.matching import Matches, can_have_host
 from nodetide.rules.demand.agents.orders import Step, Task
+from nodetide.rules.ending import budgets
 
 
 def for_names(
@@ -37,7 +38,8 @@ def _may_work_on(host: HostReport, ended: Node, holder: str) -> bool:
     """Removing a host requeues its jobs, which may be on an earlier machine, or on one that has come back."""
     if host.state is HostState.UNKNOWN:
         return True
-    waits = can_have_host(ended) and ended.exit.intent is not None and ended.exit.intent.drain is not Drain.NO
+    drains = ended.exit.intent is not None and ended.exit.intent.drain is not Drain.NO
+    waits = can_have_host(ended) and (drains or budgets.may_be_spared(ended))
     return (holder != ended.id or waits) and (host.shows_life or host.runs_job)
 
 
