@@ -46,7 +46,8 @@ def size(attributes: Mapping[str, tuple[str, str]], *names: str) -> int | None:
     """From the first of these attributes that can be read. A range promises only its lower end."""
     given = {name.lower(): value for name, (_, value) in attributes.items()}
     for name in names:
-        written = given.get(name, "")
+        if not (written := given.get(name)):
+            continue
         if (found := SIZES[name](least[1] if (least := _RANGE.fullmatch(written)) else written)) is not None:
             return found
         if re.fullmatch(r"[0-9]{1,9}\.[0-9]+", written):  # A push once took any fraction.

@@ -33,9 +33,7 @@ class Record(Value, frozen=True, kw_only=True, tag_field="format", tag=FORMAT):
 R = TypeVar("R", bound=Record)
 V = TypeVar("V", bound=msgspec.Struct)
 
-
-def changed(value: V, /, **fields: Any) -> V:
-    return msgspec.structs.replace(value, **fields)
+changed = msgspec.structs.replace  # A copy of a value, with the fields that are named.
 
 
 def as_data(value: object) -> Any:

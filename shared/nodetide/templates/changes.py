@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cache
 from typing import Any, NamedTuple
 
 import msgspec
@@ -136,6 +137,8 @@ def with_all_values(change: Change, old: TemplateSet, new: TemplateSet) -> Chang
 
 def _differences(path: str, old: Any, new: Any) -> Iterator[Difference]:
     """With no secret in them."""
+    if old == new:
+        return
     old, new = (_fields(value) if isinstance(value, msgspec.Struct) else value for value in (old, new))
     if isinstance(old, dict | None) and isinstance(new, dict | None) and (old or new):
         old, new = old or {}, new or {}
@@ -155,6 +158,7 @@ def _fields(value: msgspec.Struct) -> dict[str, Any]:
     return {key_of(name): field for name, field in fields.items()}
 
 
+@cache
 def key_of(field: str) -> str:
     return "maxNumber" if field == "max_units" else re.sub("_(.)", lambda match: match[1].upper(), field)
 

@@ -12,6 +12,7 @@ _SECRET_KEY = re.compile(
     r"secret|passw|passphrase|credential|user_?data|^create(_args)?$|^(ex_)?metadata$|(api|access|private)_?key$"
     r"|(^|_)(pass|pwd|token|key|sas|script(_uri)?|exports|configuration|env|environment|variables)$"
 )
+_WORD_BREAK = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|[- ]")
 _URL_WITH_SECRET = re.compile(r"://[^/\s]*@|://\S*\?")
 _PUBLIC = re.compile(
     r"spec\.(exports\.(template_id|providerName|clustername)|ssh_key|public_key)|boot\.secret"
@@ -37,7 +38,7 @@ def _is_secret(path: str, value: Any) -> bool:
         return False
     if is_reference(value) and not path.startswith(("spec.exports", "spec.configuration", "extras.")):
         return False  # It only says where a credential is kept.
-    if any(_SECRET_KEY.search(_snake_case(key)) for key in path.split(".")):
+    if any(map(_is_secret_key, path.split("."))):
         return True
     if isinstance(value, dict):
         return any(_is_secret(f"{path}.{key}", item) for key, item in value.items())
@@ -46,5 +47,5 @@ def _is_secret(path: str, value: Any) -> bool:
     return isinstance(value, str) and ("\n" in value or bool(_URL_WITH_SECRET.search(value)))
 
 
-def _snake_case(key: str) -> str:
-    return re.sub(r"(?<=[a-z0-9])(?=[A-Z])|[- ]", "_", key).lower()
+def _is_secret_key(key: str) -> bool:
+    return bool(_SECRET_KEY.search(_WORD_BREAK.sub("_", key).lower()))

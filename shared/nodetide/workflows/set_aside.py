@@ -102,7 +102,7 @@ class TolerantStore:
             self._watch, self._watch_read_at = cast(Watch, record or Watch()), began
         elif record:
             self._announcer.note(kind, [record])
-        return cast(R | None, record)
+        return cast("R | None", record)
 
     def get_many(self, kind: type[R], ids: Iterable[str], *, skip: Skip = None) -> dict[str, R]:
         found = self.strict.get_many(kind, ids, skip=self._noting(skip))
