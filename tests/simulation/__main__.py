@@ -13,6 +13,7 @@ from tests.simulation.faults import FAULTS
 from tests.simulation.seeds import CLOUDS, simulate
 
 MONEY = "money: "
+FEW = 100  # A run of so many seeds also prints the end of its first failure.
 
 
 def print_table(title, counts):
@@ -28,17 +29,19 @@ def replay(seed, cloud, lines=None):
     return int(outcome.violation is not None)
 
 
+def spare_the_collector():
+    """A seed makes many short-lived objects, and the collector would walk the imported modules for each."""
+    gc.freeze()
+    gc.set_threshold(20_000, 20, 100)
+
+
 def run(first, count, cloud):
     began, failures = time.monotonic(), {}
     faults, work = Counter(dict.fromkeys(FAULTS, 0)), Counter()
     reasons = Counter({reason.value: 0 for reason in EndReason})
-    # A seed makes many short-lived objects, and the collector would walk the imported modules for each.
-    gc.freeze()
-    gc.set_threshold(20_000, 20, 100)
-    with multiprocessing.Pool() as pool:
-        outcomes = pool.imap_unordered(
-            partial(simulate, cloud=cloud), range(first, first + count), chunksize=20
-        )
+    with multiprocessing.Pool(initializer=spare_the_collector) as pool:
+        seeds = range(first, first + count)
+        outcomes = pool.imap_unordered(partial(simulate, cloud=cloud), seeds, chunksize=4)
         for done, outcome in enumerate(outcomes, 1):
             if done % 5000 == 0:
                 print(f"{done:,} done in {time.monotonic() - began:.0f} s", flush=True)
@@ -54,8 +57,9 @@ def run(first, count, cloud):
     print_table("Why machines ended", reasons)
     if failures:
         seed = min(failures)
-        print(f"\nThe end of seed {seed}; for all of it: make simulate SEED={seed} CLOUD={cloud}")
-        replay(seed, cloud, lines=60)
+        print(f"\nFor the whole trace of seed {seed}: make simulate SEED={seed} CLOUD={cloud}")
+        if count <= FEW:
+            replay(seed, cloud, lines=60)
     seconds = time.monotonic() - began
     print(f"\n{count:,} seeds from {first}, {len(failures)} with a violation, in {seconds:.0f} s")
     return int(bool(failures))

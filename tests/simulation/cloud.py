@@ -4,7 +4,6 @@ import itertools
 from dataclasses import dataclass, field
 
 import msgspec
-from greenlet import getcurrent
 
 from nodetide.model.errors import Unavailable
 from nodetide.model.machine import (
@@ -434,7 +433,7 @@ class SimCloud:
             self.kernel.after(after, lambda: machine.retires_at == due and self.harm(machine, state))
 
     def conditions(self, ids):
-        found, looks = {}, self._looks.get(getcurrent(), {})
+        found, looks = {}, self._looks.get(self.kernel.process, {})
         for machine in self._reach(self.machines[id] for id in ids):
             is_cut_off = machine.state is State.FAILED and not machine.shutdown
             fault = "its host is unreachable" if is_cut_off else machine.fault
@@ -518,7 +517,7 @@ class SimCloud:
             if (machine := self.machines.get(id)) and self._is_shown_by(provider, machine)
         ]
         shown = self._masked(self._read_by_id(self._reach(known)))
-        self._looks.setdefault(getcurrent(), {}).update((one.id, one) for one in shown)
+        self._looks.setdefault(self.kernel.process, {}).update((one.id, one) for one in shown)
         return shown
 
     def _read_by_id(self, machines):
@@ -526,7 +525,7 @@ class SimCloud:
 
     def last_look(self, machine):
         """What the running process was last shown of this machine, when it asked by id."""
-        return self._looks.get(getcurrent(), {}).get(machine.id)
+        return self._looks.get(self.kernel.process, {}).get(machine.id)
 
     def _named(self, ids):
         for id in ids:

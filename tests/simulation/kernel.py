@@ -27,6 +27,7 @@ class Kernel:
         self._order = itertools.count()
         self._limit = start
         self._hub = None
+        self._idle = []  # Greenlets whose process has ended. A new one costs more than most processes do.
 
     def now(self):
         return self.time
@@ -35,6 +36,11 @@ class Kernel:
     def began(self):
         """When the running process did. It has read nothing before then."""
         return getattr(getcurrent(), "began", self.time)
+
+    @property
+    def process(self):
+        """What tells the running process from every other."""
+        return getattr(getcurrent(), "process", None)
 
     def note(self, *parts):
         if self.trace is not None:
@@ -47,16 +53,24 @@ class Kernel:
 
     def spawn(self, name, body, timeout=NEVER):
         def run():
-            self.name, self.deadline, getcurrent().began = name, self.time + timeout, self.time
+            self.name, self.deadline, own = name, self.time + timeout, getcurrent()
+            own.process, own.began, own.gr_context = run, self.time, None
             try:
                 body()
             except Killed:
                 self.note("dies")
 
-        self.after(0, lambda: greenlet(run).switch())
+        self.after(0, lambda: (self._idle.pop() if self._idle else greenlet(self._serve)).switch(run))
+
+    def _serve(self, run):
+        while True:
+            run()
+            self._idle.append(getcurrent())
+            run = self._hub.switch()
 
     def sleep(self, seconds):
-        wake = min(self.time + seconds, self.deadline)
+        if (wake := self.time + seconds) > self.deadline:
+            wake = self.deadline
         if wake > self._limit or (self._agenda and self._agenda[0][0] <= wake):
             name, deadline = self.name, self.deadline
             heapq.heappush(self._agenda, (wake, next(self._order), getcurrent().switch))
@@ -84,3 +98,5 @@ class Kernel:
         for _, _, action in agenda:
             if isinstance(process := getattr(action, "__self__", None), greenlet):
                 process.throw()
+        while self._idle:
+            self._idle.pop().throw()

@@ -64,16 +64,16 @@ class MemoryStore:
 
     def get_many(self, kind, ids, *, skip=None):
         table, ids = self.tables[kind], list(ids)
-        self._report(kind, ids.__contains__, skip)
+        if self.damaged:
+            self._report(kind, ids.__contains__, skip)
         return {id: table[id] for id in ids if id in table}
 
     def list(self, kind, prefix="", *, skip=None):
         table = self.tables[kind]
         if self.damaged:
             self._report(kind, lambda id: id.startswith(prefix), skip)
-        return [
-            table[id] for id in sorted([id for id in table if id.startswith(prefix)] if prefix else table)
-        ]
+        ids = [id for id in table if id.startswith(prefix)] if prefix else table
+        return [table[id] for id in sorted(ids)] if ids else []
 
     def scan(self, kind, *, skip=None):
         table = self.tables[kind]

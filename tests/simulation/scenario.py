@@ -231,7 +231,7 @@ class Scenario(World):
             self.queues["requests"].put(messages.encode(launch))
         self.kernel.run(TICK)
         require(len(self.cloud.machines) == launched, "P2", "a launch redelivered after archival launched")
-        self.oracle.check_history(self.admin.history())
+        self.oracle.check_history(self.final_history())
         if self.money:
             self.money.close_the_books()
         for cluster in self.clusters.values():

@@ -35,7 +35,7 @@ def simulate(seed, rates=None, tracing=False, sabotage=lambda world: None, cloud
             if tracing:
                 raise
         world.repair_records()
-        entries = world.admin.history()
+        entries = world.final_history()
         nodes = [entry for entry in entries if isinstance(entry, Node)]
         requests = [entry for entry in entries if isinstance(entry, Request)]
         work = {

@@ -31,6 +31,7 @@ class World:
         self.kernel = Kernel(tracing, start)
         self.faults = Faults(self.rng, self.kernel, rates)
         self.templates = TemplateSet()
+        self._history = None, []  # When it was read, and its entries.
         self.money = None  # Only some seeds have prices, accounts and budgets.
 
         # The ports themselves, for the judge and the operator.
@@ -85,6 +86,12 @@ class World:
                 if kind is PriceSheet and self.money:
                     self.money.tariffs.repaired(id)
         self.set_aside.clear()
+
+    def final_history(self):
+        """For the checks at the end, between which nothing is written unless time passes."""
+        if self._history[0] != self.kernel.time:
+            self._history = self.kernel.time, self.admin.history()
+        return self._history[1]
 
     def node_of(self, machine):
         return self.peek(Node, machine.node_id)

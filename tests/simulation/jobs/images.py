@@ -161,9 +161,10 @@ class SpendOracle:
             return True
         if machine.shown_at > self.kernel.time:  # The cloud hides it, so nothing can end it.
             return True
-        hosts = [host for host in self.batch.table.values() if self.batch.can_work(host) and not host.jobs]
-        usable = [host.machine for host in hosts if host.machine in running and host.state == "up"]
-        alike = [other for other in usable if other.template == machine.template]
         if is_spare(self.world, self.batch, machine, with_auto=True):
             return True
-        return bool(template) and machine in alike[: in_force(template, "min_units", self.kernel.time)]
+        if not (template and (kept := in_force(template, "min_units", self.kernel.time))):
+            return False
+        hosts = [host for host in self.batch.table.values() if self.batch.can_work(host) and not host.jobs]
+        usable = [host.machine for host in hosts if host.machine in running and host.state == "up"]
+        return machine in [other for other in usable if other.template == machine.template][:kept]

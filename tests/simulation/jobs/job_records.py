@@ -34,7 +34,7 @@ def check(world, batch):
     if not batch.runs:
         return 0
     checked = 0
-    nodes = {item.id: item for item in world.admin.history() if isinstance(item, Node)}
+    nodes = {item.id: item for item in world.final_history() if isinstance(item, Node)}
     log, stored, true = batch.job_log, defaultdict(list), defaultdict(list)
     for run in recorded(world.store, world.archive):
         if run.scheduler is batch.owner:

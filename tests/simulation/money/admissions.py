@@ -60,7 +60,7 @@ class Admissions:
         now, entries = self.kernel.time, self.books.entries.values()
         for pot in push.pots.values():
             if pot.refuses and pot.covers(template, account) and all(map(pot.is_in_force, (began, now))):
-                spent = min(self.budgets.spent(pot, at, self._count_at(began)).least for at in (began, now))
+                spent = min(self.budgets.least_spent(pot, at, self._count_at(began)) for at in (began, now))
                 rate = sum(self._rate(one, began) for one in self.budgets.surely(pot) if _is_held(one, began))
                 left = max(0, pot.limit - spent) * HOUR / pot.budget.reserve - rate
                 what = f'budget "{pot.budget.name}", with {spent:.2f} of {pot.limit:.2f} spent'
@@ -159,7 +159,7 @@ class Admissions:
             rate = dearest * (held + 1) + sum(
                 self.books.reserved(one, began) for one in self.budgets.maybe(pot)
             )
-            spent = max(self.budgets.spent(pot, at).most for at in (began, now))
+            spent = max(self.budgets.most_spent(pot, at) for at in (began, now))
             carried = self.budgets.most_rate(pot, began - OLDEST_COUNT) * OLDEST_COUNT
             short |= spent + (carried + rate * pot.budget.reserve) / HOUR >= pot.limit
         require(short, "service", f"{request.id} could be paid for, and is refused: {request.message}")

@@ -65,7 +65,9 @@ class Entry:
     guessed_at: float | None = None  # When the table last lacked its type or its zone.
     shown: list = field(default_factory=list)
     stored_at: list = field(default_factory=list)  # When the table learned of each of its starts.
-    steps: tuple = ((),)  # What they were worked out from; times; and from each on its rate, and if it ran.
+    basis: tuple = ()  # What its spans were worked out from.
+    spans: tuple = ()  # Of billings and of prices.
+    steps: tuple = ()  # Times; and from each on its rate, and if it ran.
 
 
 class Books:
@@ -179,15 +181,11 @@ class Books:
             passes,
             entry.guessed_at,
         )
-        if entry.steps[0] != basis:
-            billings, prices = self._billings(entry), self._prices(entry)
-            edges = {at for span in (*billings, *prices) for at in span[:2]}
-            first = min(span[0] for span in billings)
-            times = sorted(at for at in edges if first <= at < NEVER)
-            possible = [{one for since, until, one in billings if since <= at < until} for at in times]
-            rates = [_rate(at, found, prices) for at, found in zip(times, possible, strict=True)]
-            entry.steps = basis, times, rates, [Range(found == {RUNS}, RUNS in found) for found in possible]
-        return entry.steps[1:]
+        if entry.basis != basis:
+            entry.basis, spans = basis, (self._billings(entry), self._prices(entry))
+            if entry.spans != spans:
+                entry.spans, entry.steps = spans, _steps_of(*spans)
+        return entry.steps
 
     def _billings(self, entry):
         machine = entry.machine
@@ -233,11 +231,23 @@ class Books:
         return found
 
 
+def _steps_of(billings, prices):
+    edges = {at for span in (*billings, *prices) for at in span[:2]}
+    first = min(span[0] for span in billings)
+    times = sorted(at for at in edges if first <= at < NEVER)
+    possible = [{one for since, until, one in billings if since <= at < until} for at in times]
+    rates = [_rate(at, found, prices) for at, found in zip(times, possible, strict=True)]
+    return times, rates, [Range(found == {RUNS}, RUNS in found) for found in possible]
+
+
 def _integral(times, amounts, since, until):
     least = most = 0.0
-    for began, ended, amount in zip(times, (*times[1:], NEVER), amounts, strict=True):
-        if (seconds := min(ended, until) - max(began, since)) > 0:
-            least, most = least + amount.least * seconds, most + amount.most * seconds
+    for began, ended, (low, high) in zip(times, (*times[1:], NEVER), amounts, strict=True):
+        if (
+            high
+            and (seconds := (ended if ended < until else until) - (began if began > since else since)) > 0
+        ):
+            least, most = least + low * seconds, most + high * seconds
     return Range(least, most)
 
 

@@ -1,5 +1,6 @@
 """Which budgets and accounts' caps were in force when, and what the judge's books have on each."""
 
+from functools import cache
 from typing import NamedTuple
 
 from nodetide.model.budget import WhenSpent
@@ -9,6 +10,7 @@ from tests.simulation.money.books import Range
 from tests.simulation.money.tariffs import MILLION, in_force
 
 
+@cache
 def is_under(account, parent):
     return f"{account}.".lower().startswith(f"{parent}.".lower())
 
@@ -92,12 +94,17 @@ class Budgets:
         return sum(self.books.rate(entry, since, self.kernel.time).most for entry in self.maybe(pot))
 
     def spent(self, pot, moment, counted_at=None):
-        """By that moment, in its period. The least is of the nodes that could be read at `counted_at`."""
+        """By that moment, in its period."""
+        return Range(self.least_spent(pot, moment, counted_at), self.most_spent(pot, moment))
+
+    def least_spent(self, pot, moment, counted_at=None):
+        """Of the nodes that could be read at `counted_at`."""
         books, (since, until) = self.books, pot.period(moment)
         counted_at = moment if counted_at is None else counted_at
         known = [entry for entry in self.surely(pot) if entry.recorded_at <= counted_at]
         known = [entry for entry in known if (Node, entry.machine.node_id) not in self.world.set_aside]
-        return Range(
-            sum(books.cost(entry, since, min(until, moment, counted_at)).least for entry in known),
-            sum(books.cost(entry, since, min(until, moment)).most for entry in self.maybe(pot)),
-        )
+        return sum(books.cost(entry, since, min(until, moment, counted_at)).least for entry in known)
+
+    def most_spent(self, pot, moment):
+        since, until = pot.period(moment)
+        return sum(self.books.cost(entry, since, min(until, moment)).most for entry in self.maybe(pot))

@@ -40,7 +40,7 @@ class Overshoot:
         before, self.spent_at = self.spent_at, {}
         for pot in pots:
             key = (pot, pot.period(now))
-            if key in self._said or self.budgets.spent(pot, now).least > pot.limit:
+            if key in self._said or self.budgets.least_spent(pot, now) > pot.limit:
                 self.spent_at[key] = before.get(key, self._said.get(key, now))
                 self.tally[f"money: budgets spent, set to {pot.budget.when_spent}"] += key not in before
         self.tally["money: spent budgets whose period turned"] += sum(now >= end for _, (_, end) in before)
@@ -154,4 +154,4 @@ class Overshoot:
 
     def _may_have_been_spent(self, pot, since, until):
         moments = (until, min(until, pot.period(since)[1] - 0.001))
-        return any(pot.is_in_force(at) and self.budgets.spent(pot, at).most >= pot.limit for at in moments)
+        return any(pot.is_in_force(at) and self.budgets.most_spent(pot, at) >= pot.limit for at in moments)

@@ -3,8 +3,6 @@
 from collections import defaultdict
 from typing import NamedTuple
 
-from greenlet import getcurrent
-
 from nodetide.model.errors import Unavailable
 from nodetide.model.machine import Market
 from nodetide.model.price_sheet import Quote
@@ -69,7 +67,7 @@ class Tariffs:
             self.world.oracle.tally["money: calls that the price service failed"] += 1
             raise Unavailable("the price service does not answer")
         found = {name: self._listed(part, name) for name in types if name not in self.unlisted}
-        self._answers[getcurrent(), template.name] |= {
+        self._answers[self.kernel.process, template.name] |= {
             (part, name, zone): amount for name in found for zone, amount in found[name].items()
         }
         return Quote(amounts={n: {z: round(a * MILLION) for z, a in found[n].items()} for n in found})
@@ -81,7 +79,7 @@ class Tariffs:
 
     def stored(self, sheet):
         """Of what the running process was told, it has kept this much: replies get lost, and types unused."""
-        answers, last = self._answers.pop((getcurrent(), sheet.id), {}), self.told[sheet.id][-1]
+        answers, last = self._answers.pop((self.kernel.process, sheet.id), {}), self.told[sheet.id][-1]
         answers = {
             key: amount for key, amount in answers.items() if _has(sheet, *key) == round(amount * MILLION)
         }

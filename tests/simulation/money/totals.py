@@ -67,7 +67,7 @@ class Totals:
         _compare("the report", total := report["total"]["cost"] or 0.0, books)
         self.tally["money: cost reported"] += round(total)
         self.tally["money: of that, left open by the judge"] += round(books.most - books.least)
-        nodes = {one.id: one for one in self.world.admin.history() if isinstance(one, Node)}
+        nodes = {one.id: one for one in self.world.final_history() if isinstance(one, Node)}
         by_template = defaultdict(Range)
         for entry in entries:
             by_template[entry.machine.template] += self.books.cost(entry, 0, now)
