@@ -132,13 +132,17 @@ class TolerantStore:
 
     def write(self, put: Sequence[Record] = (), delete: Sequence[Record] = ()) -> None:
         if (put := [record for record in put if record.version != STAND_IN]) or delete:
-            self.announce([*put, *delete])
+            self.announce(records := [*put, *delete])
+            began = self._now()
             try:
                 self.strict.write(put, delete)
             except Conflict:
                 if self.copies:
-                    self.copies.doubt([*put, *delete])
+                    self.copies.doubt(records)
                 raise
+            finally:
+                if self._now() - began > notices.LONGEST_WRITE:  # It may have outlasted its notice.
+                    self.announce(records)
 
     def announce(self, records: Iterable[Record]) -> None:
         """Call it with records that are about to be written one by one, so that they share a notice."""

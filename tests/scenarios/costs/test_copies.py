@@ -225,6 +225,18 @@ def test_the_notices_of_a_burst_are_not_listed_each_time_for_the_sake_of_a_few_r
     assert table.listed(Pool) == (table.truth(Pool), 0)
 
 
+def test_a_write_that_outlasts_its_notice_is_announced_again(table):
+    class Suspended(Slow):
+        def write(self, put=(), delete=()):
+            if isinstance(put[0], PowerState):
+                for _ in range(10):
+                    table.wait(MINUTE), table.listed()
+            self.store.write(put, delete)
+
+    table.function(Suspended(table.store)).write([table.state(request="r")])
+    assert table.listed() == (table.truth(), 1)
+
+
 @pytest.mark.parametrize("seed", range(20))
 def test_whatever_the_order_of_writes_and_rounds_a_listing_is_the_table_s(seed):
     """Pools move while they have machines, so both kinds of change are among these."""
