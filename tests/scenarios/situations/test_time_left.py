@@ -4,12 +4,15 @@ import socket
 
 import pytest
 
+from nodetide.model.change_notice import ChangeNotice
 from nodetide.model.errors import Unavailable
+from nodetide.model.pool import Watch
 from nodetide.model.record import changed
 from nodetide.model.request import Attempt
 from nodetide.ports import LONGEST_CALL, LONGEST_LAUNCH
 from nodetide.providers import aws
 from nodetide.providers.ec2.provider import Ec2Provider
+from nodetide.workflows.context import OutOfTime
 from nodetide.workflows.reconcile import run_pass
 
 
@@ -65,3 +68,16 @@ def test_a_read_of_ec2_that_hangs_is_not_repeated(monkeypatch):
         hung.accept()[0].close()
         with pytest.raises(BlockingIOError):
             hung.accept()
+
+
+def test_passes_that_run_out_of_time_still_drop_old_notices(site):
+    def run_out_of_time(*_):
+        raise OutOfTime("stopping")
+
+    site.rent(1)
+    site.wait(120)
+    site.provider.list = site.provider.describe = run_out_of_time
+    watch = changed(site.store.get(Watch, "current"), notices_since=0.0)
+    site.store.write([watch, ChangeNotice(id="old", versions={}, at=0.0)])
+    site.wait(120)
+    assert site.store.get(ChangeNotice, "old") is None

@@ -57,6 +57,7 @@ log = logging.getLogger(__name__)
 def run_pass(ctx: Context) -> Health:
     work = _Pass(ctx)
     try:
+        work.drop_notices()  # Even if every pass runs out of time, since they would slow each listing.
         work.count_first()
         work.follow_schedules(may_drain=False)  # So that drainTimeout ends no job for a cap that has risen.
         for providers, nodes, requests in work.rounds():
@@ -65,7 +66,6 @@ def run_pass(ctx: Context) -> Health:
             work.advance_nodes(nodes)
             work.advance_requests(requests)
         work.check_counts()
-        work.drop_notices()
         work.follow_prices()
         work.count_spending()
         work.follow_schedules(may_drain=True)
