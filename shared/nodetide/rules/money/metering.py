@@ -61,10 +61,11 @@ def is_news(last: Price | None, price: Price, market: Market) -> bool:
 
 def observed(before: Node, node: Node, machine: Machine, now: float) -> Node:
     """`node` is `before` with the facts of this observation. The cloud's own times count where it has any."""
-    if not (charges := node.bill.charges):
+    if not node.bill.charges:
         return node
-    billed, was, since = _billed(node), charges[-1].billed, _unchanged_since(node)
     started, halted = machine.started_at or machine.launched_at or 0, machine.halted_at
+    node = _not_before(node, started)
+    billed, was, since = _billed(node), node.bill.charges[-1].billed, _unchanged_since(node)
     if billed is Billed.RUNNING and was is not billed:
         return _billed_from(node, billed, started if round(started) > since else _resumed(before, now), now)
     # A restore ends the charges of a machine that nobody has seen since the backup.
@@ -77,6 +78,16 @@ def observed(before: Node, node: Node, machine: Machine, now: float) -> Node:
     # A stopped machine that is terminated may still show the time of its stop.
     undated = since if is_restored else now
     return _billed_from(node, billed, halted if halted and round(halted) > since else undated, now)
+
+
+def _not_before(node: Node, started: float) -> Node:
+    """If the cloud at first gave no time, the bill began with the attempt, whose call may have come later."""
+    first, recorded_at = node.bill.charges[0], node.transitions[0].at
+    is_first_start = started <= recorded_at + SKEW and node.restarted_at is None
+    at = round(min(started, recorded_at))
+    if at <= first.at or not is_first_start or first.billed is not Billed.RUNNING or node.ended_at:
+        return node
+    return with_charges(node, (changed(first, at=at), *node.bill.charges[1:]))
 
 
 def _resumed(before: Node, now: float) -> float:

@@ -80,10 +80,13 @@ def _activity(node: Node, host: HostReport | None, others: Sequence[HostReport])
 
 def _missed(node: Node, leftovers: Sequence[HostReport], now: float) -> Node:
     # Under an earlier name, the machine may still be running a job.
-    is_unsure = node.host.activity is Activity.UNKNOWN or any(host.busy_cores for host in leftovers)
+    busy = [host for host in leftovers if host.busy_cores]
+    is_unsure = node.host.activity is Activity.UNKNOWN or bool(busy)
     is_lost = node.claimed_at is not None and not is_unsure
     lost_since = node.host.lost_since or now if is_lost else None
-    return node.with_host(lost_since=lost_since, idle_since=None, stalled_since=None)
+    is_stalled = bool(busy) and all(host.stalled for host in busy)
+    stalled_since = node.host.stalled_since or now if is_stalled else None
+    return node.with_host(lost_since=lost_since, idle_since=None, stalled_since=stalled_since)
 
 
 def _bound(node: Node, host: HostReport, sent_at: float, now: float) -> Node:

@@ -1,4 +1,4 @@
-"""Which machines are the spares: those that have been idle for longest.
+"""Which machines are the spares: idle ones that are kept alive anyway, then the longest idle.
 
 So another ends only once there have been too many for all of idleTimeout. No node is written for being a
 spare. The agent's record says how far the spares reach, and a node notes its time as one with the write that
@@ -25,7 +25,7 @@ def _is_ready(node: Node) -> bool:
 
 
 def _rank(node: Node) -> tuple[float, str]:
-    return node.idle_since or 0.0, node.id
+    return 0.0 if node.keep_alive else node.idle_since or 0.0, node.id
 
 
 def _kept_for(node: Node) -> str:
@@ -66,7 +66,9 @@ def noted(node: Node, agent: Agent, now: float) -> Node:
     if not is_spare(node, agent):
         return node
     earlier = node.host.spare_intervals
-    since = max(_rank(node)[0], agent.spares[_kept_for(node)].since, earlier[-1].until if earlier else 0)
+    since = max(
+        node.idle_since or 0, agent.spares[_kept_for(node)].since, earlier[-1].until if earlier else 0
+    )
     return node.with_host(spare_intervals=busy_intervals.extended(earlier, since, now, MOST_INTERVALS))
 
 

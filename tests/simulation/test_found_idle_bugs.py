@@ -1,0 +1,56 @@
+"""Bugs that a seed once showed, in which a machine was paid for with no work."""
+
+import pytest
+
+from nodetide.model.machine import MachineState
+from nodetide.model.record import changed
+from nodetide.model.template import MINUTE
+from nodetide.operations.overview import overview
+from tests.scenarios.agents.site import Site
+from tests.scenarios.capacity import site as capacity
+from tests.scenarios.money.support import priced
+from tests.simulation.jobs.schedulers import Approving, SelfJoining
+
+
+@pytest.mark.parametrize("lingers", [True, False])
+def test_a_job_that_hangs_under_its_machines_earlier_name_rings_the_alarm(lingers):
+    """Seed 4719."""
+    with Site(SelfJoining) as site:
+        site.define(rejoin_timeout=2 * MINUTE)
+        [machine] = site.working(1, minutes=2 if lingers else 30)
+        site.batch.running[0].lingers = lingers
+        machine.alias = "other.sim.test"
+        site.cloud.enter(machine, MachineState.RUNNING)
+        site.wait(5)
+        assert machine.alive and site.node(machine).host.binding is None
+        assert len(overview(site.admin).troubles.held) == lingers
+
+
+def test_an_idle_machine_that_is_kept_alive_is_the_spare_though_another_was_idle_first():
+    """Seed 4247."""
+    with Site(Approving) as site:
+        site.define(spare=1, idle_timeout=MINUTE)
+        site.working(1, minutes=4)
+        [kept] = site.batch.running[0].hosts
+        kept.keep_alive = True
+        site.wait_until(lambda: site.batch.finished)
+        assert len(site.alive()) == 2
+        site.wait(4)
+        assert site.alive() == [kept.machine] and len(site.cloud.machines) == 2
+        assert not overview(site.admin).troubles.held
+
+
+def test_a_machine_is_billed_from_its_launch_though_the_cloud_at_first_gave_no_time():
+    """Seed 5031."""
+    with capacity.Site() as site:
+        site.offer(priced())
+
+        def late_and_with_no_time(parameters):
+            site.kernel.sleep(15)
+            answer = launch(parameters)
+            return changed(answer, machines=tuple(changed(m, launched_at=None) for m in answer.machines))
+
+        launch, site.cloud.launch = site.cloud.launch, late_and_with_no_time
+        site.get("t", 1)
+        [machine] = site.launched()
+        assert site.node_of(machine).bill.charges[0].at == round(machine.launched_at)
