@@ -45,7 +45,7 @@ class CheckedLog:
         fresh = {one for one in found if self._kept_for > 0 and (one.until or 0) > now - self._kept_for}
         if 0 <= now - self._checked_at < self._kept_for:  # Whatever times the new lines give.
             start = self._checked_to if self._checked_to <= self._end else 0  # It has been rotated.
-            fresh.update(ours(completion_log.ended_since(self._path, 0, start, self._end)))
+            fresh.update(ours(completion_log.ended_since(self._path, since, start, self._end)))
         runs = grouped(known, lambda one: one.job)
         fresh -= self._forged
         if doubted := [one for one in fresh if not any(_is_same(one, run) for run in runs.get(one.job, ()))]:
@@ -61,7 +61,8 @@ class CheckedLog:
 
 
 def _is_same(line: Allocation, run: Allocation) -> bool:
-    """A line has what its job asked for, which may be less than it got."""
+    """A line has what its job asked for, which may be less than it got. CR_Core gives it no memory."""
     fields = ("user", "account", "hosts", "since", "until")
-    is_no_larger = all(asked <= given for asked, given in zip(line.total, run.total, strict=True))
+    most = run.total._replace(memory_mb=run.total.memory_mb or math.inf)
+    is_no_larger = all(asked <= given for asked, given in zip(line.total, most, strict=True))
     return is_no_larger and all(getattr(line, name) == getattr(run, name) for name in fields)

@@ -223,3 +223,21 @@ def test_the_log_is_believed_about_a_requeued_job_and_about_the_time_when_the_ag
     assert len(slurm.look(60, completed(2, 5) + completed(2, 50).replace("chem", "victim"))) == 2
     slurm.restarts = ""
     assert slurm.look(600, completed(3, -100)) == [(job, "chem") for job in "123"]
+
+
+def test_a_line_is_believed_where_slurm_allocates_no_memory(tmp_path, caplog):
+    """With CR_Core, a job's line has the memory that it asked for, and squeue shows none."""
+    slurm = Logging(tmp_path / "log")
+    slurm.jobs = queued(tres="cpu=4,node=1")
+    assert slurm.look(0, completed(9, 60, more=" ArrayJobId=8 ArrayTaskId=1")) == [("8_1", "chem")]
+    slurm.jobs = ""
+    assert (slurm.look(400), caplog.text) == ([("8_1", "chem")], "")
+
+
+def test_a_log_that_was_missing_for_a_look_is_not_read_from_its_start(tmp_path, monkeypatch):
+    monkeypatch.setattr(completion_log, "BLOCK", 1000)
+    slurm, parsed, parse = Logging(tmp_path / "log"), [], completion_log._parse
+    monkeypatch.setattr(completion_log, "_parse", lambda line: parsed.append(line) or parse(line))
+    slurm.look(0)
+    assert slurm.look(60, completed(1, 9000) * 100) == []
+    assert len(parsed) < 20
