@@ -69,8 +69,10 @@ def observed(before: Node, node: Node, machine: Machine, now: float) -> Node:
     if billed is Billed.RUNNING and was is not billed:
         return _billed_from(node, billed, started if round(started) > since else _resumed(before, now), now)
     # A restore ends the charges of a machine that nobody has seen since the backup.
-    is_restored = before.machine.state is MachineState.UNKNOWN and was is Billed.NOT and len(charges) > 1
-    has_run = not machine.refusal and (since < round(started) or (is_restored and round(started) < since))
+    last_paid = _last_paid(node) if before.machine.state is MachineState.UNKNOWN else None
+    is_restored = last_paid is not None and was is Billed.NOT
+    ran_on = is_restored and round(started) < since and last_paid is Billed.RUNNING
+    has_run = not machine.refusal and (since < round(started) or ran_on)
     if was is not Billed.RUNNING and has_run and max(since, round(started)) < (halted or 0):
         node, was = _billed_from(node, Billed.RUNNING, started, now), Billed.RUNNING  # Between two reads.
     if billed is was:
@@ -88,6 +90,10 @@ def _not_before(node: Node, started: float) -> Node:
     if at <= first.at or not is_first_start or first.billed is not Billed.RUNNING or node.ended_at:
         return node
     return with_charges(node, (changed(first, at=at), *node.bill.charges[1:]))
+
+
+def _last_paid(node: Node) -> Billed | None:
+    return next((one.billed for one in reversed(node.bill.charges) if one.billed is not Billed.NOT), None)
 
 
 def _resumed(before: Node, now: float) -> float:

@@ -11,7 +11,7 @@ from nodetide.model.record import changed
 from nodetide.model.template import DAY, Policy, Template
 from nodetide.providers.batch_site import slurm
 from nodetide.providers.ec2 import replies
-from nodetide.rules.lifecycle import adoption, observations, tags
+from nodetide.rules.lifecycle import adoption, observations, restoring, tags
 from nodetide.rules.money import metering, old_parts
 from tests.unit.rules.records import booting
 from tests.unit.templates.support import SEEDED
@@ -157,3 +157,10 @@ def test_a_slurm_site_says_when_a_job_started_or_ended(state, times):
     rows = ("JOBID|", f"7|{state}|0|2|1:00:00|{T - 9000}|{T}|None|job")
     [job] = slurm.parse("".join(f"{row}{slurm._END}\n" for row in rows))
     assert (job.started_at, job.ended_at) == times
+
+
+def test_a_machine_that_was_stopped_at_the_backup_is_not_charged_as_running_until_its_end():
+    saved = observations.noted(new(RUNS), shown("stopped", halted=100), Policy(), T + 100)
+    node = restoring.restored_node(saved, None, Policy(), T + 200, T + 9000)
+    node = observations.noted(node, shown("terminated", halted=8000), Policy(), T + 9000)
+    assert charges(node) == [(0, ON), (100, OFF), (200, GONE)]
