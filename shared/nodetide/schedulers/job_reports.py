@@ -44,7 +44,7 @@ def send(
     current: Mapping[str, HostReport],
 ) -> None:
     """`agent` and `watch` are from before this round's report. A later round makes up for a failure."""
-    journal = job_records.journal(client.store, Owner(agent.id))
+    journal = job_records.from_copies(client.store, Owner(agent.id))
     since = looks.asked_since(journal, watch.last_pass or 0.0)
     places = Whereabouts(nodes, current, since)
     if not places.names and all(end < since for end in journal.last_ends.values()):

@@ -21,6 +21,7 @@ from nodetide.model.record import R, Record
 from nodetide.model.template import HOUR
 from nodetide.ports import Store
 from nodetide.rules import notices
+from nodetide.workflows.kept_journals import KeptJournals
 
 
 class _Listing(NamedTuple):
@@ -44,7 +45,7 @@ class Copies:
     most_named = 40  # Ids in all the notices, for each record. Beyond it, a listing is cheaper.
 
     def __init__(self, now: Callable[[], float]) -> None:
-        self._now = now
+        self._now, self.journals = now, KeptJournals(now)
         self._listings: dict[type[Record], _Listing] = {}
         self._are_many: dict[type[Record], bool] = {}
         self._crowded_until: dict[type[Record], float] = {}

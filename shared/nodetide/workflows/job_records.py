@@ -2,7 +2,7 @@
 
 import math
 import zlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from functools import partial
 
 from nodetide.model import history, job_archive
@@ -15,6 +15,7 @@ from nodetide.ports import Archive, Store
 from nodetide.rules.jobs.journal import Journal, in_batches
 from nodetide.rules.jobs.stays import ended
 from nodetide.workflows.archive import archive_index
+from nodetide.workflows.set_aside import TolerantStore
 from nodetide.workflows.writing import retrying
 
 MOST_READS = 3
@@ -43,6 +44,16 @@ def journals(store: Store, only: Owner | None = None) -> dict[Owner, Journal]:
 
 def journal(store: Store, scheduler: Owner) -> Journal:
     return journals(store, scheduler).get(scheduler) or Journal(scheduler, ())
+
+
+def from_copies(store: TolerantStore, scheduler: Owner, jobs: Container[str] | None = None) -> Journal:
+    """It may have runs that have just been archived. It need have only the runs of these `jobs`."""
+    batches = store.copies.journals.batches(store, scheduler) if store.copies else None
+    if batches is None:
+        return journal(store, scheduler)
+    if jobs is not None:
+        batches = (changed(one, runs=tuple(run for run in one.runs if run.job in jobs)) for one in batches)
+    return Journal(scheduler, list(batches))
 
 
 def stream(

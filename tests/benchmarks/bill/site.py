@@ -91,8 +91,15 @@ class RemoteStore(MeteredStore):
     def _read(self, calls, records, units):
         super()._read(calls, records, units)
         for record in records.values() if isinstance(records, dict) else records:
-            body = encode(record)
-            self.counts["reply_bytes"] += len(body) + body.count(b'"') + len('{"body":{"S":""}},')
+            self._sent(record)
+
+    def scan(self, kind, *, skip=None):
+        return map(self._sent, super().scan(kind, skip=skip))
+
+    def _sent(self, record):
+        body = encode(record)
+        self.counts["reply_bytes"] += len(body) + body.count(b'"') + len('{"body":{"S":""}},')
+        return record
 
 
 class Site:

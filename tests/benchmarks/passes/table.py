@@ -53,6 +53,9 @@ class BytesStore:
         found = [id for id in bodies if id.startswith(prefix)] if prefix else bodies
         return list(self._read(kind, sorted(found), skip))
 
+    def scan(self, kind, *, skip=None):
+        return self._read(kind, sorted(self.bodies[kind]), skip)
+
     def _read(self, kind, ids, skip):
         bodies = self.bodies[kind]
         return readable((records.read(kind, id, bodies[id]) for id in ids), skip)

@@ -60,7 +60,7 @@ def ip_addresses(contact: str) -> list[str]:
     # In addrs, a dash stands for each colon.
     others = unquote(options.get("addrs", "")).replace("-", ":").split("+")
     found = []
-    for endpoint in (private, primary, *others):
+    for endpoint in dict.fromkeys(filter(None, (private, primary, *others))):
         with contextlib.suppress(ValueError):
             found.append(str(ip_address(endpoint.rpartition(":")[0].strip("[]").partition("%")[0])))
     return found

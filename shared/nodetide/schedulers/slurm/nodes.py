@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 from datetime import datetime
+from functools import cache
 from typing import NamedTuple
 
 from nodetide.model import hostlist
@@ -131,13 +132,20 @@ def parse(output: str) -> dict[str, SlurmNode]:
     return nodes
 
 
+@cache
+def _line(start: str) -> re.Pattern[str]:
+    """With a newline in the place of `^`, a search is several times as fast."""
+    return re.compile(rf"\n +{start}")
+
+
 def _node(name: str, record: str) -> SlurmNode:
     def field(key: str, value: str = r"\S*") -> str:
         # Each of these starts a line, and comes before any text that people write.
-        found = re.search(rf"^ +{key}=({value})", record, re.MULTILINE)
+        found = _line(f"{key}=({value})").search(record)
         return found[1] if found else ""
 
-    cpus = re.search(r"^ +CPUAlloc=([0-9]{1,9}) .*?\bCPUTot=([0-9]{1,9})\b", record, re.MULTILINE)
+    cpus = _line(r"CPUAlloc=([0-9]{1,9}) .*?\bCPUTot=([0-9]{1,9})\b").search(record)
+    said = field("Reason", ".*")
     address, state = field("NodeAddr"), field("State")
     if cpus is None or not state or len(address) > 255:
         return SlurmNode(name)
@@ -150,11 +158,11 @@ def _node(name: str, record: str) -> SlurmNode:
         template=template_of(field("AvailableFeatures").split(",")),
         partitions=tuple(filter(None, field("Partitions").split(","))),
         last_busy=moment(field("LastBusyTime")),
-        reason=re.sub(r" \[[^\[\]]*@[^\[\]]*\]\s*$", "", field("Reason", ".*")),  # Without who and when.
-        marked_at="".join(re.findall(r"@([^\[\]@]*)\]\s*$", field("Reason", ".*"))),
+        reason=re.sub(r" \[[^\[\]]*@[^\[\]]*\]\s*$", "", said),  # Without who and when.
+        marked_at="".join(re.findall(r"@([^\[\]@]*)\]\s*$", said)),
         memory_mb=int(field("RealMemory", "[0-9]{1,18}") or 0),
         gres=field("Gres"),
-        release="".join(re.findall(r"(?m)^ +NodeAddr=.* Version=([0-9]\S*)", record)[:1]),
+        release=found[1] if (found := _line(r"NodeAddr=.* Version=([0-9]\S*)").search(record)) else "",
     )
 
 
