@@ -7,13 +7,14 @@ import sys
 
 from nodetide import plugins
 from tests.benchmarks.floor import ROOT
-from tests.benchmarks.passes.lives import LIVES, write_units
+from tests.benchmarks.passes.lives import LIVES, POLL, write_units
 from tests.benchmarks.passes.table import quiet_pass
 from tests.benchmarks.rows import Row, Spread
 
 HEADLINE = 10_000
 SIZES = (1000, HEADLINE, 100_000)
 GROWN = ("HostFactory", "Slurm")  # A pass does all for Slurm's nodes that it does for HTCondor's.
+HOSTS, SLOWER = 50_000, 1769 / 512  # A function of 512 MB has that much less than a core.
 SEEDS = 5
 LINEAR = 1.5  # A node may cost this much more at one size than at a tenth of it.
 MOST_UNITS, MOST_DECODINGS, MOST_MEGABYTES = 30, 5, 512
@@ -96,6 +97,22 @@ def _headline(scheduler, run):
     )
 
 
+def _reports(scheduler):
+    from tests.benchmarks.passes import reports
+
+    agent, function = reports.measure(scheduler, HOSTS)
+    (cold, *_, warm), one_round = (one * SLOWER for one in function["reports"]), agent["seconds"][-1]
+    return Row(
+        f"A report of {HOSTS:,} busy hosts: {scheduler}",
+        f"Made, and taken in {MOST_MEGABYTES} MB, within the {POLL} s of a round",
+        f"{function['messages']} messages. Taking: {warm:.0f} s, cold {cold:.0f}, "
+        f"{function['megabytes']:.0f} MB. Agent: {one_round:.0f} s, {agent['megabytes']:.0f} MB",
+        max(cold, warm, one_round) < POLL
+        and function["megabytes"] <= MOST_MEGABYTES
+        and function["working"] >= HOSTS,
+    )
+
+
 def rows():
     yield _quiet()
     yield from map(_life, LIVES)
@@ -103,3 +120,4 @@ def rows():
         runs = {nodes: _timed(scheduler, nodes) for nodes in SIZES}
         yield _growth(scheduler, list(runs.values()))
         yield _headline(scheduler, runs[HEADLINE])
+    yield from map(_reports, ("Slurm", "HTCondor"))
