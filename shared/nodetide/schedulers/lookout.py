@@ -26,8 +26,6 @@ from nodetide.schedulers.agent import Round, TableView
 
 log = logging.getLogger(__name__)
 
-STEPS_A_ROUND = 20
-SHORTEST_STEP = 1.0
 PAUSE = 5  # After a glance that has joined no host, at least this many times as long as it took.
 MOST_READ = 100  # Records of a kind in one glance. More take turns.
 MOST_REQUESTS = 5
@@ -40,7 +38,7 @@ Fence = Callable[[], AbstractContextManager[None]]
 class Lookout:
     def __init__(self, scheduler: Scheduler, interval: float, clock: Callable[[], float]) -> None:
         self._scheduler, self._interval, self._clock = scheduler, interval, clock
-        self.step = max(SHORTEST_STEP, interval / STEPS_A_ROUND)
+        self.step = glances.step(interval)
         self._table: TableView | None = None  # The last round's. Without one, it does not glance.
         self._began = self._ended = self._demand_due = self._machines_due = -math.inf
         self._credit, self._share = glances.SAVED_ROUNDS * interval, 0.0
@@ -74,7 +72,7 @@ class Lookout:
                 self._at_demand()
                 # A job that starts hides one that is submitted before the same glance.
                 expects_starts = any(until > began for until in self._until.values())
-                self._demand_due = self._after(began, 1 if expects_starts else 2, PAUSE)
+                self._demand_due = self._after(began, 1 if expects_starts else glances.STEPS_APART, PAUSE)
             if self._spends_credit():
                 return True
             if (began := self._clock()) >= self._machines_due:

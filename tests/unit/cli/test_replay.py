@@ -1,7 +1,8 @@
 """`nodetide replay`, on traces whose answers were worked by hand.
 
-Rounds come every 20 s from the first job, and a boot takes 300 s. A machine that has been idle for its
-timeout is drained in that round, and ends in the next. So it is paid for 920 s after its last job.
+Rounds come every 20 s from the first job, or at the next even second when a job waits, and a boot takes
+300 s. A machine that has been idle for its timeout is drained in that round, and ends in the next. So it is
+paid for 920 s after its last job.
 """
 
 import json
@@ -45,10 +46,20 @@ def test_one_job_pays_for_a_boot_its_run_and_the_idle_timeout(run):
     assert seconds(run([(0, 1000, 1)], None, "--boot", "1m")) == (60, 1980, 1000)
 
 
-def test_a_job_takes_an_idle_machine_and_one_that_comes_later_waits_for_a_round_and_a_boot(run):
+def test_a_job_takes_an_idle_machine_and_one_that_comes_later_waits_for_a_glance_and_a_boot(run):
     result = run([(0, 100, 1), (1000, 100, 1), (5005, 100, 1)])
-    assert seconds(result) == ((300 + 0 + 315) / 3, 2020 + 1320, 300)
-    assert (result.json["machines"], result.json["p95_wait"]) == (2, 315)
+    assert seconds(result) == (round((300 + 0 + 301) / 3, 1), 2020 + 1320, 300)
+    assert (result.json["machines"], result.json["p95_wait"]) == (2, 301)
+
+
+def test_rounds_come_early_only_as_often_as_the_agent_s_do(run):
+    """Each of the first four is 18 s early. The rest wait longer, as the 80 s that were saved run out."""
+
+    def mean_wait(jobs):
+        return run([(2 * number, 1000, 1) for number in range(jobs)]).json["mean_wait"]
+
+    assert mean_wait(5) == 300
+    assert 304 < mean_wait(100) < 308
 
 
 def test_a_job_that_comes_before_the_cordon_runs_to_its_end_on_the_draining_machine(run):
@@ -117,6 +128,18 @@ def test_what_a_replay_cannot_know_or_does_not_apply_is_said(run):
     result = run([(0, 100, 1)], [template("bare", attributes={}), template()], policy={"maxMachines": 5})
     assert 'template "bare" is left out' in result.err and "does not apply maxMachines" in result.err
     assert run([(0, 100, 1)], [template(attributes={})]).code == 2
+
+
+def test_every_setting_that_is_not_applied_is_named_in_the_answer_and_on_the_page(run, tmp_path):
+    policy = {"warmPool": {"maxCount": 2}, "maxLifetime": "1d", "fallback": {"templates": ["other"]}}
+    top = {
+        "policy": {"maxMachines": 5, "maxVcpus": 50},
+        "providers": {"ec2": {"launchRate": {"burst": 10, "perSecond": 1}}},
+    }
+    page = tmp_path / "page.html"
+    result = run([(0, 100, 1)], [template(policy=policy), template("other")], "-o", page, **top)
+    for key in (*policy, *top["policy"], "launchRate"):
+        assert key in result.json["warnings"][0] and key in page.read_text()
 
 
 def test_the_page_compares_policies_and_keeps_a_name_as_text(run, tmp_path):

@@ -10,7 +10,7 @@ from nodetide.model.agent import Demand
 from nodetide.model.errors import BadInput
 from nodetide.model.machine import Market
 from nodetide.model.money import MILLION
-from nodetide.model.template import HOUR, Template, TemplateSet
+from nodetide.model.template import HOUR, Fallback, Template, TemplateSet
 from nodetide.model.words import plural, some
 from nodetide.reporting.replay.jobs import Omission, Omissions, TracedJob
 from nodetide.reporting.replay.needs import JobSizer
@@ -118,6 +118,8 @@ def _not_replayed(file: TemplateSet) -> Iterator[str]:
         "maxVcpus": cluster.max_vcpus is not None,
         "budgets": cluster.finance.budgets,
         "accounts": cluster.finance.accounts,
+        "launchRate": cluster.launch_rates,
+        "fallback": any(policy.fallback != Fallback() for policy in policies),
         "warmPool": any(policy.warm_pool.max_count for policy in policies),
         "maxLifetime": any(policy.max_lifetime for policy in policies),
         "drainTimeout": any(policy.drain_timeout for policy in policies),

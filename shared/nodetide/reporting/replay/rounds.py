@@ -22,6 +22,7 @@ from nodetide.model.record import changed
 from nodetide.model.template import DAY, MINUTE, ClusterPolicy, Template
 from nodetide.model.usage import Usage
 from nodetide.reporting.replay.jobs import TracedJob
+from nodetide.reporting.replay.pace import Pace
 from nodetide.reporting.replay.scheduler import ReplayedHost, ReplayedScheduler
 from nodetide.rules.demand import rises
 from nodetide.rules.demand.agents import bindings, cordons, deadlines, orders
@@ -63,6 +64,7 @@ class Rounds:
         self._shapes = {name: Shape.of(template) for name, template in self._templates.items()}
         self._windows = [one for template in self._templates.values() for one in template.policy.schedule]
         self._began = self._now = jobs[0][0].submitted_at
+        self._pace = Pace(self._began, timing.interval)
         self._agent = Agent(id=OWNER, interval=timing.interval, unbroken_since=self._began)
         self._nodes: dict[str, Node] = {}
         self._hosts: dict[str, ReplayedHost] = {}
@@ -77,28 +79,22 @@ class Rounds:
 
     def play(self, progress: Callable[[int], None] = lambda _: None) -> Played:
         """`progress` is told how many jobs have started."""
-        scheduler, due, last_event = self._scheduler, self._began, self._began
+        scheduler, pace, due, last_event = self._scheduler, self._pace, self._began, self._began
         # Machines are paid for until the rules end them, which is after the last job.
         while not scheduler.is_done or self._booting or (self._nodes and due < math.inf):
             event = min(scheduler.next_event, self._booting[0][0] if self._booting else math.inf)
             if event == math.inf and due > last_event + LONGEST_STANDSTILL and not scheduler.is_done:
                 raise BadInput("some jobs would wait for ever; raise maxNumber in the templates' schedules")
             if event <= due:
+                waiting = scheduler.waiting
                 self._advance(last_event := event)
-                due = min(due, self._round_at(event))
+                due = min(due, (pace.hurried if scheduler.waiting > waiting else pace.round_at)(event))
             else:
                 due = self._round(due)
                 progress(len(scheduler.waits))
         for node in self._nodes.values():  # The policy keeps these for good.
             self._paid[node.template] += scheduler.last_end - node.launched_at
         return Played(scheduler.waits, scheduler.busy_seconds, self._paid, self._launched, self._peak)
-
-    def _round_at(self, moment: float) -> float:
-        """The first that is not before it."""
-        if moment == math.inf:
-            return moment
-        interval = self._timing.interval
-        return max(moment, self._began + math.ceil((moment - self._began) / interval - 1e-6) * interval)
 
     def _advance(self, now: float) -> None:
         self._now = now
@@ -112,6 +108,7 @@ class Rounds:
     def _round(self, now: float) -> float:
         """Returns when the next is due, unless a job or a boot brings it forward."""
         self._now = now
+        self._pace.begin_round(now)
         self._agent = changed(self._agent, heard_at=now, seen_at=now)
         reported = self._report()
         caps = Caps(_NO_CLUSTER_CAPS, {name: self._pool(name) for name in self._templates}, now=now)
@@ -126,8 +123,8 @@ class Rounds:
                 self._decide(Proposal(cordons.confirmed(node, self._reports[node.id]), (node.drain,)))
         soonest = now + self._timing.interval
         if self._is_stirred or self._scheduler.next_event <= soonest:
-            return self._round_at(soonest)
-        return self._round_at(max(soonest, self._next_timer(fleets)))
+            return self._pace.round_at(soonest)
+        return self._pace.round_at(max(soonest, self._next_timer(fleets)))
 
     def _report(self) -> list[str]:
         """The agent cordons and opens hosts, and reports. Returns those that may have changed."""
@@ -181,6 +178,7 @@ class Rounds:
         self._hosts[id] = host
         self._booting.append((now + self._timing.boot, host))
         self._live[template.name] += 1
+        self._pace.launched(now)
         self._peak, self._is_stirred = max(self._peak, len(self._hosts)), True
         self._store(
             Node(
@@ -210,6 +208,7 @@ class Rounds:
         del self._scheduler.touched[host.number], self._shown[name][node.id]
         del self._nodes[node.id], self._hosts[node.id], self._reports[node.id]
         self._live[name] -= 1
+        self._pace.ended(self._now, self._templates[name].policy.history_retention)
         self._paid[name] += self._now - node.launched_at
 
     def _pool(self, name: str) -> Pool:

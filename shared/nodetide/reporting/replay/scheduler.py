@@ -63,6 +63,7 @@ class ReplayedScheduler:
         self._shared: dict[str, Hosts] = defaultdict(dict)
         self._freed: Hosts = {}  # Those that have opened, or ended a job, since jobs were last tried.
         self.touched: Hosts = {}  # Those that have changed since the caller last cleared it.
+        self.waiting = 0  # Jobs.
         self.waits: list[float] = []
         self.busy_seconds = self.last_end = 0.0
 
@@ -96,6 +97,7 @@ class ReplayedScheduler:
         while self._coming and self._coming[0][0].submitted_at <= now:
             job, need = self._coming.popleft()
             new.add(need)
+            self.waiting += 1
             self._waiting.setdefault(need, deque()).append((next(self._turns), job))
         if any(self._empty.values()) and (new or self._freed):
             self._start_jobs(self._waiting, now)
@@ -117,6 +119,7 @@ class ReplayedScheduler:
             for host in hosts:
                 self._change(host, need, -1, now)
             heapq.heappush(self._running, (now + job.seconds, turn, need, hosts))
+            self.waiting -= 1
             self.waits.append(now - job.submitted_at)
             if jobs:
                 heapq.heappush(firsts, (jobs[0][0], need))

@@ -7,11 +7,18 @@ from nodetide.model.node import Node, NodeState
 from nodetide.rules.demand.agents import joins
 from nodetide.rules.demand.powers.names import is_powered
 
+STEPS_A_ROUND = 20
+SHORTEST_STEP = 1.0
+STEPS_APART = 2  # Of the glances at the queue, while no host is about to open.
 SHORTEST_REST = 2.0  # Seconds between a round's end and an early one.
 SAVED_ROUNDS = 4  # So many can come early, one after another.
 MOST_EXTRA = 0.5  # In the long run, for each round that was due anyway.
 EXTRA_NODES = 50  # Or fewer, so that they read only this many nodes for each such round.
 IDLE_EXTRA = 0.01  # While the scheduler has no machine of ours, since rounds are then most of the bill.
+
+
+def step(interval: float) -> float:
+    return max(SHORTEST_STEP, interval / STEPS_A_ROUND)
 
 
 def has_risen(before: Mapping[str, int], now: Mapping[str, int]) -> bool:
