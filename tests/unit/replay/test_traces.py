@@ -172,3 +172,8 @@ def test_any_line_is_a_possible_job_or_is_left_out(cells):
         except Omitted:
             continue
         assert 0 <= job.submitted_at < 1e11 and 0 < job.seconds < 1e11 and job.cores > 0 <= job.memory_mb
+
+
+def test_a_whole_number_with_a_point_for_its_thousands_is_not_taken_for_a_fraction(read):
+    jobs, left_out, _ = read("Submit;ElapsedRaw;NCPUS\n0;1.200;4\n0;60;1.024\n0;60.0;4.0\n")
+    assert (jobs, left_out) == ([(0, 60, 4, 0, 0, None)], {"UNREADABLE": 2})

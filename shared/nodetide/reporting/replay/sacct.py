@@ -35,6 +35,7 @@ _ABSENT = ("", "unknown", "none", "n/a", "invalid")
 _UNFINISHED = ("RUNNING", "SUSPENDED")
 _AMOUNT = re.compile(r"([0-9]{1,12}(?:\.[0-9]+)?)([KMGTP]?)([cn?]?)")
 _ELAPSED = re.compile(r"(?:(?:([0-9]{1,4})-)?([0-9]{1,5}):)?([0-9]{1,2}):([0-9]{2}(?:\.[0-9]+)?)")
+_THOUSANDS = re.compile(r"[0-9]{1,3}\.[0-9]{3}")  # As a spreadsheet may write a whole number.
 _WIDE = re.compile("[^\0-\x7f\ufffd]")
 _POWERS = "KMGTP"
 _LATEST = 10**10
@@ -135,6 +136,8 @@ class SacctReader:
                 self.cut.add(name)
                 continue
             try:
+                if (name == "elapsedraw" or fact in ("cores", "machines")) and _THOUSANDS.fullmatch(text):
+                    raise ValueError(text)
                 return read(text)
             except (ValueError, OverflowError):
                 raise Omitted(Omission.UNREADABLE, f'its {name} is "{text[:40]}"') from None
