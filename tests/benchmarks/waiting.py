@@ -3,6 +3,10 @@
 The logs are from the Parallel Workloads Archive: LCG by Hui Li, and KTH by Lars Malinowsky, both converted
 by Dror Feitelson. They are not in the project, so TRACES names their folder. `auto` was tuned on LCG's first
 five days, and KTH's first hundred.
+
+A quiet part of KTH loses on waiting when narrow jobs follow another's end by 1 to 15 minutes: too few rises
+have been seen for a spare, and the default timeout still has the machine. Holding freed machines for longer
+mends that, but costs more than the default on machines of several cores. A busy part can lose 0.1% on hours.
 """
 
 import os
