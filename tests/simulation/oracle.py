@@ -280,7 +280,12 @@ class Oracle:
         """Its user was told that it had failed, and may have started it to look into that."""
         node, policy = self.world.node_of(machine), self._policy(machine)
         was_kept = policy.failed_nodes is FailedNodes.KEEP and machine.harmed and node and node.keep_until
-        return bool(was_kept) and self.kernel.time - node.since >= policy.keep_failed_for
+        if not was_kept:
+            return False
+        money, now = self.world.money, self.kernel.time
+        return now - node.since >= policy.keep_failed_for or bool(
+            money and money.overshoot.may_have_ended_jobs_at(machine, min(now, node.keep_until))
+        )
 
     def _check_call_in(self, machine):
         node = self.world.node_of(machine)

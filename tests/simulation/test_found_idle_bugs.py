@@ -41,7 +41,7 @@ def test_an_idle_machine_that_is_kept_alive_is_the_spare_though_another_was_idle
 
 
 def test_a_machine_is_billed_from_its_launch_though_the_cloud_at_first_gave_no_time():
-    """Seed 5031."""
+    """Seeds 5031 and 5399."""
     with capacity.Site() as site:
         site.offer(priced())
 

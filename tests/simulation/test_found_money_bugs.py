@@ -1,7 +1,7 @@
 """Bugs with money that a seed once showed, each cut down to its cause."""
 
 from nodetide.model.budget import WhenSpent
-from nodetide.model.template import MINUTE
+from nodetide.model.template import MINUTE, FailedNodes
 from nodetide.operations.restoring import restore
 from tests.scenarios.capacity.site import Site, group, template
 from tests.scenarios.money.support import budget, finance, priced
@@ -28,3 +28,17 @@ def test_a_restore_brings_back_a_budget_that_ends_jobs_though_it_is_spent():
         site.run(10 * MINUTE)
         restore(site.admin, backup)
         assert [status.state for status in site.admin.budgets()] == ["spent"]
+
+
+def test_a_failed_machine_is_kept_for_debugging_only_until_its_budget_is_spent():
+    """Seed 5655."""
+    with Site() as site:
+        kept = priced(boot_timeout=2 * MINUTE, failed_nodes=FailedNodes.KEEP)
+        site.offer(kept, finance=finance(budget(0.2, reserve=MINUTE)))
+        site.cloud.bad_images.add("t")
+        site.get("t", 1)
+        [machine] = site.launched()
+        site.run(machine.launched_at + 11 * MINUTE - site.now)
+        assert machine.alive and site.node_of(machine).keep_until
+        site.run(4 * MINUTE)
+        assert not machine.alive

@@ -46,7 +46,8 @@ def send(
     """`agent` and `watch` are from before this round's report. A later round makes up for a failure."""
     journal = job_records.from_copies(client.store, Owner(agent.id))
     since = looks.asked_since(journal, watch.last_pass or 0.0)
-    places = Whereabouts(nodes, current, since)
+    unreadable = {id for kind, id in watch.unreadable if kind == Node.kind}
+    places = Whereabouts(nodes, current, since, is_whole=not unreadable)
     if not places.names and all(end < since for end in journal.last_ends.values()):
         return
     blank = JobNews(
@@ -64,7 +65,6 @@ def send(
         if blank.problem != journal.progress.problem:
             client.send(blank)
         return
-    unreadable = {id for kind, id in watch.unreadable if kind == Node.kind}
     problem = one_line(found.problem) or ("the record of a node is unreadable" if unreadable else "")
     if problem and problem != journal.progress.problem:
         log.warning("some jobs may be missing from the costs: %s", problem)

@@ -60,7 +60,9 @@ KEYS = {
         choice(*FailedNodes),
         "Whether a machine that fails to boot is ended, replaced, or kept for debugging.",
     ),
-    "keepFailedFor": Key(DURATION, "How long failedNodes: keep keeps a machine."),
+    "keepFailedFor": Key(
+        DURATION, "How long failedNodes: keep keeps a machine. A spent budget can end it sooner."
+    ),
     "strayNodes": Key(choice(*StrayNodes), "What becomes of a host that the scheduler no longer lists."),
     "schedulerLostTimeout": Key(
         _LIMIT, "Ends the machines of a scheduler that has been silent this long. Off by default."

@@ -136,10 +136,15 @@ class Overshoot:
 
     def may_end_jobs(self, machine, accounts=None):
         """Whether budgets that end jobs may have been spent, of all these accounts, as it was marked."""
-        node, entry = self.world.node_of(machine), self.books.entries.get(machine.node_id)
-        if not (node and entry and node.reason == "budget_spent"):
+        node = self.world.node_of(machine)
+        if not (node and node.reason == "budget_spent"):
             return False
         marked_at = max(step.at for step in node.transitions if step.state == "terminating")
+        return self.may_have_ended_jobs_at(machine, marked_at, accounts)
+
+    def may_have_ended_jobs_at(self, machine, marked_at, accounts=None):
+        if (entry := self.books.entries.get(machine.node_id)) is None:
+            return False
         pots = [
             pot
             for push in self.budgets.since(marked_at - STALL)

@@ -51,6 +51,15 @@ def reached(node: Node, budgets: Sequence[Budget]) -> tuple[Intent, ...]:
     return tuple(found)
 
 
+def kept_no_longer(node: Node, budgets: Sequence[Budget], now: float) -> Node:
+    """failedNodes: keep gives way, unless the machine may have jobs again that nobody can drain."""
+    if now >= (node.keep_until or now):
+        return node
+    is_safe = plugins.traits(node.owner).has_agent or node.claimed_at is None
+    ends = any(is_safe or budget.when_spent is WhenSpent.TERMINATE for budget in counting(node, budgets))
+    return node.with_exit(keep_until=now) if ends else node
+
+
 def is_draining(node: Node) -> bool:
     return node.drain is not None and node.drain.reason is EndReason.BUDGET_SPENT
 

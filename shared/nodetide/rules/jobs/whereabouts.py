@@ -49,8 +49,11 @@ def own_names(node: Node) -> list[str]:
 
 
 class Whereabouts:
-    def __init__(self, nodes: Iterable[Node], current: Mapping[str, HostReport], since: float) -> None:
-        """`current` is the host that each machine is now, by node."""
+    def __init__(
+        self, nodes: Iterable[Node], current: Mapping[str, HostReport], since: float, is_whole: bool = True
+    ) -> None:
+        """`current` is the host that each machine is now, by node. `is_whole` is that no node is missing."""
+        self._is_whole = is_whole
         tenures = [tenure for node in nodes for tenure in _tenures(node, current.get(node.id))]
         self._by_stem = grouped(tenures, lambda tenure: short_name(tenure.name))
         recent = [tenure for tenure in tenures if tenure.up.until >= since]
@@ -60,11 +63,10 @@ class Whereabouts:
     def nodes(self, host: str, at: float) -> list[str]:
         """Those that it may have been then, the likeliest first."""
         named = (one for one in self._by_stem.get(short_name(host), ()) if same_name(one.name, host))
-        return [
-            node
-            for doubt, node in sorted((one.doubt(at), one.node) for one in named)
-            if doubt[0] <= TOLERANCE
-        ]
+        found = sorted((one.doubt(at), one.node, one.up.marked_at) for one in named)
+        if found and not self._is_whole and at > found[0][2]:
+            return []  # The name may have passed to a missing one. A later look will tell.
+        return [node for doubt, node, _ in found if doubt[0] <= TOLERANCE]
 
 
 def _uptimes(node: Node) -> list[Uptime]:

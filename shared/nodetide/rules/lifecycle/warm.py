@@ -13,7 +13,7 @@ from nodetide.model.record import changed
 from nodetide.model.request import Attempt, Request
 from nodetide.model.template import Template
 from nodetide.model.usage import Usage
-from nodetide.rules.demand.agents import busy_intervals
+from nodetide.rules.demand.agents import bindings, busy_intervals
 from nodetide.rules.ending import outdated
 from nodetide.rules.launch import attempts
 from nodetide.rules.money import metering
@@ -62,7 +62,8 @@ def restarted(node: Node, attempt: Attempt, request: Request, price: Price | Non
     earlier = (*node.purpose.earlier_requests, node.request)[-MOST_REQUESTS:]
     ignores = node.purpose.ignores_max_lifetime and not plugins.traits(request.owner).has_agent
     first = node.purpose.launched_for or node.account
-    node = metering.priced(node, price, now)
+    # No report may have come since it stopped, and its last jobs are found by the name that it had.
+    node = bindings.unbound(metering.priced(node, price, now), now)
     return node.moved(
         NodeState.BOOTING,
         now,

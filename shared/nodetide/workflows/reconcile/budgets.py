@@ -42,5 +42,9 @@ def enforce(
     ctx: Context, templates: TemplateSet, spent: Sequence[Budget], nodes: Iterable[Node]
 ) -> list[Node]:
     """Returns the nodes that changed."""
-    answers = ((node, Proposal(node, budgets.reached(node, spent))) for node in nodes) if spent else ()
+    now = ctx.now()
+    answers = (
+        (node, Proposal(budgets.kept_no_longer(node, spent, now), budgets.reached(node, spent)))
+        for node in (nodes if spent else ())
+    )
     return NodeWriter(ctx, templates).store(answers)

@@ -169,3 +169,14 @@ def test_a_spared_machine_that_had_been_returned_goes_on_draining():
     assert (node.state, node.exit) == (NodeState.DRAINING, Exit(intent=returned, since=NOW + 5))
     assert budgets.spared(after(draining(busy(), CORDON), KILL), NOW).state is NodeState.CLAIMED
     assert after(draining(busy(), returned), intent(EndReason.EXPIRED)).exit.return_drain is None
+
+
+def test_a_spent_budget_ends_the_keeping_of_a_failed_machine_unless_that_could_cost_a_job():
+    def kept_until(node, *spent, until=NOW + 1):
+        return budgets.kept_no_longer(ending(node).with_exit(keep_until=until), spent, NOW).keep_until
+
+    assert kept_until(busy(), DRAINS) == kept_until(claimed(), DRAINS, ENDS) == NOW
+    assert kept_until(claimed().with_boot(claimed_at=None), DRAINS) == NOW
+    assert kept_until(claimed(), DRAINS) == kept_until(busy(), OWN_ENDS) == kept_until(busy()) == NOW + 1
+    assert kept_until(busy(), ENDS, until=None) is None
+    assert kept_until(busy(), ENDS, until=NOW - 1) == NOW - 1

@@ -3,9 +3,12 @@
 import pytest
 
 from nodetide.model.node import Node, NodeState, Owner, Transition
-from nodetide.model.node_parts import MachineFacts, PowerUp
+from nodetide.model.node_parts import Binding, MachineFacts, PowerUp
+from nodetide.model.record import changed
 from nodetide.model.usage import NOTHING
 from nodetide.rules.jobs.whereabouts import Whereabouts
+from nodetide.rules.lifecycle import warm
+from tests.unit.rules import records
 
 
 def node(id, *story):
@@ -36,3 +39,20 @@ def test_a_later_job_is_on_no_machine_unless_the_cloud_had_only_hidden_it():
     assert Whereabouts([node("old", *OLD)], {}, 0).nodes("small-1", 1200) == []
     hidden = node("old", *OLD, (1500, "terminating"), (1600, "terminated"))
     assert Whereabouts([hidden], {}, 0).nodes("small-1", 1200) == ["old"]
+
+
+def test_while_a_node_is_unreadable_no_job_is_put_on_a_machine_that_was_marked_before_it_began():
+    nodes = [node("old", *OLD)]
+    assert Whereabouts(nodes, {}, 0).nodes("small-1", 930) == ["old"]
+    places = Whereabouts(nodes, {}, 0, is_whole=False)
+    assert [places.nodes("small-1", at) for at in (400, 401, 930)] == [["old"], [], []]
+    assert places.nodes("small-2", 100) == []
+
+
+def test_a_machine_that_is_restarted_before_the_next_report_keeps_the_jobs_of_its_earlier_name():
+    """Seed 5511."""
+    stopped = node("warm", (880, "booting"), (910, "ready"), (1300, "stopped"))
+    stopped = stopped.with_host(binding=Binding(host="small-1", name="ip", since=920, known_as="small-1"))
+    attempt, request = records.attempt(nodes=("warm",)), records.request(owner=Owner.SLURM)
+    again = changed(warm.restarted(stopped, attempt, request, None, 1330), power=PowerUp(name="small-2"))
+    assert Whereabouts([node("old", *OLD), again], {}, 0).nodes("small-1", 930)[0] == "warm"
