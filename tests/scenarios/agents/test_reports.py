@@ -10,6 +10,7 @@ from nodetide.model.agent import Agent, Demand, HostReport, HostState, ReportPar
 from nodetide.model.errors import Unavailable
 from nodetide.model.messages import PackedReport, Report
 from nodetide.model.node import Node, Owner
+from nodetide.model.node_parts import Activity
 from nodetide.model.pool import Watch
 from nodetide.model.record import changed
 from nodetide.model.report_parts import as_record, in_parts
@@ -186,3 +187,25 @@ def test_a_change_that_fails_for_one_host_holds_up_no_other_and_is_tried_again(s
     site.batch.before_change = lambda host, verb: None
     site.wait(2)
     assert site.alive() == []
+
+
+def test_a_report_that_was_left_unapplied_finishes_no_drain(site):
+    site.working(1, minutes=1)
+    while not site.store.list(Node)[0].drain:
+        site.round()
+        site.kernel.run(20)
+    [node], [host] = site.store.list(Node), site.batch.hosts()
+    site.store.write([node.with_host(activity=Activity.NONE)])
+    kept = changed(host, state=HostState.CORDONED, cordon=node.host.cordons, keep_alive=True)
+    report, late = changed(blank(site), hosts=(kept,)), [0]
+
+    class Stalling(MeteredStore):
+        def list(self, kind, prefix="", *, skip=None):
+            if kind is Node and not late[0]:  # A newer report is taken up, and has yet to write.
+                late[0], agent = 20, site.store.get(Agent, Owner.HTCONDOR)
+                site.store.write([changed(agent, newest=(report.after, report.sent_at + 20))])
+            return super().list(kind, prefix, skip=skip)
+
+    ctx = replace(site.host.context(), store=Stalling(site.store), deadline=site.kernel.time + 120)
+    assert reconcile.handle_events(replace(ctx, now=lambda: site.kernel.time + late[0]), [report]) == [None]
+    assert site.store.get(Node, node.id).state is node.state
