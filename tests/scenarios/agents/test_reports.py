@@ -209,3 +209,21 @@ def test_a_report_that_was_left_unapplied_finishes_no_drain(site):
     ctx = replace(site.host.context(), store=Stalling(site.store), deadline=site.kernel.time + 120)
     assert reconcile.handle_events(replace(ctx, now=lambda: site.kernel.time + late[0]), [report]) == [None]
     assert site.store.get(Node, node.id).state is node.state
+
+
+@pytest.mark.parametrize(("took", "fails_after"), [(60, 0), (0, 60)])
+def test_a_report_that_fails_gives_up_its_turn(site, took, fails_after):
+    site.store.write([Agent(id=Owner.HTCONDOR, took=took)])
+
+    class Failing(MeteredStore):
+        def list(self, kind, prefix="", *, skip=None):
+            if kind is Node:
+                site.kernel.run(fails_after)
+                raise Unavailable("throttled")
+            return super().list(kind, prefix, skip=skip)
+
+    ctx = replace(site.host.context(), store=Failing(site.store), deadline=site.kernel.time + 120)
+    assert isinstance(*reconcile.handle_events(ctx, [blank(site)]), Unavailable)
+    site.kernel.run(20)
+    deliver(site, blank(site, "next"))
+    assert not is_silent(site.store.get(Agent, Owner.HTCONDOR), 60, site.kernel.time)

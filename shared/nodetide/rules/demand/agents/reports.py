@@ -10,7 +10,7 @@ from nodetide.model.record import changed
 
 SHORTEST_GAP = 10.0
 SLOW = 5.0  # Seconds for one report.
-LONGEST_TURN = 120.0  # With a round's interval, it is still no gap if the report's function has died.
+LONGEST_TURN = 120.0  # A report's function may have died, and on AWS it lives no longer.
 
 
 def longest_gap(interval: float, tick: float) -> float:
@@ -40,9 +40,11 @@ def heard(agent: Agent, report: Report, tick: float, now: float) -> Agent:
     )
 
 
-def slowed(agent: Agent, took: float) -> Agent:
-    """After a report that took so long, and may have been overtaken or have run out of time."""
-    return changed(agent, took=took) if took > 2 * agent.took else agent
+def after_turn(agent: Agent, taken_up: Agent, took: float) -> Agent:
+    """After a report that took so long, and may have been overtaken, have failed or have run out of time."""
+    if agent.newest == taken_up.newest:
+        agent = changed(agent, taken_at=0.0)
+    return changed(agent, took=took) if took >= SLOW and took > 2 * agent.took else agent
 
 
 def is_silent(agent: Agent, tick: float, now: float) -> bool:
