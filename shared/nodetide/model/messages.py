@@ -264,7 +264,9 @@ _MESSAGE: msgspec.json.Decoder[Any] = msgspec.json.Decoder(Message)
 
 
 def encode(message: Message) -> str:
-    return msgspec.json.encode({"format": FORMAT, "message": message}).decode()
+    text = msgspec.json.encode({"format": FORMAT, "message": message}).decode()
+    # SQS refuses a message with either, and a user can put them in a job's account.
+    return text.replace("\ufffe", r"\ufffe").replace("\uffff", r"\uffff")
 
 
 def decode(text: str) -> Message:

@@ -65,3 +65,9 @@ def test_an_agent_says_so_itself_if_its_report_is_too_large(monkeypatch):
     monkeypatch.setattr(report_parts, "MOST_ITEMS", 299)
     with pytest.raises(BadInput, match="several stacks"):
         in_parts(BLANK, hosts(300), [])
+
+
+def test_no_text_of_a_job_makes_a_report_one_that_sqs_refuses():
+    [report] = in_parts(BLANK, [], [Demand(count=1, label="\0\x1f\\\ufffe\uffff")])
+    assert (body := messages.encode(report)).isascii() and body.isprintable()
+    assert messages.decode(body) == report
