@@ -2,8 +2,9 @@
 
 import random
 from functools import partial
+from unittest import mock
 
-from nodetide.model import messages
+from nodetide.model import messages, report_parts
 from nodetide.model.messages import LaunchCommand
 from nodetide.model.node import Node, Owner
 from nodetide.model.pool import Pool, Watch
@@ -64,6 +65,8 @@ class Scenario(World):
             self.features -= {"several schedulers", "site host names", "standby agent"}
         elif seed % 20 == 19:
             self.features.add("acceptance tests")
+        elif seed % 20 == 11:
+            self.features.add("packed reports")
         if seed % 9 in (2, 3, 4):
             self._keep_copies(from_the_start=seed % 9 != 4)
         self.windows = Drawer(self, seed)
@@ -126,6 +129,12 @@ class Scenario(World):
             self.scheduler.heard(messages.decode(body).nodes)
 
     def play(self):
+        if "packed reports" not in self.features:
+            return self._play()
+        with mock.patch.multiple(report_parts, ITEMS_A_PLAIN_PART=1, ITEMS_A_PACKED_PART=3):
+            return self._play()
+
+    def _play(self):
         for name, user in self.users.items():
             self.kernel.spawn(name, user.live)
         self.kernel.run(BUSY_FOR)
