@@ -75,6 +75,9 @@ class LimitedStore:
     def list(self, kind, prefix="", *, skip=None):
         return self._read(lambda: self._store.list(kind, prefix, skip=skip), PAGE_UNITS)
 
+    def scan(self, kind, *, skip=None):
+        return iter(self.list(kind, skip=skip))
+
     def write(self, put=(), delete=()):
         records = [*put, *delete]
         units = sum(math.ceil(item_size(record) / KB) for record in records)

@@ -66,6 +66,7 @@ class Overview(NamedTuple):
     silent_agents: Sequence[str]
     pushed: TemplateSet
     live: Sequence[Node]
+    nodes: int  # Ended ones too.
     usage: Mapping[str, Usage]  # By template.
     outlooks: Mapping[str, outlook.Outlook]
     providers: Sequence[str]
@@ -129,6 +130,7 @@ def overview(client: Client) -> Overview:
         silent_agents=[agent.id for agent in agents if is_silent(agent, watch.tick, now)],
         pushed=templates,
         live=live,
+        nodes=len(nodes),
         usage={pool.id: pool.used for pool in caps.pools.values()},
         outlooks=outlook.of_all(templates, caps, now),
         providers=sorted({*current.watched(now), *watch.lags, *(node.provider for node in live)}),

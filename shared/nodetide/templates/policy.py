@@ -68,7 +68,8 @@ KEYS = {
         _LIMIT, "Ends the machines of a scheduler that has been silent this long. Off by default."
     ),
     "historyRetention": Key(
-        WAIT, "How long a finished record stays in the table. It must be at least requestTimeout."
+        WAIT,
+        "How long a finished record stays in the table, unless that is crowded. At least requestTimeout.",
     ),
     "breakerCooldown": Key(DURATION, "How long an open breaker waits before it tries a launch."),
     "minNumber": Key(

@@ -14,6 +14,7 @@ from nodetide import plugins
 from nodetide.model import sizes
 from nodetide.model.push import Flags
 from nodetide.model.record import as_data, changed
+from nodetide.model.scale import MOST_MACHINES
 from nodetide.model.template import DEFAULT_PROVIDER, Connection, Template, TemplateSet
 from nodetide.schedulers.hpcpack import keys as hpcpack
 from nodetide.schedulers.slurm import keys as slurm
@@ -155,6 +156,11 @@ def load_templates(
     top.findings.check()
     if all(template.largest_cap == 0 for template in templates.values()):
         top.warn("every maxNumber is 0, so nothing can be launched, and Symphony may drop the provider")
+    if (cluster.max_machines or 0) > MOST_MACHINES:
+        top.warn(
+            f"policy.maxMachines is {cluster.max_machines:,}, and with its default memory a stack carries "
+            f"{MOST_MACHINES:,} machines; see docs/scaling.md"
+        )
     return Loaded(
         TemplateSet(
             templates=templates, policy=common_policy, cluster=cluster, connections=connections.with_settings

@@ -7,7 +7,17 @@ from nodetide.client import Client
 from nodetide.model.errors import Forbidden, Unavailable
 from nodetide.model.messages import QueueName
 from nodetide.model.pool import Watch
-from nodetide.operations.doctor import budgets, findings, fleet, journals, prices, probes, rollouts, spares
+from nodetide.operations.doctor import (
+    budgets,
+    findings,
+    fleet,
+    journals,
+    prices,
+    probes,
+    rollouts,
+    size,
+    spares,
+)
 from nodetide.operations.doctor.findings import Finding, State
 from nodetide.operations.overview import overview
 from nodetide.workflows import catalog, job_records, pricing, set_aside
@@ -40,6 +50,7 @@ def examine(client: Client, timeout: float, sleep: Callable[[float], None]) -> I
     seen = overview(client)
     watch = read(client.store, Watch())
     yield findings.of_pass(watch, seen.at - replies.ahead)
+    yield from size.of_stack(len(seen.live), seen.nodes)
     for name in providers:
         yield findings.of_provider(name, replies.trials("events").get(name), watch, current.pushed_at)
     yield from fleet.of_templates(seen, replies.trials("requests"))

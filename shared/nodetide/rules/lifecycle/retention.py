@@ -6,13 +6,15 @@ from nodetide.model.agent import PowerState
 from nodetide.model.ending import EndReason
 from nodetide.model.history import Historic, templates_of
 from nodetide.model.node import Node, Tombstone
+from nodetide.model.record import changed
 from nodetide.model.request import Attempt, Request, Return
-from nodetide.model.template import DAY, TemplateSet
+from nodetide.model.template import DAY, HOUR, Policy, Template, TemplateSet
 from nodetide.rules.applications.members import spent_attempts
 from nodetide.rules.demand.agents.matching import listed_hosts, may_have_joined_unseen
 from nodetide.rules.demand.asks.claims import is_owed
 from nodetide.rules.lifecycle.tags import VANISHED_LIFE
 
+CROWDED_RETENTION = 2 * HOUR
 TOMBSTONE_LIFE = 7 * DAY
 APPROVAL_LIFE = 29 * DAY  # A message can wait for 14 days in its queue, and 14 among the dead letters.
 
@@ -22,6 +24,20 @@ def is_old(item: Historic, templates: TemplateSet, now: float) -> bool:
     # A machine that the cloud was only hiding needs its node when it shows again, to say whose it is.
     least = VANISHED_LIFE if isinstance(item, Node) and item.reason is EndReason.VANISHED else 0
     return item.ended_at is not None and now - item.ended_at >= max(policy.history_retention, least)
+
+
+def when_crowded(templates: TemplateSet) -> TemplateSet:
+    """With the retention of a crowded table. None becomes shorter than a templates file could make it."""
+    longest = max(CROWDED_RETENTION, templates.launch_horizon)
+
+    def shortened(policy: Policy) -> Policy:
+        return changed(policy, history_retention=min(policy.history_retention, longest))
+
+    def each(known: dict[str, Template]) -> dict[str, Template]:
+        return {name: changed(one, policy=shortened(one.policy)) for name, one in known.items()}
+
+    policy, current, former = shortened(templates.policy), each(templates.templates), each(templates.former)
+    return changed(templates, policy=policy, templates=current, former=former)
 
 
 def settled_nodes(

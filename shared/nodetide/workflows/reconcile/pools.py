@@ -4,6 +4,7 @@ import contextlib
 import logging
 from collections.abc import Iterable, Mapping, Sequence, Set
 
+from nodetide.model import scale
 from nodetide.model.ending import EndReason
 from nodetide.model.errors import Conflict, Unreadable
 from nodetide.model.node import Node, Proposal
@@ -24,6 +25,8 @@ from nodetide.workflows.set_aside import STAND_IN
 from nodetide.workflows.writing import read, update
 
 log = logging.getLogger(__name__)
+
+TICKS_A_CROWDED_COUNT = 15
 
 
 def advance(
@@ -74,11 +77,13 @@ def open_attempts(store: Store, requests: Iterable[Request]) -> list[Attempt]:
     return [attempt for id in unfinished for attempt in store.list(Attempt, f"{id}/") if attempt.open]
 
 
-def fix_counts(ctx: Context, stored: Mapping[str, Pool], nodes: Iterable[Node], held: Iterable[Held]) -> None:
+def fix_counts(ctx: Context, stored: Mapping[str, Pool], nodes: Sequence[Node], held: Iterable[Held]) -> None:
     """Counts go wrong when a record is set aside or deleted. What the pass has read is only a hint."""
     due = was_due = set(read(ctx.store, Cluster()).uncounted)
     unread = {name for name, pool in stored.items() if pool.version == STAND_IN}
-    if (due | miscounted(stored.values(), nodes, held)) - unread:
+    # A crowded table changes while it is read, so every pass would find a hint, and read it again.
+    is_time = len(nodes) <= scale.CROWDED or ctx.now() // ctx.tick % TICKS_A_CROWDED_COUNT == 0
+    if (due | (miscounted(stored.values(), nodes, held) if is_time else set())) - unread:
         with contextlib.suppress(Conflict, Unreadable):
             _recount(ctx)
             due = set()
@@ -90,7 +95,7 @@ def _recount(ctx: Context) -> None:
     """The pools are read first, so any change to a count since then makes the write fail."""
     stored, store = {pool.id: pool for pool in ctx.store.list(Pool)}, ctx.store.strict
     attempts = open_attempts(store, requests := store.list(Request))
-    counted = recounted(stored.values(), store.list(Node), attempts, requests)
+    counted = recounted(stored.values(), store.scan(Node), attempts, requests)
     # What passes from a request to an attempt, and on to a node, changes no count.
     if held_by(attempts, requests) != held_by(open_attempts(store, again := store.list(Request)), again):
         raise Conflict("a launch moved on while the pools were being counted")
