@@ -69,7 +69,7 @@ KEYS = {
     ),
     "historyRetention": Key(
         WAIT,
-        "How long a finished record stays in the table, unless that is crowded. At least requestTimeout.",
+        "How long a finished record stays in an uncrowded table. It must be at least requestTimeout.",
     ),
     "breakerCooldown": Key(DURATION, "How long an open breaker waits before it tries a launch."),
     "minNumber": Key(
