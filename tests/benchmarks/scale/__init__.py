@@ -118,7 +118,6 @@ def measure(stack, function, parsing="own"):
                     print(stack.time + number * function.period, file=process.stdin, flush=True)
                     result = json.loads(process.stdout.readline())
                 process.stdin.close()
-    assert table.counts["items_written"] == 1
     assert sum(map(sum, cloud.chains.values())) >= len(cloud.machines)
     cpu, listing = (result[name] * max(1, MB_A_VCPU / function.memory) for name in ("cpu", "listing"))
     return Charged(cpu, _cloud_wait(cloud, listing), _table_wait(table.counts), result["megabytes"])

@@ -42,7 +42,7 @@ def one_pass(settings, now):
 def main(is_plain):
     runpy.run_path("functions/reconcile_status/handler.py")
     if is_plain:  # botocore parses every reply, and a listing is one chain of pages.
-        session._ITEMS_IN, skimming.skim, reads.LONG_LISTING = {}, lambda **_: None, math.inf
+        session._ITEMS_IN, skimming.skim, reads.LONG_LISTING = {}, lambda *_, **__: None, math.inf
     logging.basicConfig()
     settings = Settings.load()
     for line in sys.stdin:

@@ -72,8 +72,17 @@ class Table:
         return {"Items": self._items(keys, size), "Count": len(keys), **more}
 
     def PutItem(self, call):
+        self.DeleteItem({"Key": call["Item"]})
+        bisect.insort(self.keys, key := call["Item"]["sk"]["S"])
+        self.bodies[key] = call["Item"]["body"]["S"]
+        return {}
+
+    def DeleteItem(self, call):
+        key = call["Key"]["sk"]["S"]
+        assert not key.startswith("node#"), "the listing differs from the nodes"
         self.counts["items_written"] += 1
-        self.bodies[call["Item"]["sk"]["S"]] = call["Item"]["body"]["S"]
+        if self.bodies.pop(key, None):
+            self.keys.remove(key)
         return {}
 
 

@@ -27,7 +27,7 @@ def listed(aws):
 def test_the_parts_have_every_machine_and_the_first_chain_is_not_followed(aws, ids):
     first_chain = {"status": 500, "code": "InternalError", "times": None}
     aws.cloud.inject("DescribeInstances", **first_chain, when=lambda p: "NextToken" in p and not pattern(p))
-    assert listed(aws) == ids
+    assert listed(aws) == listed(aws) == ids  # The second knows that it will be long.
 
 
 def test_a_part_that_fails_makes_the_whole_read_partial(aws, ids):

@@ -47,7 +47,7 @@ def listing(*reservations, more=""):
 
 def skimmed(body, status=200):
     reply, found = {"status_code": status, "body": body.encode()}, {}
-    skimming.skim(operation(), reply, found)
+    skimming.skim(dict, operation(), reply, found)
     assert found or reply["body"] == body.encode()
     return found
 

@@ -16,7 +16,9 @@ from pynamodb.transactions import TransactWrite
 from nodetide.backends import records
 from nodetide.backends.aws import names
 from nodetide.backends.aws.session import Aws
+from nodetide.backends.sharing import share
 from nodetide.model.errors import BadInput, Unavailable, Unreadable
+from nodetide.model.node import Node
 from nodetide.model.record import FORMAT, R, Record, encode
 from nodetide.ports import Skip, readable
 
@@ -108,7 +110,7 @@ class DynamoStore:
 
     def _query(self, kind: type[R], prefix: str) -> Iterator[R | Unreadable]:
         # Model.query would build an Item for each, which costs more than decoding its record.
-        key, start = _key(kind, prefix), None
+        key, start, held = _key(kind, prefix), None, dict[Any, Any]()
         while key:
             with self._aws.trying_to(f"read the table {self._name}"):
                 reply = self._connection.query(
@@ -119,7 +121,10 @@ class DynamoStore:
                     consistent_read=True,
                     exclusive_start_key=start,
                 )
-                yield from (_record(kind, item) for item in reply["Items"])
+                for item in reply["Items"]:
+                    if isinstance(record := _record(kind, item), Node) and start:
+                        share(record, held)
+                    yield record
             if not (start := reply.get("LastEvaluatedKey")):
                 return
 

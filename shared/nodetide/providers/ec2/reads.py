@@ -10,8 +10,9 @@ from nodetide.model.errors import Unavailable
 from nodetide.model.machine import Condition, Machine, MachineState, PartialRead
 from nodetide.model.sequences import chunks
 from nodetide.providers import aws
-from nodetide.providers.ec2 import chains, replies, statuses
+from nodetide.providers.ec2 import chains, replies, skimming, statuses
 from nodetide.providers.ec2.chains import Found
+from nodetide.providers.ec2.lookups import BLOCK, Data
 from nodetide.providers.ec2.replies import BlockEnds
 
 log = logging.getLogger(__name__)
@@ -32,18 +33,30 @@ _TROUBLES = {
 _NEWER_TROUBLES = {"attached-ebs-status.status": ["impaired"], "performance-status.status": ["impaired"]}
 
 
-def filtered(client: Any, stack: str, filters: Filters, block_ends: BlockEnds = dict) -> list[Machine]:
-    """`block_ends` is called only if a machine is in a Capacity Block.
+def skim_listings(client: Any, stack: str) -> None:
+    """The client then gives most instances as machines. One in a Capacity Block needs more than its reply."""
+
+    def convert(instance: Data) -> Machine | Data:
+        return instance if instance.get("InstanceLifecycle") == BLOCK else replies.machine(stack, instance)
+
+    client.meta.events.register(skimming.EVENT, partial(skimming.skim, convert))
+
+
+def filtered(
+    client: Any, stack: str, filters: Filters, block_ends: BlockEnds = dict, expected: int = 0
+) -> list[Machine]:
+    """`block_ends` is called only if a machine is in a Capacity Block. `expected` only saves time.
 
     Each page needs the token of the one before, so a long listing is begun again, in parts that are read at
     once. The parts must show all that its beginning did, or else the one chain is followed to its end.
     """
     pages = partial(_pages, client, stack, chains.Pace(), cache(block_ends))
-    chain = pages(Filters=_listed(filters), MaxResults=PAGE)
+    size, enough = (PAGE, LONG_LISTING) if expected < LONG_LISTING else (PAGE_OF_A_PART, PAGE_OF_A_PART)
+    chain = pages(Filters=_listed(filters), MaxResults=size)
     found: dict[str, Machine] = {}
     for page in chain:
         found |= page
-        if len(found) >= LONG_LISTING and "instance-id" not in filters:
+        if len(found) >= enough:
             if (whole := _in_parts(pages, filters, found)) is not None:
                 return [*whole.values()]
             break
@@ -100,12 +113,12 @@ def _pages(client: Any, stack: str, pace: chains.Pace, block_ends: BlockEnds, **
     with aws.available("DescribeInstances"):
         pace.wait()
         for page in client.get_paginator("describe_instances").paginate(**call):
-            # A reply without reservations is not an empty listing. Taken out, they are not held meanwhile.
-            yield {
-                instance["InstanceId"]: replies.machine(stack, instance, block_ends)
-                for reservation in page.pop("Reservations")
-                for instance in reservation["Instances"]
-            }
+            machines = (
+                one if isinstance(one, Machine) else replies.machine(stack, one, block_ends)
+                for reservation in page["Reservations"]  # A reply without it is not an empty listing.
+                for one in reservation["Instances"]
+            )
+            yield {machine.id: machine for machine in machines}
             if page.get("NextToken"):
                 pace.wait()
 

@@ -44,22 +44,30 @@ USED = _fields(
 
 
 def skim(
-    operation_model: Any, response_dict: dict[str, Any], customized_response_dict: dict[str, Any], **_: object
+    convert: Callable[[Any], Any],
+    operation_model: Any,
+    response_dict: dict[str, Any],
+    customized_response_dict: dict[str, Any],
+    **_: object,
 ) -> None:
-    """A handler for EVENT. All the instances come as one reservation."""
+    """A handler for EVENT. All the instances come as one reservation.
+
+    Each is converted at once, since pages of dictionaries would keep the garbage collector busy.
+    """
     if response_dict["status_code"] == 200:
         shape = operation_model.output_shape.members["Reservations"].member.members["Instances"].member
         with suppress(ParseError, ValueError):
-            customized_response_dict.update(_page(response_dict["body"].decode(), shape))
+            customized_response_dict.update(_page(response_dict["body"].decode(), shape, convert))
             response_dict["body"] = b"<DescribeInstancesResponse/>"
 
 
-def _page(body: str, shape: Any) -> dict[str, Any]:
+def _page(body: str, shape: Any, convert: Callable[[Any], Any]) -> dict[str, Any]:
     instances, outside, at = list[Any](), list[str](), 0
     while (begin := body.find(_BEGIN, at)) >= 0:
         outside.append(body[at:begin])
         at = body.index(_END, begin) + len(_END)
-        instances += (_instance(item, shape) for item in _items(body, begin + len(_BEGIN), at - len(_END)))
+        items = _items(body, begin + len(_BEGIN), at - len(_END))
+        instances += (convert(_instance(item, shape)) for item in items)
     rest = fromstring("<taken/>".join([*outside, body[at:]]))
     reservations = rest.findall("{*}reservationSet/{*}item")
     taken = rest.findall("{*}reservationSet/{*}item/{*}taken")

@@ -1,6 +1,7 @@
 """The archive_history function: move records that have long been over to the archive.
 
 It holds a round of records at a time, and the ids of the requests that stay, however large the backlog is.
+A table that is still crowded after that is swept again with a short retention, since a pass holds every node.
 """
 
 import dataclasses
@@ -10,7 +11,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TypeVar
 
-from nodetide.model import history
+from nodetide.model import history, ids, scale
 from nodetide.model.action import Action
 from nodetide.model.agent import PowerState
 from nodetide.model.approval import Approval
@@ -49,6 +50,10 @@ def run(ctx: Context) -> int:
     store = mover.ctx.store
     try:
         recent = _sweep(mover, templates, now)
+        if mover.nodes_staying > scale.CROWDED:
+            # A key must stop a repeated launch for as long as the site has set.
+            keyed = {request.id for request in store.scan(Request) if ids.is_keyed(request.id)}
+            _sweep(mover, retention.when_crowded(templates), now, keyed)
         if not templates.holds:  # Or some of the prices would be missing for good.
             books.keep_old_prices(store, ctx.archive)
         _drop(mover.ctx, (s for s in store.scan(Tombstone) if now >= (s.expires_at or math.inf)))
@@ -77,7 +82,7 @@ class _Mover:
 
     def __init__(self, ctx: Context) -> None:
         self.ctx = ctx
-        self.moved = 0
+        self.moved = self.nodes_staying = 0
         self.months: set[str] = set()
         self._waiting: dict[tuple[str, str], Historic] = {}
         self._blocked: set[str] = set()
@@ -105,10 +110,10 @@ class _Mover:
             self.moved += _delete(self.ctx, chunk, self._blocked)
 
 
-def _sweep(mover: _Mover, templates: TemplateSet, now: float) -> list[Attempt]:
+def _sweep(mover: _Mover, templates: TemplateSet, now: float, kept: Iterable[str] = ()) -> list[Attempt]:
     """A request goes after all that belongs to it. Returns the attempts whose parameters are still of use."""
     ctx, store = mover.ctx, mover.ctx.store
-    held: set[str] = set()  # Requests of which something stays.
+    held = set(kept)  # Requests of which something stays.
     recent: list[Attempt] = []
     journals, is_settled = job_records.journals(store), counting.ahead_of_archive(ctx, templates)
     for nodes in _batches(ctx, store.scan(Node)):
@@ -118,6 +123,7 @@ def _sweep(mover: _Mover, templates: TemplateSet, now: float) -> list[Attempt]:
         own = store.get_many(Attempt, (node.purpose.attempt for node in old if node.purpose.attempt))
         leaving = retention.settled_nodes(old, requests.values(), own.values())
         held |= _requests_left(nodes, leaving)
+        mover.nodes_staying += len(nodes) - len(leaving)
         mover.add(leaving)
         books.move_old_parts(ctx, nodes)
     for attempts in _batches(ctx, store.scan(Attempt), together=lambda attempt: attempt.request):
