@@ -39,6 +39,7 @@ nav:
   - Operate:
       - operate/capacity.md
       - operate/regions.md
+      - scaling.md
       - operate/spending.md
       - operate/costs.md
       - operate/replay.md
