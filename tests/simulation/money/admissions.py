@@ -134,12 +134,18 @@ class Admissions:
             require(is_own, "P8", f"{request.id} of {request.account} is refused: {request.message}")
             why = "an unknown price" if "without its price" in request.message else "a budget"
             self.tally[f"money: requests cut short by {why}"] += 1
-            if why == "a budget" and not (request.application or self.world.set_aside):
+            is_excused = request.application or self.world.set_aside or self._waited_for_count(request, began)
+            if why == "a budget" and not is_excused:
                 self._check_need(request, named[1], began)
         elif named := re.search(r'of account "([^"]+)"', request.message):
             is_own = is_under(request.account, named[1])
             require(is_own, "P4", f"{request.id} of {request.account} is refused: {request.message}")
             self.tally["money: requests cut short by an account's cap"] += 1
+
+    def _waited_for_count(self, request, began):
+        """One that runs out of time is told what its last try met, which may be a pass ago."""
+        has_waited = re.search("ran out: .* is yet to be counted", request.message)
+        return has_waited and began < self.world.money.overshoot.surely_counted_at() + 2 * TICK
 
     def _check_need(self, request, name, began):
         """The budget must be short of the dearest machine, if all that it may count is at its dearest."""

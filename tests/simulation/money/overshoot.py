@@ -29,6 +29,7 @@ class Overshoot:
         self._said = {}  # The same, of those that the last sound pass counted as spent.
         self._faults, self._disturbed_until = 0, 0.0
         self._waiting_since = {}  # By job.
+        self._held, self._freed_at = set(), {}  # By node id.
 
     def watch(self):
         now, world = self.kernel.time, self.world
@@ -45,6 +46,7 @@ class Overshoot:
                 self.tally[f"money: budgets spent, set to {pot.budget.when_spent}"] += key not in before
         self.tally["money: spent budgets whose period turned"] += sum(now >= end for _, (_, end) in before)
         self._check_spot_prices()
+        self._note_holds()
         for pot, noticed_at in self._noticed():
             for entry in self.budgets.surely(pot) if now > noticed_at + TO_END else ():
                 if entry.machine.alive and not self._is_held(entry.machine):
@@ -68,6 +70,10 @@ class Overshoot:
         self._said = {(pot, pot.period(began)): began - 0.001 for pot in spent}
         self.watch()
 
+    def surely_counted_at(self):
+        """From when no budget may be yet to be counted."""
+        return self.world.host.next_sound_pass(max(self.budgets.pushes[-1].at, self._disturbed_until))
+
     def _is_anything_down(self):
         world, now = self.world, self.kernel.time
         ends = [world.queues["events"].held_until, world.cloud.zone_out[1], world.cloud.blind_until]
@@ -88,11 +94,18 @@ class Overshoot:
         node, is_paused = self.world.node_of(machine), self.world.host.health.paused_terminations
         return bool(node is None or machine.late or machine.protected or node.kept_by or is_paused)
 
+    def _note_holds(self):
+        alive = (entry.machine for entry in self.books.entries.values() if entry.machine.alive)
+        held = {one.node_id for one in alive if self.world.node_of(one) and self._is_held(one)}
+        self._freed_at |= dict.fromkeys(self._held - held, self.kernel.time)
+        self._held = held
+
     def _check_machine(self, pot, entry, noticed_at):
         machine, now, budget = entry.machine, self.kernel.time, pot.budget
         cluster, node = self.world.clusters.get(machine.tags[Tag.OWNER]), self.world.node_of(machine)
-        # It may have been launched as the money ran out, or been in use until now.
-        noticed_at = max(noticed_at, self.world.host.next_sound_pass(max(node.since, entry.recorded_at)))
+        # It may have been launched as the money ran out, or been in use or held until now.
+        since = max(node.since, entry.recorded_at, self._freed_at.get(node.id, 0.0))
+        noticed_at = max(noticed_at, self.world.host.next_sound_pass(since))
         ends_jobs, stays = budget.when_spent is WhenSpent.TERMINATE, self.books.stays(entry)
         if billing(machine.story[-1][1]) == IS_STOPPED:
             due = noticed_at + TO_END if node.state == "stopped" else NEVER
@@ -127,10 +140,12 @@ class Overshoot:
         now, account = self.kernel.time, job.account or "default"
         is_new = now - self._waiting_since[batch].get(job, now) < TO_KEEP_OFF
         for pot, noticed_at in self._noticed():
-            is_barred = any(h.machine.ours and pot.covers(h.machine.template, account) for h in hosts)
-            if not is_barred or (batch.owner is Owner.HPCPACK and pot.budget.account):
+            barred = [h.machine for h in hosts if h.machine.ours and pot.covers(h.machine.template, account)]
+            if not barred or (batch.owner is Owner.HPCPACK and pot.budget.account):
                 continue
-            is_in_time = is_new or now < noticed_at + TO_KEEP_OFF
+            # Until the cloud has shown a machine's address, nothing tells that its host is ours.
+            known_at = self.world.host.next_sound_pass(min(machine.shown_at for machine in barred))
+            is_in_time = is_new or now < max(noticed_at, known_at) + TO_KEEP_OFF
             require(is_in_time, "P8", f'a job of {account} starts, though "{pot.budget.name}" is spent')
             self.tally["money: jobs that started within a round"] += 1
 
