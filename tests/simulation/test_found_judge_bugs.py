@@ -1,15 +1,21 @@
 """Right behaviour that the judge once called a violation."""
 
+from contextlib import nullcontext
+
 import pytest
 
 from nodetide.model.application import Application, Group
+from nodetide.model.ending import EndReason
+from nodetide.model.machine import MachineState
 from nodetide.model.messages import Terminate, encode
 from nodetide.model.node import Node, NodeState
 from nodetide.model.node_parts import Activity
 from nodetide.model.record import changed
 from nodetide.model.template import MINUTE, Policy, Template
+from nodetide.rules.ending.reasons import intent
 from tests.simulation import scenario
 from tests.simulation.jobs.acceptance import examine
+from tests.simulation.jobs.images import REJECTED
 from tests.simulation.jobs.schedulers import Job, SelfJoining
 from tests.simulation.jobs.slurm import PowerSaving
 from tests.simulation.kernel import Killed, Violation
@@ -134,3 +140,32 @@ def test_a_power_down_is_asked_for_though_its_node_goes_back_to_its_drain_during
         before_the_first_call(world, an_old_report_shows_a_job)
         run_until(world, lambda: not world.cloud.machines[node.machine_id].alive)
         assert states == [NodeState.READY]
+
+
+@pytest.mark.parametrize("is_rejected", [True, False])
+def test_a_machine_that_slurm_had_rejected_counts_though_it_powers_itself_off(monkeypatch, is_rejected):
+    """Seeds 171 and 14627. A sound machine that counts is still a violation."""
+    with with_agent(monkeypatch, PowerSaving) as world:
+        cluster = start(world, paused=True)
+        for name in cluster.share.values() if is_rejected else ():
+            cluster.images.spoil(name, REJECTED)
+        cluster.batch.waiting.append(Job(1, 1, 1))
+        [node] = run_until(world, lambda: [n for n in world.store.list(Node) if n.claimed_at])
+        cluster.batch.waiting.clear()
+        cluster.retired = True
+        machine = world.cloud.machines[node.machine_id]
+
+        def blamed_once_off(seconds):
+            if machine.state is not MachineState.RUNNING:
+                blamed = node.with_exit(intent=intent(EndReason.POWERED_OFF)).with_boot(failed_to_join=True)
+                blamed = blamed.moved(NodeState.TERMINATING, world.kernel.time, "")
+                monkeypatch.setattr(world, "node_of", lambda _: blamed)
+            world.kernel.time += seconds
+
+        monkeypatch.setattr(world.kernel, "sleep", blamed_once_off)
+        monkeypatch.setattr(cluster.oracle, "watch", lambda: None)
+        monkeypatch.setattr(cluster.head_node, "_is_needed", lambda m: m.state is not MachineState.RUNNING)
+        monkeypatch.setattr(world.faults, "strikes", lambda name: name == "head node goes down")
+        with nullcontext() if is_rejected else pytest.raises(Violation, match="counts against its template"):
+            cluster.head_node.may_go_down()
+        assert world.node_of(machine).reason == "powered_off"

@@ -42,11 +42,11 @@ def send(
     watch: Watch,
     nodes: Collection[Node],
     current: Mapping[str, HostReport],
+    unreadable: Collection[str],
 ) -> None:
     """`agent` and `watch` are from before this round's report. A later round makes up for a failure."""
     journal = job_records.from_copies(client.store, Owner(agent.id))
     since = looks.asked_since(journal, watch.last_pass or 0.0)
-    unreadable = {id for kind, id in watch.unreadable if kind == Node.kind}
     places = Whereabouts(nodes, current, since, is_whole=not unreadable)
     if not places.names and all(end < since for end in journal.last_ends.values()):
         return

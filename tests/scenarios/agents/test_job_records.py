@@ -7,6 +7,7 @@ from nodetide.model.errors import Unavailable
 from nodetide.model.job_run import JobBatch
 from nodetide.model.machine import MachineState
 from nodetide.model.messages import JobNews
+from nodetide.model.node import Node
 from nodetide.model.pool import Watch
 from nodetide.model.record import changed
 from nodetide.model.template import DAY, HOUR, MINUTE
@@ -175,6 +176,16 @@ def test_a_job_on_a_machine_that_was_never_found_ready_is_recorded_to_its_end(si
     assert [(run.since, run.until) for run in runs(site) if run.node == machine.node_id] == [
         (stay.since, stay.until)
     ]
+
+
+def test_a_job_runs_on_though_its_node_is_unreadable_and_no_pass_has_met_that(site):
+    machine, _ = site.working(2, minutes=30)
+    site.wait(2)
+    site.host.ticking = set()
+    site.store.garble(Node, machine.node_id)
+    site.wait(4)
+    assert not site.store.get(Watch, "current").unreadable
+    assert [run.until for run in runs(site) if run.node == machine.node_id] == [None]
 
 
 def test_what_an_unreadable_batch_held_is_asked_for_again(site):

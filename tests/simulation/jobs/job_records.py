@@ -26,7 +26,8 @@ def look_once_more(world, batch):
             batch.job_log.end(job)
         nodes = [node for node in world.store.list(Node) if node.owner is batch.owner]
         agent, watch = Agent(id=batch.owner), world.store.get(Watch, "current")
-        job_reports.send(world.admin, batch.runs, agent, watch, nodes, {})
+        unreadable = {id for kind, id in watch.unreadable if kind == Node.kind}
+        job_reports.send(world.admin, batch.runs, agent, watch, nodes, {}, unreadable)
 
 
 def check(world, batch):

@@ -34,13 +34,20 @@ class HeadNode:
                     world.cloud.power_off(
                         machine, *((MachineState.SHUTTING_DOWN, shown[1]) if ends else shown)
                     )
-                    off.append(machine)
+                    if not self._had_failed(machine):
+                        off.append(machine)
             self.oracle.watch()
             kernel.sleep(20)
         for node in filter(None, map(world.node_of, off)):
             is_blamed = node.reason == "powered_off" and node.boot.failed_to_join
             require(not is_blamed, "P7", f"{node.id} powered itself off, and counts against its template")
         self.is_down = False
+
+    def _had_failed(self, machine):
+        """Its template is to blame for what came before the outage, however the machine ends."""
+        node = self.world.node_of(machine)
+        is_rejected = self.batch.owner is Owner.SLURM and machine.id in self.batch.rejections
+        return is_rejected or (node is not None and node.boot.failed_to_join)
 
     def _is_needed(self, machine):
         hosts = [host for host in self.batch.table.values() if host.machine is machine]

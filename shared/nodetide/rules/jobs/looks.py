@@ -1,7 +1,8 @@
 """When an agent looks at its scheduler's jobs, what it sends of them, and the batch that this becomes."""
 
 import math
-from collections.abc import Container, Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator
+from functools import partial
 
 from nodetide import plugins
 from nodetide.model.agent import Agent
@@ -104,13 +105,14 @@ def _look(message: JobNews, progress: JournalProgress, skew: int) -> Look:
 def _on_nodes(runs: Iterable[HostRun], stays: Stays, places: Whereabouts, look: Look) -> Iterator[HostRun]:
     """Those on our machines, the oldest first, and fit to be sent."""
     for run in sorted(runs, key=lambda run: run.since):
-        if 0 < run.since < 1e11 and (nodes := places.nodes(run.host, run.since + look.skew)):
-            job = _text(run.job)
+        job = _text(run.job)
+        has_run = partial(_is_recorded, stays, job, run.since)
+        if 0 < run.since < 1e11 and (nodes := places.nodes(run.host, run.since + look.skew, has_run)):
             yield HostRun(
                 job=job,
                 user=_text(run.user),
                 account=_text(run.account),
-                host=_likeliest(nodes, job, run.since, stays),
+                host=nodes[0],
                 since=run.since,
                 until=None if run.until is None else min(max(run.since, run.until), 1e11),
                 share=round(min(run.share, 1.0), 6) if run.share > 0 else 0.0,
@@ -119,12 +121,8 @@ def _on_nodes(runs: Iterable[HostRun], stays: Stays, places: Whereabouts, look: 
             )
 
 
-def _likeliest(nodes: Sequence[str], job: str, since: float, stays: Stays) -> str:
-    """A run stays on the node on which it was first recorded."""
-    for node in nodes:
-        if any(abs(stay.since - stay.skew - since) <= SLACK for stay in stays.of(job, node)):
-            return node
-    return nodes[0]
+def _is_recorded(stays: Stays, job: str, since: float, node: str) -> bool:
+    return any(abs(stay.since - stay.skew - since) <= SLACK for stay in stays.of(job, node))
 
 
 def _text(text: str) -> str:

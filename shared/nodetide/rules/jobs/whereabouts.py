@@ -1,7 +1,7 @@
 """Which of our machines a scheduler's host was when a job started there. Names pass from one to the next."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from nodetide.model.agent import HostReport
@@ -21,6 +21,10 @@ class Uptime(NamedTuple):
     ready_at: float = math.inf
     marked_at: float = math.inf
     until: float = math.inf
+
+    def is_between_machines(self, at: float) -> bool:
+        """Whether its name may have been another machine's then: the one before it, or the one after."""
+        return at < min(self.since + TOLERANCE, self.ready_at) or at > self.marked_at
 
 
 class Tenure(NamedTuple):
@@ -60,13 +64,16 @@ class Whereabouts:
         self.names = {tenure.name for tenure in recent}  # Of the machines that have run since then.
         self.began = min((one.up.since - TOLERANCE for one in recent), default=since)  # Their first job.
 
-    def nodes(self, host: str, at: float) -> list[str]:
-        """Those that it may have been then, the likeliest first."""
+    def nodes(self, host: str, at: float, has_run: Callable[[str], bool] = lambda node: False) -> list[str]:
+        """Those that it may have been then, the likeliest first. A run stays on a node that has it."""
         named = (one for one in self._by_stem.get(short_name(host), ()) if same_name(one.name, host))
-        found = sorted((one.doubt(at), one.node, one.up.marked_at) for one in named)
-        if found and not self._is_whole and at > found[0][2]:
-            return []  # The name may have passed to a missing one. A later look will tell.
-        return [node for doubt, node, _ in found if doubt[0] <= TOLERANCE]
+        found = sorted((one.doubt(at), one.node, one.up) for one in named)
+        near = [node for doubt, node, _ in found if doubt[0] <= TOLERANCE]
+        if recorded := next(filter(has_run, near), None):
+            return [recorded]
+        if near and not self._is_whole and found[0][2].is_between_machines(at):
+            return []  # It may have been a missing one. A later look will tell.
+        return near
 
 
 def _uptimes(node: Node) -> list[Uptime]:

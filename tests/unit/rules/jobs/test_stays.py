@@ -21,7 +21,7 @@ class Anywhere(Whereabouts):
     def __init__(self):
         super().__init__((), {}, 0)
 
-    def nodes(self, host, at):
+    def nodes(self, host, at, has_run):
         return [host]
 
 

@@ -56,3 +56,19 @@ def test_a_machine_that_is_restarted_before_the_next_report_keeps_the_jobs_of_it
     attempt, request = records.attempt(nodes=("warm",)), records.request(owner=Owner.SLURM)
     again = changed(warm.restarted(stopped, attempt, request, None, 1330), power=PowerUp(name="small-2"))
     assert Whereabouts([node("old", *OLD), again], {}, 0).nodes("small-1", 930)[0] == "warm"
+
+
+def test_while_a_node_is_unreadable_no_job_is_put_on_a_machine_that_had_only_just_come():
+    """Seed 819."""
+    quick, slow = ([node("new", (344, "booting"), (ready, "ready"))] for ready in (381, 600))
+    assert Whereabouts(quick, {}, 0).nodes("small-1", 324) == ["new"]
+    for nodes, first in ((quick, 381), (slow, 404)):
+        places = Whereabouts(nodes, {}, 0, is_whole=False)
+        assert [places.nodes("small-1", at) for at in (324, first - 1, first)] == [[], [], ["new"]]
+
+
+@pytest.mark.parametrize("is_whole", [True, False])
+def test_a_run_stays_on_the_node_on_which_it_is_recorded(is_whole):
+    places = Whereabouts([node("old", *OLD), node("new", (380, "booting"), (500, "ready"))], {}, 0, is_whole)
+    assert places.nodes("small-1", 390, lambda id: id == "new") == ["new"]
+    assert places.nodes("small-1", 600, lambda id: id == "old") == ["old"]
