@@ -1,8 +1,10 @@
 """A long listing is read in parts, and is still whole or raises."""
 
+from types import SimpleNamespace
+
 import pytest
 
-from nodetide.model.machine import PartialRead
+from nodetide.model.machine import Machine, MachineState, PartialRead
 from nodetide.providers.ec2 import chains, reads
 
 COUNT = 12
@@ -46,6 +48,31 @@ def test_a_cloud_that_refuses_patterns_is_listed_as_one_chain(aws, ids):
 def test_a_cloud_in_which_patterns_match_nothing_is_listed_as_one_chain(aws, ids):
     aws.cloud.shorten_listing(times=None, when=pattern)
     assert listed(aws) == ids
+
+
+@pytest.mark.parametrize("expected", [0, 10_000])
+@pytest.mark.parametrize(("cuts_first", "most_calls", "most_in_one_chain"), [(True, 120, 11), (False, 50, 2)])
+def test_parts_are_given_up_only_if_pages_are_cut_before_they_are_filtered(
+    monkeypatch, expected, cuts_first, most_calls, most_in_one_chain
+):
+    monkeypatch.setattr(chains, "sleep", lambda _: None)
+    fleet = [
+        Machine(id=f"i-{number:017x}", state=MachineState.RUNNING, ours=True) for number in range(10_000)
+    ]
+    calls = []
+
+    def paginate(**call):
+        end, size = pattern(call).removeprefix("*"), call["MaxResults"]
+        source = fleet if cuts_first else [one for one in fleet if one.id.endswith(end)]
+        for at in range(0, len(source), size):
+            calls.append(end)
+            page = [one for one in source[at : at + size] if one.id.endswith(end)]
+            yield {"Reservations": [{"Instances": page}]}
+
+    client = SimpleNamespace(get_paginator=lambda _: SimpleNamespace(paginate=paginate))
+    found = reads.filtered(client, "lab", {}, expected=expected)
+    assert sorted(found, key=lambda one: one.id) == fleet
+    assert len(calls) <= most_calls and calls.count("") <= most_in_one_chain
 
 
 def test_many_ids_are_read_together_and_those_that_are_unknown_left_out(aws, ids):

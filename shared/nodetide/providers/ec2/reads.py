@@ -2,6 +2,7 @@
 
 import logging
 import re
+import threading
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import cache, partial
 from typing import Any
@@ -24,6 +25,8 @@ PAGE, PAGE_OF_A_PART = 1000, 250  # A page of each part may be in memory at once
 LONG_LISTING = 2000  # Machines.
 # An id ends in a hexadecimal digit and never changes, so each machine is always in exactly one of these.
 PARTS = tuple(f"*{digit}" for digit in "0123456789abcdef")
+# EC2 may cut a page first and match a pattern afterwards. Each part then takes as many calls as the whole.
+LEAST_FILLED, SHORT_PAGES = 1 / 8, 2 * len(PARTS)  # Of the parts' pages on average, leaving out so many.
 # Filters narrow each other, so each takes a call. Only machines in trouble come back, of the whole account.
 _TROUBLES = {
     "system-status.status": ["impaired"],
@@ -59,6 +62,8 @@ def filtered(
         if len(found) >= enough:
             if (whole := _in_parts(pages, filters, found)) is not None:
                 return [*whole.values()]
+            if size < PAGE:
+                chain = pages(Filters=_listed(filters), MaxResults=PAGE)
             break
     for page in chain:
         found |= page
@@ -66,10 +71,16 @@ def filtered(
 
 
 def _in_parts(pages: Callable[..., Iterator[Found]], filters: Filters, known: Found) -> Found | None:
-    """None unless EC2 takes the patterns, and the parts have every one of the `known` machines."""
+    """None unless EC2 takes the patterns and fills their pages, and the parts have the `known` machines."""
+    sizes, too_thin = list[int](), threading.Event()
 
     def of_part(pattern: str) -> Iterator[Found]:
-        return pages(Filters=_listed({**filters, "instance-id": [pattern]}), MaxResults=PAGE_OF_A_PART)
+        chain = pages(Filters=_listed({**filters, "instance-id": [pattern]}), MaxResults=PAGE_OF_A_PART)
+        while not too_thin.is_set() and (page := next(chain, None)) is not None:
+            sizes.append(len(page))
+            if (len(sizes) - SHORT_PAGES) * PAGE_OF_A_PART * LEAST_FILLED > sum(sizes):
+                too_thin.set()
+            yield page
 
     try:
         found = chains.together(of_part, PARTS)
@@ -77,6 +88,9 @@ def _in_parts(pages: Callable[..., Iterator[Found]], filters: Filters, known: Fo
         if not aws.code_of(error.__cause__).startswith("Invalid"):
             raise
         log.warning("EC2 refuses to list machines in parts, so the listing is slow: %s", error)
+        return None
+    if too_thin.is_set():
+        log.warning("EC2 leaves the pages of a listing in parts nearly empty, so it is read as one")
         return None
     # One that has ended may stop being shown at any moment.
     expected = [id for id, one in known.items() if one.state is not MachineState.TERMINATED] or known
