@@ -12,10 +12,10 @@ class JudgedCopies(Copies):
         super().__init__(now)
         self._world = world
 
-    def list(self, store, kind, prefix, watch, skip, *, whole):
+    def list(self, store, kind, prefix, watch, skip, *, whole, held=()):
         world = self._world
         before, was_damaged = dict(world.store.tables[kind]), set(world.store.damaged.get(kind, ()))
-        found = super().list(store, kind, prefix, watch, skip, whole=whole)
+        found = super().list(store, kind, prefix, watch, skip, whole=whole, held=held)
         last, tables = self._listings.get(kind), world.store.tables
         current = tables[Watch].get("current")
         if whole or not (last and current) or last.since != current.notices_since:

@@ -59,17 +59,18 @@ class Copies:
         skip: Callable[[Unreadable], None],
         *,
         whole: bool,
+        held: Sequence[R] = (),
     ) -> Sequence[R]:
-        """With `whole`, every record is read, and the copies are only renewed."""
+        """With `whole`, every record is read, and the copies are only renewed. The caller keeps `held`."""
         is_worthwhile = self._are_many.get(kind) and self._now() >= self._crowded_until.get(kind, 0.0)
         if not (is_worthwhile and notices.are_complete(current := watch())):
             self._listings.pop(kind, None)
-            found = store.list(kind, prefix, skip=skip)
+            found = store.list(kind, prefix, skip=skip) if prefix else _all(store, kind, skip, held)
             if not prefix or len(found) >= self.fewest:
                 self._are_many[kind] = len(found) >= self.fewest
             return found
         bad: MutableSequence[Unreadable] = []
-        records = self._renewed(store, kind, current, bad, whole)
+        records = self._renewed(store, kind, current, bad, whole, held)
         self._are_many[kind] = len(records) >= self.fewest
         for error in bad:
             if error.id.startswith(prefix):
@@ -83,7 +84,13 @@ class Copies:
             self._listings[kind] = last._replace(unsure=last.unsure | ids)
 
     def _renewed(
-        self, store: Store, kind: type[R], watch: Watch, bad: MutableSequence[Unreadable], whole: bool
+        self,
+        store: Store,
+        kind: type[R],
+        watch: Watch,
+        bad: MutableSequence[Unreadable],
+        whole: bool,
+        held: Sequence[R],
     ) -> Collection[R]:
         last, began = self._listings.get(kind), self._now()
         unread: MutableSequence[Unreadable] = []
@@ -100,7 +107,7 @@ class Copies:
             records = _merged(last.records, due, fresh)
         else:
             self._listings.pop(kind, None)  # So that the process never holds two listings.
-            records = fresh = {one.id: one for one in store.list(kind, skip=bad.append)}
+            records = fresh = {one.id: one for one in _all(store, kind, bad.append, held)}
         named = sum(len(ids) for notice in found for ids in notice.versions.values())
         if named > self.most_named * len(records):
             self._crowded_until[kind] = began + notices.LONGEST_GAP
@@ -108,6 +115,14 @@ class Copies:
         seen, listed_at = {notice.id for notice in found}, last.listed_at if last else began
         self._listings[kind] = _Listing(records, unsure, seen, watch.notices_since, began, listed_at)
         return records.values()
+
+
+def _all(store: Store, kind: type[R], skip: Callable[[Unreadable], None], held: Sequence[R]) -> Sequence[R]:
+    """Each is read, but an unchanged one is taken from `held`, since two long listings would not fit."""
+    if not held:
+        return store.list(kind, skip=skip)
+    old = {one.id: one for one in held}
+    return [old[one.id] if old.get(one.id) == one else one for one in store.scan(kind, skip=skip)]
 
 
 def _merged(old: Mapping[str, R], due: Set[str], fresh: Mapping[str, R]) -> dict[str, R]:

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, cast
 
-from nodetide.model import history
+from nodetide.model import history, scale
 from nodetide.model.agent import Agent, PowerState, ReportPart
 from nodetide.model.approval import Approval
 from nodetide.model.budget import LedgerPart, Spend
@@ -74,6 +74,7 @@ class TolerantStore:
         self.met: dict[tuple[str, str], Unreadable] = {}  # By kind and id.
         self._now, self._announcer = now, Announcer(self.strict, now, is_function=copies is not None)
         self._watch, self._watch_read_at = Watch(), -math.inf
+        self._held: dict[type[Record], Sequence[Any]] = {}  # The long listings that a pass keeps to its end.
 
     def _noting(self, skip: Skip) -> Callable[[Unreadable], None]:
         def note(error: Unreadable) -> None:
@@ -120,7 +121,10 @@ class TolerantStore:
         bad: Any = []
         noting = self._noting(bad.append if kind is Pool else skip)
         if self.copies and kind in notices.IS_MOVING:
-            found = self.copies.list(self.strict, kind, prefix, self._recent_watch, noting, whole=whole)
+            watch, held = self._recent_watch, self._held.get(kind, ())
+            found = self.copies.list(self.strict, kind, prefix, watch, noting, whole=whole, held=held)
+            if whole and len(found) > scale.CROWDED:
+                self._held[kind] = found
         else:
             found = self.strict.list(kind, prefix, skip=noting)
         self._announcer.note(kind, found)

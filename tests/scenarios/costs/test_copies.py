@@ -6,11 +6,12 @@ from types import SimpleNamespace
 
 import pytest
 
+from nodetide.model import scale
 from nodetide.model.agent import PowerState
 from nodetide.model.change_notice import ChangeNotice
 from nodetide.model.errors import Conflict, Unavailable
 from nodetide.model.pool import Cluster, Pool, Watch
-from nodetide.model.record import changed
+from nodetide.model.record import changed, decode, encode
 from nodetide.model.template import HOUR, MINUTE
 from nodetide.model.usage import Usage
 from nodetide.rules import notices
@@ -270,3 +271,31 @@ def test_once_a_stack_is_large_only_its_passes_read_every_node():
         life.meter.counts.clear()
         life.wait(2 * MINUTE)
         assert life.meter.counts["items_read"] < 2 * lives.COUNT  # Six rounds, and their reports.
+
+
+class Decoding:
+    """A store that makes new objects at each listing, as a real one does."""
+
+    def __init__(self, store):
+        self.store = store
+
+    def __getattr__(self, name):
+        return getattr(self.store, name)
+
+    def scan(self, kind, *, skip=None):
+        return iter(self.list(kind, skip=skip))
+
+    def list(self, kind, prefix="", *, skip=None):
+        return [decode(kind, encode(one)) for one in self.store.list(kind, prefix, skip=skip)]
+
+
+@pytest.mark.parametrize("since", [None, 0.0])
+def test_a_crowded_pass_that_lists_again_holds_only_the_changed_records_twice(monkeypatch, since):
+    monkeypatch.setattr(scale, "CROWDED", 50)
+    table = Table(since)
+    store = table.function(Decoding(table.store))  # It is cold, so its first listing leaves no copies.
+    first = store.list(PowerState, whole=True)
+    table.store.write([table.state(at=5.0), PowerState(id="new")], [table.state("n008")])
+    again = store.list(PowerState)
+    assert again == table.truth()
+    assert [one.id for one in again if not any(one is old for old in first)] == ["n007", "new"]
