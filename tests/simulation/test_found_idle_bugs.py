@@ -54,3 +54,34 @@ def test_a_machine_is_billed_from_its_launch_though_the_cloud_at_first_gave_no_t
         site.get("t", 1)
         [machine] = site.launched()
         assert site.node_of(machine).bill.charges[0].at == round(machine.launched_at)
+
+
+@pytest.mark.parametrize("lingers", [True, False])
+def test_a_job_that_hangs_on_a_machine_that_never_became_ready_rings_the_alarm(lingers):
+    """Seed 4995."""
+    with Site(SelfJoining) as site:
+        site.set_traits(inspects=True)
+        site.faults.rates["event lost"] = 1  # So the pass is the first to see it run, and sees its check.
+        site.define(rejoin_timeout=2 * MINUTE)
+        site.submit(1, minutes=1 if lingers else 30)
+        site.batch.waiting[0].lingers = lingers
+        site.wait_until(site.alive)
+        [machine] = site.alive()
+        machine.fault = "it fails a check"
+        site.wait_until(lambda: site.batch.running)
+        site.wait(5)
+        assert machine.alive and site.node(machine).ready_at is None
+        assert len(overview(site.admin).troubles.held) == lingers
+
+
+def test_an_outdated_machine_is_not_opened_again_and_again_for_a_job_that_never_starts():
+    """Seed 13367."""
+    with Site(Approving) as site:
+        site.define(cap=1, idle_timeout=0)
+        [machine] = site.working(1, minutes=3)
+        site.submit(1, minutes=1)
+        site.batch.waiting[0].flaw = "refused"
+        newer = changed(site.templates.templates["small"], revision="2")
+        site.push(changed(site.templates, templates={newer.name: newer}))
+        site.wait(10)
+        assert not machine.alive and not site.killed

@@ -143,15 +143,12 @@ def next_step(request: Request, attempts: Sequence[Attempt], inputs: LaunchInput
     reach = inputs.caps.reach(source.template)
     wanted = [choice for option in options if option.source is source for choice in _choices(option)]
     if wanted and not any(choice.usage.within(reach) for choice in wanted):
-        smallest = min(wanted, key=lambda choice: (choice.weight, choice.vcpus, choice.usage.rate))
-        is_kept = smallest.usage.within(inputs.caps._replace(kept={}).reach(source.template))
-        kept = ", whose headroom is kept for an application that has waited for ageing" if is_kept else ""
-        short = inputs.caps.allowance_short_of(source.template, smallest.usage)
-        why = f"reached {inputs.caps.name_cap(source.template, smallest.usage, reach)}{kept}"
-        return Halt(why, by_account=short is not None and short.is_own)
+        return _at_cap(source.template, wanted, inputs.caps)
     if wait := pause_wait(source.template, inputs):  # A pause is no shortage to fall back from.
         return wait
-    step = _first_usable(request, options, attempts, inputs) or _dead_end(request, attempts, first, inputs)
+    step = _first_usable(request, options, attempts, inputs) or _dead_end(
+        request, attempts, first, options, inputs
+    )
     if isinstance(step, Wait):
         return no_later_than(fallback_at(request, source.template, inputs.now), step, inputs.now)
     if not isinstance(step, Call):
@@ -159,6 +156,18 @@ def next_step(request: Request, attempts: Sequence[Attempt], inputs: LaunchInput
     if request.together and inputs.now >= fallback_at(request, source.template, inputs.now):
         step = step._replace(whole=not _can_be_topped_up(step, options, inputs))
     return rate_limited(step, attempts, inputs)
+
+
+def _at_cap(template: Template, wanted: Sequence[Choice], caps: Caps) -> Halt:
+    """None of `wanted` is within reach."""
+    need = min(wanted, key=lambda choice: (choice.weight, choice.vcpus, choice.usage.rate)).usage
+    is_kept = need.within(caps._replace(kept={}).reach(template))
+    kept = ", whose headroom is kept for an application that has waited for ageing" if is_kept else ""
+    short = caps.allowance_short_of(template, need)
+    first = caps.first or template  # Its maxNumber holds for its stand-ins too.
+    capped = first if need.units > caps.reach(first).units else template
+    why = f"reached {caps.name_cap(capped, need, caps.reach(template))}{kept}"
+    return Halt(why, by_account=short is not None and short.is_own)
 
 
 def _can_be_topped_up(call: Call, options: Sequence[_Option], inputs: LaunchInputs) -> bool:
@@ -185,10 +194,19 @@ def _still_open(first: Offering, attempts: Sequence[Attempt], inputs: LaunchInpu
     return {name: source._replace(choices=left(source)) for name, source in inputs.sources.items()}
 
 
-def _dead_end(request: Request, attempts: Sequence[Attempt], first: Offering, inputs: LaunchInputs) -> Step:
+def _dead_end(
+    request: Request,
+    attempts: Sequence[Attempt],
+    first: Offering,
+    options: Sequence[_Option],
+    inputs: LaunchInputs,
+) -> Step:
     name = first.template.name
     if inputs.unanswered:
         return Wait(rate_limits.look_again(request.created_at, inputs.now), inputs.unanswered)
+    # A fallback's machines have bound it to their fabric, so its own choices' refusals are not the cause.
+    if choices.fabric_in_use(attempts) and (option := next(filter(_choices, options), None)):
+        return _at_cap(option.source.template, _choices(option), inputs.caps)
     own = [attempt for attempt in attempts if attempt.template == name]
     why = choices.last_final_refusal(own) if first.choices else ""
     why = why or "; ".join(first.missing) or f'template "{name}" has no machine type for its market'

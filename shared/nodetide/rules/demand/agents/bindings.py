@@ -44,8 +44,10 @@ def reported(
     if not can_have_host(node):
         return node.with_host(dropped=True) if is_dropped else node
     node = node.with_host(activity=_activity(node, host, [*leftovers, *alike]))
-    if node.ready_at is None:
-        return node
+    if node.ready_at is None:  # It may have joined by itself, and a job that hangs then holds it.
+        return node.with_host(
+            stalled_since=_stalled_since(node, [host, *leftovers] if host else leftovers, now)
+        )
     node = (
         _observed(_bound(node, host, report.sent_at, now), host, now)
         if host
@@ -84,9 +86,14 @@ def _missed(node: Node, leftovers: Sequence[HostReport], now: float) -> Node:
     is_unsure = node.host.activity is Activity.UNKNOWN or bool(busy)
     is_lost = node.claimed_at is not None and not is_unsure
     lost_since = node.host.lost_since or now if is_lost else None
-    is_stalled = bool(busy) and all(host.stalled for host in busy)
-    stalled_since = node.host.stalled_since or now if is_stalled else None
-    return node.with_host(lost_since=lost_since, idle_since=None, stalled_since=stalled_since)
+    return node.with_host(
+        lost_since=lost_since, idle_since=None, stalled_since=_stalled_since(node, busy, now)
+    )
+
+
+def _stalled_since(node: Node, hosts: Sequence[HostReport], now: float) -> float | None:
+    busy = [host for host in hosts if host.busy_cores]
+    return node.host.stalled_since or now if busy and all(host.stalled for host in busy) else None
 
 
 def _bound(node: Node, host: HostReport, sent_at: float, now: float) -> Node:

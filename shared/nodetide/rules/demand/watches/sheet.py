@@ -51,6 +51,7 @@ class Plan(NamedTuple):
     retire: Sequence[Node] = ()
     withdraw: bool = False  # No job needs what is pending.
     spares: Spares = spares.NONE  # For the agent's record.
+    give_way: Sequence[Node] = ()  # To their own accounts' jobs.
 
     @property
     def launch(self) -> int:
@@ -160,8 +161,11 @@ class Sheet:
         return self.can_run(job) and self.allowed(job) > 0
 
     def _is_room(self, node: Node, tier: str, job: Demand, stall: Stall | None) -> bool:
-        if node.host.reopen or tier == "coming" or (job.net and tier == "closed"):
+        if node.host.reopen or tier == "coming":
             return True
+        if job.net and tier == "closed":
+            # An outdated machine earns no strike, so it would be opened again and again for jobs that stall.
+            return not (stall and stall.is_proven) or node.purpose.revision == self.template.revision
         if job.net:  # The scheduler has counted its open hosts, but maybe not one that has come free since.
             return (node.idle_since or 0) > (stall.passed_over_at if stall else self.lately)
         return not (stall and stalls.has_passed_over(stall, node))
