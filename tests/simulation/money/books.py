@@ -7,7 +7,7 @@ has run since. No charge, count or rule of the product's is read.
 
 import bisect
 from dataclasses import dataclass, field
-from itertools import pairwise
+from itertools import groupby, pairwise
 from typing import NamedTuple
 
 from nodetide.model.machine import MachineState, Tag
@@ -96,6 +96,9 @@ class Books:
             new.since = 0.0
         if node.reason == "refused" and self.world.oracle.looks_refused(entry.machine):
             new.since = 0.0
+        if node.state is not NodeState.TERMINATED and node.machine.state not in GONE:
+            read = new.billings & {billing(node.machine)}
+            new.since = min(new.since, _outdated_at(entry.machine, read, began))
         if not (node.machine.type and node.machine.zone):
             entry.guessed_at = now
         if node.state is NodeState.TERMINATED and node.machine.missing_since:
@@ -196,6 +199,7 @@ class Books:
             unmade = (IS_FREE, IS_STOPPED) if is_unmade else ()
             found += [(at, until, one) for one in (billing(shown), *unmade)]
         found += [(one.since, one.until, each) for one in entry.shown for each in one.billings]
+        found += [(at, until, RUNS) for at, until in _unseen_stops(entry)]
         launched = machine.story[0][0]
         if machine.late and entry.recorded_at > _last_change(machine) and not machine.alive:
             found += [(launched, _last_change(machine), one) for one in (RUNS, IS_FREE)]  # It went unseen.
@@ -254,6 +258,26 @@ def _integral(times, amounts, since, until):
 def _last_change(machine):
     changes = [at for (_, old), (at, new) in pairwise(machine.story) if billing(old) != billing(new)]
     return max(changes, default=0.0)
+
+
+def _stretches(machine):
+    """From when until when it was billed in one way, and in which."""
+    starts = [(next(some)[0], one) for one, some in groupby(machine.story, lambda step: billing(step[1]))]
+    return [(at, until, one) for (at, one), (until, _) in pairwise((*starts, (NEVER, None)))]
+
+
+def _outdated_at(machine, billings, began):
+    """A lagging read shows what has just ceased to be so, and nothing says that it has ceased."""
+    ends = (until for _, until, one in _stretches(machine) if one in billings)
+    return next((until for until in ends if until >= began - LONGEST_LAG), NEVER)
+
+
+def _unseen_stops(entry):
+    """The cloud dates only the last halt. So a run that is learned of later seems to last until then."""
+    for (ran_at, _, before), (at, until, one) in pairwise(_stretches(entry.machine)):
+        is_seen = any(ran_at <= shown.stored_at < until for shown in entry.shown)
+        if (before, one) == (RUNS, IS_STOPPED) and until < NEVER and not is_seen:
+            yield at, until
 
 
 def _billings(node, last):

@@ -179,7 +179,7 @@ def registered(
             state=MachineState.RUNNING if machine.state is MachineState.RUNNING else MachineState.PENDING,
         ),
         boot=Boot(awaits_call=call_in.is_awaited(attempt, machine.id)),
-        bill=metering.opened(choice.price, min(now, machine.started_at or launched_at), machine),
+        bill=metering.opened(choice.price, min(now, metering.first_start(machine) or launched_at), machine),
     )
     if request is None or not attempt.open or not attempt.held.machines:
         node = node.with_boot(awaits_call=False)  # A settled attempt has kept no note of its call.

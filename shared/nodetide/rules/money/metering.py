@@ -22,6 +22,12 @@ def opened(price: Price | None, at: float, machine: Machine) -> Bill:
     return Bill(charges=(Charge(round(at), Billed.NOT if machine.queued else Billed.RUNNING, price),))
 
 
+def first_start(machine: Machine) -> float | None:
+    """A job waits in a queue first. Any other machine has run from its launch, whatever came since."""
+    is_job = machine.ends_at is not None or not machine.needs_address
+    return (machine.started_at if is_job else None) or machine.launched_at
+
+
 def with_charges(node: Node, charges: Iterable[Charge]) -> Node:
     """They are in order of time. Those that last no time, or say nothing new, are left out."""
     kept: list[Charge] = []
@@ -64,7 +70,7 @@ def observed(before: Node, node: Node, machine: Machine, now: float) -> Node:
     if not node.bill.charges:
         return node
     started, halted = machine.started_at or machine.launched_at or 0, machine.halted_at
-    node = _not_before(node, started)
+    node = _not_before(node, first_start(machine) or 0)
     billed, was, since = _billed(node), node.bill.charges[-1].billed, _unchanged_since(node)
     if billed is Billed.RUNNING and was is not billed:
         return _billed_from(node, billed, started if round(started) > since else _resumed(before, now), now)

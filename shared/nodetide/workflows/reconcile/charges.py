@@ -20,6 +20,8 @@ def bring_up(ctx: Context, templates: TemplateSet, nodes: Iterable[Node]) -> lis
     if not (live := [node for node in nodes if node.state is not ended]):
         return []
     prices = pricing.read(ctx.store, templates, {node.template for node in live})
+    if any(not hold.template for hold in templates.holds):
+        prices = prices._replace(sheets={})  # The discount and the currency are in the unreadable catalog.
     old = cache(lambda: books.old_prices(ctx.store, None))
 
     def price_of(node: Node) -> Price | None:
