@@ -106,6 +106,7 @@ class Spend(Record, frozen=True, kw_only=True):
     at: float = 0.0
     budgets: dict[str, Standing] = {}  # By basis, which rules/money/standings.py gives.
     pushed_at: float = 0.0  # When a push last counted.
+    dearest: int = 0  # The most that any one node was being charged for an hour.
     unread: tuple[str, ...] = ()  # The nodes that were unreadable,
     unread_alive: int = 0  # and how many of their machines the cloud had.
     trouble: str = ""  # Why some budget is estimated, or is yet to be counted.

@@ -96,10 +96,11 @@ class Powering:
         """Let the jobs that have not begun be requeued. Returns the placed jobs, if any may be such."""
         names = self._scheduler.names()
         dead = unfilled.dead_since(names, self._headroom.nodes)
-        is_due = any(name.is_coming for name in names) or dead or self._scheduler.has_shielded()
+        before = self._scheduler.shielded()
+        is_due = any(name.is_coming for name in names) or dead or before
         jobs = self._scheduler.placed_jobs() if is_due else ()
-        # A name whose state is not understood is not among `names`, but its power-up is in the table.
-        shielded = unfilled.to_shield(jobs, {name.id for name in names} | states.keys(), dead)
+        # A name that is not understood is not among `names`. The table has its power-up, unless that is lost.
+        shielded = unfilled.to_shield(jobs, {name.id for name in names} | states.keys(), dead, before)
         # It is about jobs, and is due even with none. A task needs a host, so any name will do.
         self._step(Step.SHIELD, names[:1], lambda _: self._scheduler.shield(shielded), quiet=True)
         return jobs

@@ -238,8 +238,8 @@ class Slurm(WithAgent):
     def withhold(self, rations):
         return ()
 
-    def has_shielded(self):
-        return False
+    def shielded(self):
+        return ()
 
 
 SCHEDULERS = (HostFactory, HtCondor, Slurm)

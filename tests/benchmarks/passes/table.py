@@ -187,7 +187,7 @@ class Stack:
             demand=lambda _: [],
             waiting_jobs=list,
             **dict.fromkeys(("shield", "open", "power_up", "keep_up", "restore"), lambda _: None),
-            has_shielded=lambda: False,
+            shielded=lambda: (),
             rationing=SimpleNamespace(withhold=lambda _: ()),
         )
         run_once(Client(owner=self.owner, backend=backend, now=self.now), scheduler, POLL)

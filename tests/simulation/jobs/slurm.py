@@ -103,7 +103,7 @@ class PowerSaving(Batch):
         self.reserved = {}  # By name: its acceptance test's deadline, and when the reservation ends.
         self._meant = {}  # By name: the machine whose address it was given.
         self._terms, self._touched = {}, {}
-        self._seen, self._looked_at = [], 0.0
+        self._seen, self._looked_at = {}, 0.0  # The first is by process, as each has its own adapter.
         self.rationing = Rationing(self)
 
     def terms(self, job):
@@ -309,7 +309,7 @@ class PowerSaving(Batch):
 
     def hosts(self):
         reports, self._looked_at = super().hosts(), self.kernel.time
-        self._seen = [self._name(self.table[report.id], report) for report in reports]
+        self._seen[self.kernel.process] = [self._name(self.table[report.id], report) for report in reports]
         return reports
 
     def _name(self, host, report):
@@ -325,7 +325,8 @@ class PowerSaving(Batch):
         )
 
     def names(self):
-        return [name for name in self._seen if name.host.state is not HostState.UNKNOWN]
+        seen = self._seen.get(self.kernel.process, ())
+        return [name for name in seen if name.host.state is not HostState.UNKNOWN]
 
     def demand(self, templates):
         self.rationing.read()
@@ -361,8 +362,8 @@ class PowerSaving(Batch):
             terms.is_unseen &= terms.placed_at >= self._looked_at
             terms.shielded = self.shields and (bool(is_new) or any(job.id == terms.id for job in jobs))
 
-    def has_shielded(self):
-        return any(terms.shielded and not terms.reruns for terms in self._terms.values())
+    def shielded(self):
+        return {terms.id for terms in self._terms.values() if terms.shielded and not terms.reruns}
 
     def close(self, names, why):
         self.marked |= {name: why for name in names if self.table[name].state is HostState.OFF}

@@ -103,7 +103,8 @@ def holding(pool: Pool, more: Usage, account: str, stands_in_for: str = "") -> P
 
 
 def miscounted(pools: Iterable[Pool], nodes: Iterable[Node], held: Iterable[Held]) -> set[str]:
-    """The templates whose machines, accounts or charges do not add up. It is quicker than `recounted`."""
+    """The templates whose counts do not add up. It is quicker than `recounted`."""
+    unusual: list[Node] = []
     off: Counter[tuple[str, str | None]] = Counter()  # Under "" the machines, and under None their rate.
     for node in nodes:
         if node.state is not NodeState.TERMINATED:
@@ -111,13 +112,23 @@ def miscounted(pools: Iterable[Pool], nodes: Iterable[Node], held: Iterable[Held
             off[node.template, None] += node.rate
             if (payer := node.payer) != NO_ACCOUNT and not is_warm(node):
                 off[node.template, payer] += 1
+            if node.state not in IN_SERVICE or node.exit.budgeted:
+                unusual.append(node)
+    states: Counter[tuple[str, str]] = Counter()
+    for node in unusual:
+        states[node.template, "ending"] += is_ending(node)
+        states[node.template, "warm"] += warm_part(node).machines
+        states[node.template, "disrupted"] += _is_disrupted(node)
     for name, usage, account, _ in held:
         off.update({(name, ""): usage.machines, (name, None): usage.rate})
         off[name, account] += 0 if account == NO_ACCOUNT else usage.machines
     for pool in pools:
         off.subtract({(pool.id, ""): pool.used.machines, (pool.id, None): pool.used.rate})
         off.subtract({(pool.id, account): usage.machines for account, usage in pool.accounts.items()})
-    return {name for (name, _), by in off.items() if by}
+        states[pool.id, "ending"] -= pool.ending
+        states[pool.id, "warm"] -= pool.warm.machines
+        states[pool.id, "disrupted"] -= pool.disrupted
+    return {name for (name, _), by in (*off.items(), *states.items()) if by}
 
 
 def is_counted(before: Node, after: Node) -> bool:

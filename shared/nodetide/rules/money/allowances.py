@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 from nodetide.model import periods
-from nodetide.model.budget import Budget, Finance, Spend, Standing, is_within
+from nodetide.model.budget import Budget, Finance, Spend, Standing, WhenSpent, is_within
 from nodetide.model.money import NO_ACCOUNT, in_words
 from nodetide.model.pool import Pool
 from nodetide.model.record import changed
@@ -24,6 +24,18 @@ class Purse(NamedTuple):
     @property
     def is_spent(self) -> bool:
         return self.standing is not None and self.standing.spent >= self.budget.limit
+
+    @property
+    def is_sure(self) -> bool:
+        """Whether machines may be ended by its count, if that shows it spent."""
+        budget, standing = self.budget, self.standing
+        # An estimate is right in all, but may give one account what another's jobs have used.
+        if standing is None or (budget.account and standing.is_estimate):
+            return False
+        # What unreadable nodes have cost is a guess, and no job is ended for that.
+        return (
+            budget.when_spent is not WhenSpent.TERMINATE or standing.spent - standing.unread >= budget.limit
+        )
 
     @property
     def most_rate(self) -> int:

@@ -51,7 +51,9 @@ def applied(old: Spend, count: Count) -> Spend:
             if (is_newly_unread or before.is_estimate) and not is_estimate:
                 unread = max(0.0, guessed[basis].cost + unread - owed.cost)
             if is_newly_unread:
-                unread_rate = max(0.0, before.rate - earlier_rates.of(budget).cost)
+                # The difference also has machines that had stopped by then, unknown to that count.
+                most = unread_rate + old.dearest * len({*count.unread} - {*old.unread})
+                unread_rate = min(most, max(0.0, before.rate - earlier_rates.of(budget).cost))
             unread_rate *= min(alive, shown) / max(alive, 1)
             unread += unread_rate * standings.hours_since(before, old.at, now)
         elif is_estimate:
@@ -75,7 +77,13 @@ def applied(old: Spend, count: Count) -> Spend:
             b: standings.carried(one, old.at, now) for b, one in old.budgets.items() if b not in current
         }
     return changed(
-        old, at=now, budgets=found, unread=count.unread, unread_alive=min(alive, shown), trouble=count.trouble
+        old,
+        at=now,
+        budgets=found,
+        dearest=rates.dearest,
+        unread=count.unread,
+        unread_alive=min(alive, shown),
+        trouble=count.trouble,
     )
 
 

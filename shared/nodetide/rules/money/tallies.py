@@ -98,6 +98,7 @@ class Sums:
     def __init__(self) -> None:
         self.cost: dict[tuple[str, str], float] = defaultdict(float)
         self.unpriced: dict[tuple[str, str], float] = defaultdict(float)
+        self.dearest = 0  # Of `rates`, the highest.
 
     @cached_property
     def _scopes(self) -> list[dict[tuple[str, str], float]]:
@@ -131,6 +132,8 @@ def rates(nodes: Iterable[Node], moment: float) -> Sums:
                     found.unpriced[node.template, node.payer] += 1
                 elif rate:
                     found.cost[node.template, node.payer] += rate
+                    if rate > found.dearest:
+                        found.dearest = rate
                 break
     return found
 

@@ -1,7 +1,7 @@
 """Our node names, many at a time: taking them out of Slurm's choice, giving them back, keeping them up."""
 
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 from nodetide.model.agent import HostState
 from nodetide.model.errors import Unavailable
@@ -52,11 +52,11 @@ class SlurmNames:
         self._requeues.turn_on(jobs)  # First, so that no other job's refusal leaves these to fail.
         self._requeues.turn_off_except(jobs)
 
-    def has_shielded(self) -> bool:
+    def shielded(self) -> Collection[str]:
         try:
-            return bool(self._requeues.turned_on())
+            return self._requeues.turned_on()
         except Unavailable:  # `shield` meets the same error, and that is reported.
-            return False
+            return ()
 
     def close(self, names: Sequence[str], why: str) -> None:
         seen, self._marks[reason(why)] = self._last_seen(), why

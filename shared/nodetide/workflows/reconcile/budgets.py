@@ -29,10 +29,7 @@ def surely_spent(ctx: Context, templates: TemplateSet, spend: Spend) -> list[Bud
     """Both as counted and as carried on to now, when their period may have turned."""
     finance, now = templates.cluster.finance, ctx.now()
     purses = allowances.purses(finance, spend, spend.at)
-    # An estimate is right in all, but may give one account what another's jobs have used.
-    counted = budgets.spent(
-        p for p in purses if not (p.budget.account and p.standing and p.standing.is_estimate)
-    )
+    counted = budgets.spent(purse for purse in purses if purse.is_sure)
     found = [budget for budget in budgets.spent(allowances.purses(finance, spend, now)) if budget in counted]
     # A pass may have read the templates minutes ago, and a push may have raised the limit since.
     return found if found and catalog.read(ctx.store).cluster.finance == finance else []

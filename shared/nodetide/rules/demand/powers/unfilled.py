@@ -52,15 +52,21 @@ def dead_since(names: Sequence[Name], nodes: Sequence[Node]) -> dict[str, float]
 
 
 def to_shield(
-    jobs: Sequence[PlacedJob], hosts: Collection[str], dead: Mapping[str, float]
+    jobs: Sequence[PlacedJob],
+    hosts: Collection[str],
+    dead: Mapping[str, float],
+    shielded: Collection[str] = (),
 ) -> list[PlacedJob]:
-    """Batch jobs that have not begun: they wait for one of `hosts`, or were given only dead ones."""
+    """Batch jobs that have not begun: they wait for one of `hosts`, or were given only dead ones.
+
+    One that is `shielded` already stays so for as long as it waits, whatever is known of its hosts.
+    """
 
     def got_dead_hosts(job: PlacedJob) -> bool:
         return bool(job.names) and all(dead.get(name, job.since) < job.since for name in job.names)
 
     def waits(job: PlacedJob) -> bool:
-        return job.can_go_back and any(name in hosts or name in dead for name in job.names)
+        return job.can_go_back and (job.id in shielded or any(n in hosts or n in dead for n in job.names))
 
     return [job for job in jobs if waits(job) or (job.is_batch and got_dead_hosts(job))]
 
