@@ -39,6 +39,16 @@ def is_caught(promise, owner, name, stand_in, rates=None, **site):
     )
 
 
+def is_kill_caught(reached, budget):
+    """The look before the call would spare the machine, so that goes too."""
+
+    def take_away(world, patch):
+        patch.setattr(budgets, "reached", reached)
+        patch.setattr(budgets, "is_still_spent", lambda *_: True)
+
+    return caught("P3", take_away, {}, seeds({}, scheduler="htcondor", budget=budget))
+
+
 def drains(budget):
     return budget.when_spent is WhenSpent.DRAIN and not budget.account
 
@@ -102,7 +112,7 @@ def test_a_drain_that_kills_jobs_is_caught():
     def harshly(node, spent):
         return reached(node, [changed(one, when_spent=WhenSpent.TERMINATE) for one in spent])
 
-    assert is_caught("P3", budgets, "reached", harshly, scheduler="htcondor", budget=drains)
+    assert is_kill_caught(harshly, drains)
 
 
 def test_ending_another_account_s_job_on_a_shared_machine_is_caught():
@@ -111,7 +121,7 @@ def test_ending_another_account_s_job_on_a_shared_machine_is_caught():
     def unshared(node, spent):
         return reached(node, [changed(one, account="") for one in budgets.counting(node, spent)])
 
-    assert is_caught("P3", budgets, "reached", unshared, scheduler="htcondor", budget=ends_an_account_s_jobs)
+    assert is_kill_caught(unshared, ends_an_account_s_jobs)
 
 
 @pytest.mark.parametrize(
