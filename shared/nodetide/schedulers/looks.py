@@ -17,26 +17,26 @@ MOST_REPEATS = 2
 SHARE_OF_A_ROUND = 0.1  # For the look, before a repeat may begin.
 
 
-class Look(NamedTuple):
+class Sighting(NamedTuple):
     demand: Sequence[Demand]
     at: float  # Just before the hosts were read.
     hosts: Sequence[HostReport]
 
 
 def settled(
-    look: Look,
+    look: Sighting,
     earlier: Sequence[HostReport],
     scheduler: Scheduler,
     templates: Sequence[Template],
     known: Sequence[Known],
     until: float,
     now: Callable[[], float],
-) -> Look:
+) -> Sighting:
     """`earlier` are the hosts as they were before the look. No repeat begins after `until`."""
     for _ in range(MOST_REPEATS):
         if not (look.demand and now() < until and _has_job_started(earlier, look.hosts, known)):
             break
-        earlier, look = look.hosts, Look(scheduler.demand(templates), now(), scheduler.hosts())
+        earlier, look = look.hosts, Sighting(scheduler.demand(templates), now(), scheduler.hosts())
     return look
 
 

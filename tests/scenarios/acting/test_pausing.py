@@ -163,9 +163,10 @@ def test_a_stop_for_idleness_that_has_not_been_made_waits_for_the_resume(agent_s
 
 
 def test_a_vanished_machine_whose_host_was_dropped_waits_for_the_resume_when_it_shows_again(agent_site):
-    (machine,) = agent_site.working(1, minutes=2)
+    (machine,) = agent_site.working(1, minutes=4)
     machine.shown_at = float("inf")
     agent_site.wait_until(lambda: agent_site.node(machine).host.dropped)
+    assert agent_site.node(machine).reason == "vanished"
     nodetide("pause", "--terminations")
     machine.shown_at = 0
     agent_site.wait(5)

@@ -25,6 +25,7 @@ IDS = {"agent": "slurm", "replay": "terminations", "roll-call": "current", "tomb
 IDS |= {"prices": "t"}
 OUT_OF_THE_WAY = ("checkup", "report-part", "refused_deletion", "agent", "replay", "roll-call", "last-push")
 OUT_OF_THE_WAY += ("old_prices", "spend", "ledger")  # This site has no node of format 1, and no budget.
+OUT_OF_THE_WAY += ("change",)  # It is too small to have notices.
 
 
 def offer(site, **policy):
@@ -243,14 +244,14 @@ def test_slurm_loses_no_job_and_its_power_downs_go_on(slurm_site, kind):
 
 def test_a_claim_is_kept_for_a_node_that_is_unreadable_and_holds_up_no_other_ending(site):
     offer(site, claim_timeout=600)
-    asked = site.scheduler.request("t", 1)
-    site.outcome(asked)
-    site.hostfactory("getRequestStatus", {"requests": [{"requestId": asked}]})
+    site.outcome(site.scheduler.request("t", 1))
     (machine,) = site.alive()
+    site.queues["events"].held_until = site.kernel.time + 10  # So that the claim comes after the damage.
+    site.hostfactory("getReturnRequests", {"machines": [{"name": machine.name, "machineId": machine.id}]})
     node = site.store.garble(Node, f"ec2/{machine.id}")
     site.scheduler.request("t", 1)  # Nobody claims this one.
     site.run(1800)
-    assert len(site.launched()) == 2 and site.alive() == [machine]
+    assert len(site.launched()) == 2 and site.alive() == [machine] and site.queues["events"].dead
     site.store.repair(node)
     site.run(1200)  # Its claimTimeout starts again, and the dead letter is looked at when that runs out.
     assert machine.alive and site.store.get(Node, node.id).state == "claimed"

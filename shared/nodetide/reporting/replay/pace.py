@@ -6,7 +6,7 @@ from collections import deque
 from nodetide.rules.demand.agents import glances
 
 
-class Pace:
+class RoundTimes:
     def __init__(self, began: float, interval: float) -> None:
         self._interval, self._anchor = interval, began  # Rounds come at whole intervals after the anchor.
         self._credit, self._saved_at = glances.SAVED_ROUNDS * interval, began

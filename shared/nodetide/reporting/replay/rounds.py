@@ -22,7 +22,7 @@ from nodetide.model.record import changed
 from nodetide.model.template import DAY, MINUTE, ClusterPolicy, Template
 from nodetide.model.usage import Usage
 from nodetide.reporting.replay.jobs import TracedJob
-from nodetide.reporting.replay.pace import Pace
+from nodetide.reporting.replay.pace import RoundTimes
 from nodetide.reporting.replay.scheduler import ReplayedHost, ReplayedScheduler
 from nodetide.rules.demand import rises
 from nodetide.rules.demand.agents import bindings, cordons, deadlines, orders
@@ -64,7 +64,7 @@ class Rounds:
         self._shapes = {name: Shape.of(template) for name, template in self._templates.items()}
         self._windows = [one for template in self._templates.values() for one in template.policy.schedule]
         self._began = self._now = jobs[0][0].submitted_at
-        self._pace = Pace(self._began, timing.interval)
+        self._pace = RoundTimes(self._began, timing.interval)
         self._agent = Agent(id=OWNER, interval=timing.interval, unbroken_since=self._began)
         self._nodes: dict[str, Node] = {}
         self._hosts: dict[str, ReplayedHost] = {}
