@@ -121,6 +121,7 @@ Globals:
         NODETIDE_REGION: !Ref AWS::Region
         NODETIDE_ACCOUNT: !Ref AWS::AccountId
         NODETIDE_DNS_ZONE: !Ref DnsZoneId
+        MALLOC_ARENA_MAX: "1" # Or each thread that lists machines keeps a heap, and memory grows with each pass.
     VpcConfig: !If
       - InVpc
       - SubnetIds: !Ref SubnetIds

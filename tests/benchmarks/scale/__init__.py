@@ -108,6 +108,7 @@ def measure(stack, function, parsing="own"):
             given = {"STACK": STACK, "REGION": REGION, "ACCOUNT": ACCOUNT, "ENDPOINT": endpoint}
             environment = dummy_credentials() | {f"NODETIDE_{name}": value for name, value in given.items()}
             environment |= {"AWS_CA_BUNDLE": str(server.cert), "PYTHONPATH": str(ROOT), "HOME": folder}
+            environment["MALLOC_ARENA_MAX"] = function.variables["MALLOC_ARENA_MAX"]
             command = [sys.executable, "-P", Path(__file__).with_name("function.py"), parsing]
             pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
             with subprocess.Popen(command, cwd=ROOT, env=environment, **pipes) as process:

@@ -226,3 +226,7 @@ def test_a_function_is_found_by_its_folder_or_its_logical_id():
     assert PLAIN.function("create_request") == PLAIN.function("CreateRequestFunction")
     with pytest.raises(BadInput, match="no function 'launch'; expected create_request, "):
         PLAIN.function("launch")
+
+
+def test_the_threads_of_a_function_share_one_heap():
+    assert all(function.variables["MALLOC_ARENA_MAX"] == "1" for function in FULL.functions())
