@@ -246,6 +246,8 @@ def test_a_claim_is_kept_for_a_node_that_is_unreadable_and_holds_up_no_other_end
     offer(site, claim_timeout=600)
     site.outcome(site.scheduler.request("t", 1))
     (machine,) = site.alive()
+    # Only release 0.1.0 told the scheduler of a machine before its claim was stored.
+    site.store.write([site.store.get(Node, f"ec2/{machine.id}").with_claim(maybe_told=True)])
     site.queues["events"].held_until = site.kernel.time + 10  # So that the claim comes after the damage.
     site.hostfactory("getReturnRequests", {"machines": [{"name": machine.name, "machineId": machine.id}]})
     node = site.store.garble(Node, f"ec2/{machine.id}")
