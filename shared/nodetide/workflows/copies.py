@@ -77,6 +77,10 @@ class Copies:
                 skip(error)
         return [one for one in records if one.id.startswith(prefix)] if prefix else [*records]
 
+    def expect_many(self, kind: type[Record]) -> None:
+        """In a stack that has notices, so that a new process keeps its very first listing."""
+        self._are_many.setdefault(kind, True)
+
     def doubt(self, records: Sequence[Record]) -> None:
         """Their write has met a conflict, which a copy of an item that was edited by hand would repeat."""
         for kind, last in [*self._listings.items()]:

@@ -121,6 +121,8 @@ class TolerantStore:
         bad: Any = []
         noting = self._noting(bad.append if kind is Pool else skip)
         if self.copies and kind in notices.IS_MOVING:
+            if notices.are_complete(self._watch):
+                self.copies.expect_many(kind)
             watch, held = self._recent_watch, self._held.get(kind, ())
             found = self.copies.list(self.strict, kind, prefix, watch, noting, whole=whole, held=held)
             if whole and len(found) > scale.CROWDED:

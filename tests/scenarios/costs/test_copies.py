@@ -33,7 +33,7 @@ class Table:
         self.store.write([Watch(notices_since=since, last_pass=self.time)])
         self.meter = MeteredStore(self.store)
         self.reader = TolerantStore(self.meter, copies=Copies(self.now), now=self.now)
-        self.listed(), self.listed()
+        self.listed()
 
     def now(self):
         return self.time
