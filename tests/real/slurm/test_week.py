@@ -178,7 +178,7 @@ def test_saturday_a_template_shrinks_under_a_running_job(slurm):
     slurm.release(job)
     slurm.until_done()
     slurm.site.until_empty()
-    slurm.until_at_rest("cpu-4")  # A node that is still powering down keeps its line.
+    slurm.until_flags("cpu-4", "powered_down")  # A node that is still powering down keeps its line.
     slurm.regenerate()
     assert slurm.run("sinfo", "--noheader", "--partition=cpu", "--format=%N") == "cpu-[1-2]"
     slurm.regenerate(templates())
