@@ -109,3 +109,21 @@ def test_a_run_between_two_reads_may_be_billed_until_the_last_halt(is_seen, most
         site.lasts(MachineState.TERMINATED, 0)
         site.show(MachineState.TERMINATED)
         assert site.cost(site.now - 100, site.now) == pytest.approx((0, most))
+
+
+@pytest.mark.parametrize(("queued", "most"), [(True, 98), (False, 0)])
+def test_a_late_write_of_a_queued_machine_is_no_sight_of_its_run(queued, most):
+    """Seed 22947."""
+    with Audited() as site:
+        site.begin()
+        site.books.entries[site.machine.node_id].shown.clear()
+        site.run(MINUTE)
+        site.books.stored(site.node_of(site.machine).with_machine(queued=queued), site.now)
+        site.run(MINUTE)
+        site.lasts(MachineState.STOPPED, 0)
+        if not queued:
+            site.show(MachineState.STOPPED)
+        site.run(100)
+        site.lasts(MachineState.TERMINATED, 0)
+        site.show(MachineState.TERMINATED)
+        assert site.cost(site.now - 100, site.now) == pytest.approx((0, most))

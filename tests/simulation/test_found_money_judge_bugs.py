@@ -5,6 +5,7 @@ import pytest
 from nodetide.model.application import Group
 from nodetide.model.budget import WhenSpent
 from nodetide.model.machine import MachineState
+from nodetide.model.node import Owner
 from nodetide.model.record import changed
 from nodetide.model.request import Request
 from nodetide.model.template import MINUTE, FailedNodes, Policy
@@ -114,3 +115,40 @@ def test_a_kept_machine_that_runs_again_may_end_early_only_once_a_budget_that_en
             world.cloud.on_end(machine, "terminated")
         run_until(world, lambda: not machine.alive)
         assert world.node_of(machine).reason == "stopped_outside"
+
+
+def refuse(world, total, together=False):
+    request = Request(
+        id="req-1",
+        groups=(Group(template="plain", total=total),),
+        owner=Owner.SLURM,
+        sent_at=world.kernel.time,
+        created_at=world.kernel.time,
+        deadline=world.kernel.time + MINUTE,
+        together=together,
+        message='reached budget "site"',
+    )
+    world.money.admissions.refused(request, world.kernel.time)
+
+
+def test_a_budget_may_refuse_all_or_none_only_if_it_cannot_pay_for_all():
+    """Seed 23431."""
+    with scenario.Scenario(WITH_NONE, rates={}) as world:
+        open_site(world, 4.5)
+        run_until(world, lambda: world.money.admissions.counted_at)
+        refuse(world, 5, together=True)
+        for total, together in ((4, True), (5, False)):
+            with pytest.raises(Violation, match="could be paid for"):
+                refuse(world, total, together)
+
+
+def test_a_budget_may_refuse_a_machine_that_it_cannot_pay_for_as_long_as_its_count_is_old():
+    """Seed 23128."""
+    with scenario.Scenario(WITH_NONE, rates={}) as world:
+        open_site(world, 1.5)
+        run_until(world, lambda: world.money.admissions.counted_at)
+        with pytest.raises(Violation, match="could be paid for"):
+            refuse(world, 1)
+        world.host.ticking = set()
+        world.kernel.run(100)
+        refuse(world, 1)

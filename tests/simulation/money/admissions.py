@@ -148,7 +148,7 @@ class Admissions:
         return has_waited and began < self.world.money.overshoot.surely_counted_at() + 2 * TICK
 
     def _check_need(self, request, name, began):
-        """The budget must be short of the dearest machine, if all that it may count is at its dearest."""
+        """The budget must be short of the least that would do, if all it may count is at its dearest."""
         world, now = self.world, self.kernel.time
         is_starting = any(
             one.execution and one.execution.held for one in world.store.tables[Request].values()
@@ -156,18 +156,20 @@ class Admissions:
         if is_starting or world.oracle.table_lost:
             return
         dearest, short = self.tariffs.dearest(), False
+        needed = request.groups[0].total if request.together and not request.attempts else 1
+        age = now - self._count_at(began)  # It stands in for a shorter reserve.
         for pot in (push.pots[name] for push in self.budgets.since(began) if name in push.pots):
             held = sum(
                 one.attempt.held.machines
                 for one in self._all.values()
                 if one.settled_at >= began and pot.covers(one.attempt.template, one.account)
             )
-            rate = dearest * (held + 1) + sum(
+            rate = dearest * (held + needed) + sum(
                 self.books.reserved(one, began) for one in self.budgets.maybe(pot)
             )
             spent = max(self.budgets.most_spent(pot, at) for at in (began, now))
             carried = self.budgets.most_rate(pot, began - OLDEST_COUNT) * OLDEST_COUNT
-            short |= spent + (carried + rate * pot.budget.reserve) / HOUR >= pot.limit
+            short |= spent + (carried + rate * max(pot.budget.reserve, age)) / HOUR >= pot.limit
         require(short, "service", f"{request.id} could be paid for, and is refused: {request.message}")
         self.tally["money: refusals checked"] += 1
 

@@ -275,7 +275,8 @@ def _outdated_at(machine, billings, began):
 def _unseen_stops(entry):
     """The cloud dates only the last halt. So a run that is learned of later seems to last until then."""
     for (ran_at, _, before), (at, until, one) in pairwise(_stretches(entry.machine)):
-        is_seen = any(ran_at <= shown.stored_at < until for shown in entry.shown)
+        # A stalled writer may store, during the run, that the machine is still in its queue.
+        is_seen = any(ran_at <= s.stored_at < until and s.billings != {IS_FREE} for s in entry.shown)
         if (before, one) == (RUNS, IS_STOPPED) and until < NEVER and not is_seen:
             yield at, until
 
