@@ -6,6 +6,7 @@ from nodetide.model.agent import Agent
 from nodetide.model.money import NO_ACCOUNT
 from nodetide.model.node import Node
 from nodetide.model.pool import Watch
+from nodetide.rules.jobs.looks import LAG
 from nodetide.rules.lifecycle.directory import same_name
 from nodetide.schedulers import job_reports
 from nodetide.workflows import job_records
@@ -60,11 +61,13 @@ def check(world, batch):
 def can_be_found(stay, node):
     """Not if the site has given its host a name of its own, and no report ever showed that host.
 
-    Nor if the cloud hid its machine for good before it was over.
+    Nor if the cloud hid its machine for good before it was over, or until looks no longer went back to it.
     """
     if node is None or (stay.machine.late and node.ended_at and (stay.until or NEVER) > node.ended_at):
         return False
     bindings = filter(None, (node.host.binding, *node.host.old_bindings))
+    if stay.machine.late:
+        bindings = (binding for binding in bindings if binding.since <= (stay.until or NEVER) + LAG)
     names = [node.power.name or node.name, *(binding.known_as for binding in bindings)]
     return any(same_name(name, stay.host) for name in names)
 

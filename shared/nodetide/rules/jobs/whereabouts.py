@@ -95,12 +95,16 @@ def _uptimes(node: Node) -> list[Uptime]:
 
 def _tenures(node: Node, host: HostReport | None) -> Iterator[Tenure]:
     uptimes = _uptimes(node)
-    for binding in filter(None, (*node.host.old_bindings, node.host.binding)):
+    bindings = [binding for binding in (*node.host.old_bindings, node.host.binding) if binding]
+    for binding in bindings:
         up = max((one for one in uptimes if one.since <= binding.since), default=uptimes[0])
         up = up._replace(until=min(up.until, binding.until or math.inf))
         yield from (Tenure(name, node.id, up, True) for name in {binding.host, binding.known_as})
     last = uptimes[-1]
     if host:
         yield from (Tenure(name, node.id, last, True) for name in {host.id, host.name})
+    # Once its host has left it may be dead, and its names another's, long before the cloud says so.
+    left_at = max((one.until or math.inf for one in bindings if one.since >= last.since), default=math.inf)
+    last = last._replace(marked_at=min(last.marked_at, left_at))
     # While no agent looks, a machine can come, run jobs and go.
     yield from (Tenure(name, node.id, last, False) for name in own_names(node))

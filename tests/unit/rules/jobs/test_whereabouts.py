@@ -72,3 +72,19 @@ def test_a_run_stays_on_the_node_on_which_it_is_recorded(is_whole):
     places = Whereabouts([node("old", *OLD), node("new", (380, "booting"), (500, "ready"))], {}, 0, is_whole)
     assert places.nodes("small-1", 390, lambda id: id == "new") == ["new"]
     assert places.nodes("small-1", 600, lambda id: id == "old") == ["old"]
+
+
+def test_a_machine_whose_host_has_left_does_not_take_the_jobs_of_the_next_with_its_name():
+    """Seed 22619. The cloud has yet to tell that the one has ended and that the other is up."""
+    left = Binding(host="host-1", name="ip", since=230, known_as="small-1", until=640)
+    old = node("old", (140, "booting"), (150, "ready"), (230, "claimed")).with_host(old_bindings=(left,))
+    places = Whereabouts([old, node("new", (513, "booting"), (513, "booting"))], {}, 0)
+    assert [places.nodes("small-1", at)[0] for at in (430, 600, 831)] == ["old", "old", "new"]
+    assert Whereabouts([old], {}, 0).nodes("small-1", 831) == ["old"]
+
+
+def test_a_host_that_left_in_an_earlier_boot_casts_no_doubt_on_this_one():
+    left = Binding(host="host-1", name="ip", since=60, known_as="small-1", until=200)
+    warm = node("warm", (0, "booting"), (50, "ready"), (190, "stopped"), (300, "booting"), (350, "ready"))
+    places = Whereabouts([warm.with_host(old_bindings=(left,))], {}, 0, is_whole=False)
+    assert places.nodes("small-1", 500) == ["warm"]
