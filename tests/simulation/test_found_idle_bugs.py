@@ -4,7 +4,7 @@ import pytest
 
 from nodetide.model.machine import MachineState
 from nodetide.model.record import changed
-from nodetide.model.template import MINUTE
+from nodetide.model.template import MINUTE, Fallback
 from nodetide.operations.overview import overview
 from tests.scenarios.agents.site import Site
 from tests.scenarios.capacity import site as capacity
@@ -85,3 +85,24 @@ def test_an_outdated_machine_is_not_opened_again_and_again_for_a_job_that_never_
         site.push(changed(site.templates, templates={newer.name: newer}))
         site.wait(10)
         assert not machine.alive and not site.killed
+
+
+@pytest.mark.parametrize("kind", [SelfJoining, Approving])
+def test_a_minimum_that_is_sold_out_does_not_buy_the_fallbacks_machines_without_end(kind):
+    """Seed 24663."""
+    with Site(kind) as site:
+        site.define(settle_time=MINUTE, idle_timeout=MINUTE, request_timeout=2 * MINUTE)
+        plain = site.templates.templates["small"]
+        policy = changed(plain.policy, min_units=1, fallback=Fallback(templates=("other",)))
+        small, other = changed(plain, policy=policy, spec={"types": ["large"]}), changed(plain, name="other")
+        site.cloud.sell_out("large")
+        site.push(changed(site.templates, templates={"small": small, "other": other}))
+        site.wait(5)
+        assert not site.cloud.machines
+
+        site.submit(1, minutes=1)
+        site.wait_until(lambda: site.batch.finished)
+        assert [machine.template for machine in site.cloud.machines.values()] == ["other"]
+
+        site.cloud.restock()
+        site.wait_until(lambda: [machine.template for machine in site.alive()] == ["small"])

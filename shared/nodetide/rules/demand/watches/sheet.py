@@ -208,10 +208,11 @@ class Sheet:
         given: Counter[tuple[str, bool]] = Counter()
         for key, asked in sorted(self.asked.items(), key=lambda item: not item[0][1]):
             given[key] = min(asked, machines - given.total())
+        # A fallback's machine would count neither towards this template's minimum nor as its spare, so the
+        # template would ask again and again.
         if rest := min(machines - given.total(), self._most_for(NO_ACCOUNT)):
-            given[NO_ACCOUNT, False] += rest
+            given[NO_ACCOUNT, bool(self.policy.fallback.templates)] += rest
             self._means.take(self.template, NO_ACCOUNT, rest * self.shape.units)
-        # A fallback's machine would be no spare of this template, which would ask again and again.
         if (
             spare > rest
             and (more := min(spare - rest, self._most_for(NO_ACCOUNT), self.most_new - given.total())) > 0
