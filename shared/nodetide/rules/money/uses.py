@@ -3,6 +3,7 @@
 What shares.py would book to an account over a period follows from it, with no need for the runs.
 """
 
+import math
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import pairwise
@@ -45,12 +46,21 @@ def is_contested(node: Node, uses: Uses, runs: Iterable[JobRun]) -> bool:
 def _stretch(node: Node, runs: Sequence[JobRun], since: float, until: float) -> JobStretch | None:
     accounts: dict[str, DirectUse] = {}
     last = None
-    for share in shares.divide(node, runs, since, until):  # In the order in which they end.
+    # In the order in which they end.
+    for share in shares.divide(node, runs, since, until) or _uncharged(runs, since, until):
         if share.run:
             last = share.account
             own = DirectUse(share.hours - share.overhead_hours, share.cost - share.overhead_cost, 1)
             accounts[last] = accounts[last] + own if last in accounts else own
     return None if last is None else JobStretch(since, last, accounts)
+
+
+def _uncharged(runs: Sequence[JobRun], since: float, until: float) -> list[shares.Share]:
+    """Runs that began in a time with no charges still divide the rest of the period's, if no other ran."""
+    begun = (run for run in runs if since <= run.since < until)
+    once = {run.key: run for run in sorted(begun, key=lambda run: run.until is not None)}
+    by_end = sorted(once.values(), key=lambda run: (run.until or math.inf, run.since, run.job))
+    return [shares.Share(run, run.account, 0.0, 0.0, 0.0, 0.0, 0.0) for run in by_end]
 
 
 def _joined(stretches: Sequence[JobStretch], edges: Sequence[float]) -> tuple[JobStretch, ...]:
