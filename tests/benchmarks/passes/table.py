@@ -13,6 +13,7 @@ from nodetide.backends import records
 from nodetide.client import Client
 from nodetide.model import ids, messages
 from nodetide.model.agent import HostReport, PowerState
+from nodetide.model.change_notice import ChangeNotice
 from nodetide.model.errors import Conflict
 from nodetide.model.machine import Machine, Rate, Traits
 from nodetide.model.names import Name
@@ -101,6 +102,7 @@ def _original(scheduler):
         life.end(ENDED)
         life.wait(3 * MINUTE)
         records = {kind: list(table.values()) for kind, table in life.store.tables.items()}
+        records.pop(ChangeNotice, None)  # As in a stack that has been quiet for some minutes more.
         return records, life.cloud.list(), life.hosts(), life.kernel.time
 
 
