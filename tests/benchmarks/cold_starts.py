@@ -43,6 +43,9 @@ def _life(deployment, call):
     client, warm = Client(deployment.settings), deployment.runtime.call
     functions = {function.name: function for function in deployment.functions}
     pollers = {poller.source.name.rpartition("-")[2]: poller for poller in deployment.pollers}
+    # What a push or an earlier life has left in the queues would be taken in place of this work.
+    while any([poller.poll().handled for poller in deployment.pollers]):  # noqa: C419 - Each takes a turn.
+        pass
     deployment.runtime.call = call
     request = client.request("small", 2)
     pollers["requests"].poll()
@@ -57,8 +60,6 @@ def _life(deployment, call):
     assert deployment.fire(functions["archive_history"])["archived"] == 1
     assert call(functions["call_in"], sample("call_in/wrong_secret"))["statusCode"] == 403
     deployment.runtime.call = warm
-    while any([poller.poll().handled for poller in deployment.pollers]):  # noqa: C419 - Each takes a turn.
-        pass
 
 
 def _cold_life(deployment, python, folder, variables):
