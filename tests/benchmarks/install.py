@@ -66,7 +66,12 @@ def _use(nodetide, folder):
             Scripts(cloud, folder / "scripts", {}).call(work)
         assert len(cli("nodes")) == works.SMALL
         run([nodetide, "nodes"], environment, folder)
-        program(folder / "slurm", "scontrol", f"""[ "$1" = update ] || cat '{CAPTURED}/24.11/nodes.txt'""")
+        scontrol = f"""case "$*" in
+            update*) ;;
+            *"show config"*) echo 'StateSaveLocation       = {folder}' ;;
+            *) cat '{CAPTURED}/24.11/nodes.txt' ;;
+        esac"""
+        program(folder / "slurm", "scontrol", scontrol)
         program(folder / "slurm", "squeue", "")
         cli("agent", "slurm", "--once")
 
