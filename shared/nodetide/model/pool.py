@@ -151,3 +151,6 @@ class Watch(Record, frozen=True, kw_only=True):
     notices_since: float | None = None  # Since when writers announce changes. See workflows/copies.py.
     takes_jobs: bool = False  # Hosts are upgraded first, and older functions cannot read news of jobs.
     takes_packed: bool = False  # Nor can they read packed reports.
+
+    def unreadable_of(self, kind: type[Record]) -> set[str]:
+        return {id for name, id in self.unreadable if name == kind.kind}

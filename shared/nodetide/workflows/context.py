@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 from nodetide.model import messages
@@ -100,6 +100,10 @@ class Context:
         """Sleep, but not into the time that is kept for winding down."""
         if (seconds := min(seconds, self.deadline - WIND_DOWN - self.now())) > 0:
             self.sleep(seconds)
+
+    def winding_down(self) -> "Context":
+        """For what must be stored even in the time that is kept for winding down. It gets half of that."""
+        return replace(self, deadline=self.deadline + WIND_DOWN / 2)
 
     def back_off(self, conflicts: int) -> None:
         """For a write that many functions may be trying at once."""

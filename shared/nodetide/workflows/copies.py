@@ -99,10 +99,9 @@ class Copies:
         last, began = self._listings.get(kind), self._now()
         unread: MutableSequence[Unreadable] = []
         found = store.list(ChangeNotice, skip=unread.append)
-        due: set[str] = set()
+        due = watch.unreadable_of(kind)
         if last and not (whole or unread) and last.is_good(watch, self._now()):
-            due = notices.in_doubt(kind, last.records, found, last.seen) | last.unsure
-            due.update(id for name, id in watch.unreadable if name == kind.kind)
+            due |= notices.in_doubt(kind, last.records, found, last.seen) | last.unsure
             last = last if len(due) <= self.most_by_id * len(last.records) else None
         else:
             last = None

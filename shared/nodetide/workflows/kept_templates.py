@@ -71,5 +71,4 @@ def _encoded(templates: dict[str, Template]) -> dict[str, bytes]:
 
 
 def _tells_of_damage(watch: Watch, catalog: Catalog) -> bool:
-    noted = (id for kind, id in watch.unreadable if kind == StoredTemplate.kind)
-    return any(id.startswith(catalog.catalog_version) for id in noted)
+    return any(id.startswith(catalog.catalog_version) for id in watch.unreadable_of(StoredTemplate))

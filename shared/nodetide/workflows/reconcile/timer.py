@@ -12,7 +12,7 @@ from nodetide.model.budget import Spend
 from nodetide.model.checkup import RECHECK
 from nodetide.model.errors import NodetideError, Unreadable
 from nodetide.model.health import Health
-from nodetide.model.machine import GONE
+from nodetide.model.machine import GONE, Machine
 from nodetide.model.messages import Check, QueueBarrier
 from nodetide.model.node import IN_SERVICE, Node, Owner
 from nodetide.model.pool import Cluster, Pool, Watch
@@ -30,7 +30,7 @@ from nodetide.rules.lifecycle.observations import longest_gap
 from nodetide.rules.money import allowances, bars, statuses
 from nodetide.rules.review import PassInputs
 from nodetide.workflows import catalog, counting, power_states, price_fetching, reading, spending
-from nodetide.workflows.context import WIND_DOWN, Context, NoTimeToCall, OutOfTime
+from nodetide.workflows.context import Context, NoTimeToCall, OutOfTime
 from nodetide.workflows.launch import progress, registration
 from nodetide.workflows.nodes import NodeWriter
 from nodetide.workflows.reconcile import (
@@ -175,6 +175,9 @@ class _Pass:
     def _has_read(self, provider: str) -> bool:
         return provider in self.observations and not self.observations[provider].error
 
+    def _machines(self) -> dict[str, Machine]:
+        return {id: one for seen in self.observations.values() for id, one in seen.machines.items()}
+
     def record_new_machines(self, providers: Set[str]) -> None:
         self.open_attempts = pools.open_attempts(self.ctx.store, self.requests.values())
         for name, observation in self.observations.items():
@@ -191,7 +194,7 @@ class _Pass:
 
     def advance_nodes(self, due: Sequence[Node]) -> None:
         ctx, confirmed, watch = self.ctx, set[str](), self.watch
-        unreadable = {id for kind, id in watch.unreadable if kind == Node.kind}
+        unreadable = watch.unreadable_of(Node)
         if back := [node for node in due if node.id in unreadable]:
             policy = self.templates.policy_of
             writer = NodeWriter(ctx, self.templates)
@@ -209,7 +212,7 @@ class _Pass:
             agents=self.agents,
             heard_at=watch.heard_at,
             listings={name: seen.listing for name, seen in self.observations.items()},
-            machines={id: one for seen in self.observations.values() for id, one in seen.machines.items()},
+            machines=self._machines(),
             # With no launch on record, as after a lost table, anybody could have sent the cancel.
             cancelled={
                 r.id for r in self.requests.values() if r.cancelled and (r.groups or r.by_administrator)
@@ -285,12 +288,11 @@ class _Pass:
         ctx, templates = self.ctx, self.templates
         if not templates.cluster.finance.budgets:
             return
-        machines = {id: one for seen in self.observations.values() for id, one in seen.machines.items()}
         with suppress(NodetideError):
-            spend = self._count(budgets.as_seen(self.nodes.values(), machines, templates, ctx.now()))
+            spend = self._count(budgets.as_seen(self.nodes.values(), self._machines(), templates, ctx.now()))
             # After a time with no passes, an unread cloud's machines may be long gone.
             if self.follows_a_pass or self.observations.keys() >= self.providers:
-                late = dataclasses.replace(ctx, deadline=ctx.deadline + WIND_DOWN / 2)
+                late = ctx.winding_down()
                 spent = budgets.surely_spent(late, templates, spend)
                 self.nodes |= {n.id: n for n in budgets.enforce(late, templates, spent, self.nodes.values())}
 

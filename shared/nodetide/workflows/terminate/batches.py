@@ -1,7 +1,6 @@
 """The only calls that terminate or stop machines. Before each batch, the permit is asked again."""
 
 import contextlib
-import dataclasses
 import logging
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
@@ -120,8 +119,7 @@ def _note_cloud_error(ctx: Context, templates: TemplateSet, nodes: Sequence[Node
 
 def _note(ctx: Context, templates: TemplateSet, nodes: Iterable[Node], rule: Rule) -> None:
     """Even while the function winds down, or each run would find out the same and get no further."""
-    late = dataclasses.replace(ctx, deadline=ctx.deadline + WIND_DOWN / 2)
-    NodeWriter(late, templates, hurry=False).update(nodes, rule)
+    NodeWriter(ctx.winding_down(), templates, hurry=False).update(nodes, rule)
 
 
 def _is_held(writer: NodeWriter, node: Node, now: float) -> bool:

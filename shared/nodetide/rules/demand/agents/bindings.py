@@ -82,12 +82,11 @@ def _activity(node: Node, host: HostReport | None, others: Sequence[HostReport])
 
 def _missed(node: Node, leftovers: Sequence[HostReport], now: float) -> Node:
     # Under an earlier name, the machine may still be running a job.
-    busy = [host for host in leftovers if host.busy_cores]
-    is_unsure = node.host.activity is Activity.UNKNOWN or bool(busy)
+    is_unsure = node.host.activity is Activity.UNKNOWN or any(host.busy_cores for host in leftovers)
     is_lost = node.claimed_at is not None and not is_unsure
     lost_since = node.host.lost_since or now if is_lost else None
     return node.with_host(
-        lost_since=lost_since, idle_since=None, stalled_since=_stalled_since(node, busy, now)
+        lost_since=lost_since, idle_since=None, stalled_since=_stalled_since(node, leftovers, now)
     )
 
 
